@@ -3,9 +3,10 @@
 import lazy_loader
 
 from bettest.tasks.result import Result
+from bettest.values.version import VERSION
 from bettest.views import display
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # The public names are listed in __init__.pyi, and each is imported when first used.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

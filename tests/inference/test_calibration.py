@@ -6,8 +6,8 @@ from forward import scipy_lift, true_rates
 from scipy import stats
 
 import bettest as bt
+from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.inference import exact
-from bettest.values.pairs import CountPairs, MeanPairs
 
 PRIORS = {
     "flat": bt.FlatPrior(),

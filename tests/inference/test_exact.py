@@ -10,8 +10,8 @@ from scipy import integrate, special, stats
 from strategies import counts, independent_priors, priors
 
 import bettest as bt
+from bettest.evidence.pairs import CountPairs
 from bettest.inference import exact
-from bettest.values.pairs import CountPairs
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from bettest import BettestError, LiftEstimate, Measurements, read_experiment
 from bettest.cli.reading import with_columns
+from bettest.evidence.experiment import as_data, pairs_of
+from bettest.evidence.pairs import CountPairs
 from bettest.readers.archive import read_archive
-from bettest.values.arms import as_data
-from bettest.values.pairs import CountPairs, pairs_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "archive.csv"
 FIGURES = st.sampled_from([np.nan, np.inf, -1, 0, 1, 2, 2.5, 50, 1000, 1000, 1e11])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bettest import BettestError, Measurements, read_experiment
-from bettest.values.arms import Counts
+from bettest.evidence.arms import Counts
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DAILY = pd.read_csv(EXAMPLES / "daily.csv")

@@ -9,7 +9,8 @@ from bettest.cli import options
 from bettest.cli.output import Output, with_output
 from bettest.cli.reading import with_columns
 from bettest.cli.typed import is_typed, typed_experiment
-from bettest.values.arms import Data, LiftEstimate
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.experiment import Data
 from bettest.values.errors import BettestError
 from bettest.values.words import read_proportion
 

@@ -11,7 +11,6 @@ from bettest.cli.output import Output
 from bettest.tasks.analyze.many import analyze_batch
 from bettest.values.errors import BettestError
 from bettest.views import tables
-from bettest.views.describe import archive  # noqa: F401 (registers the description)
 
 
 def analyze_archive(

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bettest.values.arms import Experiment, Measurements, find_control
+from bettest.evidence.arms import Measurements
+from bettest.evidence.experiment import Experiment
 from bettest.values.errors import BettestError
 from bettest.values.words import read_count, read_number
 
@@ -42,5 +43,4 @@ def typed_experiment(texts: Sequence[str], control: str | None) -> Experiment:
             )
         else:
             arms[name] = read_count(parts["value"]), size
-    first = find_control(list(arms), control) or next(iter(arms))
-    return Experiment({first: arms[first], **arms})
+    return Experiment.of_arms(arms, control)

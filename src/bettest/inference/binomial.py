@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import hermite_e
 
-from bettest.inference.quadrature import FAR, Index, spread, tabulate, with_edges
+from bettest.inference.quadrature import FAR, spread, tabulate, with_edges
 from bettest.inference.truncation import log_kept, log_kept_from
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.families import LiftFamily
 
 # The integrand nears a Gaussian as the conversions of both arms, and the misses of each, grow.

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bettest.values.arms import Data, LiftEstimate, arm_names
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.experiment import Data, arm_names
 from bettest.values.distribution import Array
 
 LIFT = "relative_lift"

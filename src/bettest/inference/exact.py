@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bettest.evidence.pairs import AnyPairs, MeanPairs, Pairs, rows_of
 from bettest.inference.binomial import BinomialKernel, Shapes
 from bettest.inference.guesses import Guess, lift_axis, rate_ratio
-from bettest.inference.quadrature import Index, tabulate
+from bettest.inference.quadrature import tabulate
 from bettest.inference.tabulated import LOG_RATIO, Tabulated
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import LiftFamily, StudentT
-from bettest.values.pairs import AnyPairs, MeanPairs, Pairs, rows_of
 from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
 
 BATCH = 1024

@@ -12,7 +12,6 @@ from bettest.inference.quadrature import (
     NODES,
     TO_POWERS,
     WEIGHTS,
-    Index,
     Panels,
     spread,
     tabulate,
@@ -20,7 +19,7 @@ from bettest.inference.quadrature import (
     with_edges,
 )
 from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Link, Tabulated
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import Normal
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.experiment import Data
 from bettest.inference.containers import LIFT, level_names
 from bettest.inference.draws import Draws
 from bettest.inference.models import pymc_model
 from bettest.inference.posterior import Diagnostics, ExactPosterior, Posterior, Sampling
-from bettest.values.arms import Data, LiftEstimate
 from bettest.values.distribution import Array, Distribution
 from bettest.values.errors import BettestError, seeded, whole
 from bettest.values.priors import Prior

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.experiment import Experiment, arm_names, as_data
 from bettest.inference.containers import LIFT, TREATMENT_DIM, level_names
-from bettest.values.arms import Experiment, LiftEstimate, arm_names, as_data
 from bettest.values.errors import BettestError, fraction
 from bettest.values.families import LiftFamily, Normal
 from bettest.values.priors import CorrelatedPrior, FlatPrior, Prior, as_prior, lift_prior

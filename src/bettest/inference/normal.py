@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.inference.guesses import Guess, spike_width
-from bettest.inference.quadrature import Index, spread, tabulate, with_edges
+from bettest.inference.quadrature import spread, tabulate, with_edges
 from bettest.inference.tabulated import IDENTITY, Tabulated
-from bettest.values.distribution import Array, Distribution, Numbers
+from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import LiftFamily, Normal
-from bettest.values.pairs import CountPairs, MeanPairs, Pairs
 from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
 
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bettest.evidence.arms import Arm, Counts, Measurements
 from bettest.inference.guesses import Guess, prior_guess, spike_width
-from bettest.inference.quadrature import FAR, Index, spread, tabulate, with_edges
+from bettest.inference.quadrature import FAR, spread, tabulate, with_edges
 from bettest.inference.tabulated import Link, Tabulated
 from bettest.inference.truncation import log_kept
-from bettest.values.arms import Arm, Counts, Measurements
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.families import LiftFamily, StudentT
 from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
 
@@ -123,7 +123,7 @@ class Means(Outcome):
     def __init__(self, prior: Prior, arms: Sequence[Measurements]) -> None:
         self.lift = lift_prior(prior)
         self._observed = np.array([arm.mean for arm in arms])
-        self._error = np.sqrt([arm.variance_of_mean for arm in arms])
+        self._error = np.sqrt([arm.sd**2 / arm.visitors for arm in arms])
         typical = np.maximum(self._observed, self._error)
         sd = self._error / typical
         self.guess = Guess(np.log(typical), sd, np.where(sd > 1 / 9, 20, 50 * sd**2), 0 * sd)

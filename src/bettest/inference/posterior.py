@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from bettest.evidence.arms import Counts, LiftEstimate
+from bettest.evidence.experiment import Data, arm_names, pairs_of
 from bettest.inference import exact, normal
 from bettest.inference.containers import posterior_container
 from bettest.inference.joint import Joint
 from bettest.inference.outcomes import outcome_of
-from bettest.values.arms import Counts, Data, LiftEstimate, arm_names
 from bettest.values.distribution import Array, Distribution, gain_of
 from bettest.values.errors import BettestError, seeded
-from bettest.values.pairs import pairs_of
 from bettest.values.priors import CorrelatedPrior, Prior
 
 

@@ -12,11 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
-from numpy.typing import NDArray
 
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Index, Numbers
 
-Index = NDArray[np.intp]
 # From x (panels, nodes) and each panel's row to values (densities + factors, panels, nodes).
 Integrand = Callable[[Array, Index], Array]
 

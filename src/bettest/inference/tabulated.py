@@ -9,8 +9,8 @@ import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import ArrayLike
 
-from bettest.inference.quadrature import ORDER, TO_POWERS, WEIGHTS, Index, Panels, to_integrals
-from bettest.values.distribution import Array, Distribution, Numbers
+from bettest.inference.quadrature import ORDER, TO_POWERS, WEIGHTS, Panels, to_integrals
+from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.errors import BettestError
 
 _CELLS = 64

@@ -8,6 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence import arms
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.control import find_control
+from bettest.evidence.experiment import as_data
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.readers.cells import Codes, Column, Floats, as_column, encode, label_of, matching
 from bettest.readers.columns import Request
 from bettest.readers.loading import read_rows
@@ -16,10 +21,8 @@ from bettest.readers.repeats import running_order
 from bettest.readers.rows import Rows
 from bettest.readers.tables import Table, read_source
 from bettest.readers.totals import Totals, last_rows, number_groups
-from bettest.values import arms
-from bettest.values.arms import Finding, LiftEstimate
 from bettest.values.errors import BettestError, one_of, option
-from bettest.values.pairs import CountPairs, MeanPairs, Pairs
+from bettest.values.findings import Finding
 
 _SIDES = ("control", "treatment")
 _WEEK = 7
@@ -222,8 +225,8 @@ def _long(
 def _are_controls(names: list[str], labels: Codes, experiments: Codes, control: object) -> Any:
     """Which arms are controls, each judged among the arms of its own experiment."""
     if control is not None:
-        return labels == names.index(arms.find_control(names, control) or "")
-    find = cache(arms.find_control)
+        return labels == names.index(find_control(names, control) or "")
+    find = cache(find_control)
     found = np.array([find((name,)) is not None for name in names])[labels]
     if not found.any():
         raise BettestError(
@@ -277,7 +280,7 @@ def _checked(sides: list[Totals], problems: list[str | None]) -> tuple[Pairs, An
     else:
         variances = control.sd**2 / control.visitors, treatment.sd**2 / treatment.visitors
         pairs = MeanPairs(control.values, variances[0], treatment.values, variances[1])
-        fine = control.values > arms.CLEARLY_POSITIVE * np.sqrt(variances[0])
+        fine = abs(control.values) > arms.CLEARLY_NONZERO * np.sqrt(variances[0])
         fine &= (np.minimum(*variances) > 0) & (
             np.minimum(control.visitors, treatment.visitors) > 1
         )
@@ -287,7 +290,7 @@ def _checked(sides: list[Totals], problems: list[str | None]) -> tuple[Pairs, An
         data: Any = {name: side.arm(row) for name, side in zip(_SIDES, sides, strict=False)}
         if len(sides) == 1:
             data = LiftEstimate(*data["control"][1:])
-        problems[row] = problems[row] or _reason(arms.as_data, data)
+        problems[row] = problems[row] or _reason(as_data, data)
     bad = np.array(problems, dtype=bool)
     visitors = tuple(np.where(bad, np.nan, side.visitors) for side in sides)
     blanked = type(pairs)(*(np.where(bad, np.nan, figures) for figures in pairs))

@@ -2,10 +2,16 @@
 
 import datetime
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bettest.evidence.archive import Days
+from bettest.evidence.arms import check_arm_count
+from bettest.evidence.control import find_control
+from bettest.evidence.experiment import Experiment, Snapshot
+from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, Floats, label_of, text_of
 from bettest.readers.columns import Request
 from bettest.readers.dates import EPOCH, Times
@@ -15,8 +21,9 @@ from bettest.readers.repeats import running_order
 from bettest.readers.rows import Rows
 from bettest.readers.tables import Table, read_source
 from bettest.readers.totals import Totals, join, last_rows, number_groups
-from bettest.values.arms import Experiment, Finding, Snapshot, check_arm_count, find_control
 from bettest.values.errors import BettestError, option
+from bettest.values.findings import Finding
+from bettest.values.metric import Metric
 
 MAX_DAYS = 5000
 _ARCHIVE_ADVICE = "analyze each with --by (analyze_many in Python)"
@@ -121,13 +128,30 @@ def _read(table: Table, request: Request, control: object) -> Experiment:
         history = _history(rows, totals, arms, places, *by_day, running=order is not None)
     figures = layout.sides[0]
     found = None if wide else figures.get("metric", figures.get("conversions"))
-    return Experiment(
-        {name: final.arm(place) for name, place in places.items()},
-        found or request.named["metric"],
-        tuple(rows.notes),
-        tuple(rows.findings),
-        history,
-        table.files,
+    read = Experiment.of_arms(
+        {name: final.arm(place) for name, place in places.items()}, next(iter(places))
+    )
+    column = found or request.named["metric"]
+    archive = replace(
+        read.archive,
+        metric=Metric(column) if column else None,
+        days=_days(history, order is not None),
+    )
+    return Experiment(read.names, archive, tuple(rows.notes), tuple(rows.findings), table.files)
+
+
+def _days(history: tuple[Snapshot, ...], running: bool) -> Days | None:
+    if not history:
+        return None
+    arms = [arm for snapshot in history for arm in snapshot.arms.values()]
+    build: Any = Moments.of_counts if len(arms[0]) == 2 else Moments.of_means
+    so_far, size = build(*zip(*arms, strict=True)), len(history[0].arms)
+    own = Moments.concatenate([so_far[:size], so_far[size:].without(so_far[:-size])])
+    days: list[Any] = [snapshot.day for snapshot in history]
+    if dated := isinstance(days[0], datetime.date):
+        days = [(day - EPOCH.date()).days for day in days]
+    return Days(
+        np.arange(len(arms)) % size, np.repeat(days, size).astype(float), own, dated, running
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bettest.evidence.arms import MAX_ARMS, check_arm_count
 from bettest.readers import users
 from bettest.readers.cells import Column, Floats, Parsed, matching, read_labels, read_numbers
 from bettest.readers.columns import Layout, Request, find_layout
@@ -13,8 +14,8 @@ from bettest.readers.rows import Rows
 from bettest.readers.strays import drop_strays
 from bettest.readers.tables import SAMPLE, Table
 from bettest.readers.totals import Totals, join
-from bettest.values.arms import MAX_ARMS, Finding, check_arm_count
 from bettest.values.errors import BettestError, option
+from bettest.values.findings import Finding
 
 # Few tests are so large that a lift's standard error is under 0.1%.
 _LEAST_PERCENT_ERROR = 0.1

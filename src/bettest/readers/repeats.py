@@ -11,8 +11,8 @@ from bettest.readers.dates import Times
 from bettest.readers.names import is_goal, is_period, is_running, is_segment, listing, words
 from bettest.readers.rows import Rows
 from bettest.readers.totals import Totals, join, last_rows, number_groups
-from bettest.values.arms import Finding
 from bettest.values.errors import BettestError, option
+from bettest.values.findings import Finding
 
 # Daily figures fall on about every other day, and running totals only when they are corrected.
 _RARE_FALLS, _RARE_FALLS_IF_STEEP = 0.15, 0.35

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence.arms import MAX_VISITORS
 from bettest.readers.cells import Codes, Column, encode, is_label, matching, read_labels, text_of
 from bettest.readers.columns import Layout, Request
 from bettest.readers.dates import Times, read_times
 from bettest.readers.names import key, listing
 from bettest.readers.tables import Table
 from bettest.readers.totals import Totals, number_groups
-from bettest.values.arms import MAX_VISITORS, Finding
 from bettest.values.errors import BettestError, finite, positive, whole
+from bettest.values.findings import Finding
 
 
 @dataclass

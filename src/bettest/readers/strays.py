@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence.control import find_control
 from bettest.readers.cells import BLANK, Codes, Floats, encode, matching
 from bettest.readers.names import listing
 from bettest.readers.rows import Rows
 from bettest.readers.totals import number_groups
-from bettest.values.arms import Finding, find_control
 from bettest.values.errors import BettestError
+from bettest.values.findings import Finding
 
 _SURE_TOTAL = "(grand |sub-?)totals?:?"
 _TOTAL = f"{_SURE_TOTAL}|(totals?|totale|sum|summe|overall|gesamt|all (arms|variants|groups)):?"

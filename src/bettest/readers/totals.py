@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bettest.evidence.arms import Arm, Counts, Measurements
 from bettest.readers.cells import Codes, Floats
-from bettest.values.arms import Arm, Counts, Measurements
 
 
 class Totals(NamedTuple):

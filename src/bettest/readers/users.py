@@ -12,7 +12,7 @@ from bettest.readers.columns import Layout, Request
 from bettest.readers.dates import CLOCK, ticks_a_day
 from bettest.readers.tables import Table, collect, wall_clock
 from bettest.readers.totals import Totals
-from bettest.values.arms import Finding
+from bettest.values.findings import Finding
 
 _MANY_TIMES = 100
 _SEARCHED_ROWS, _LOCATED_CELLS = 2_000_000, 5

@@ -3,8 +3,11 @@
 import datetime
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
+
+from bettest.values.version import VERSION
 
 
 class Display(Protocol):
@@ -18,6 +21,8 @@ class Result(ABC):
 
     # The package sets this to the views layer, which this layer may not import.
     display: ClassVar[Display]
+    # Which part of `views.describe` puts this kind of result into words.
+    topic: ClassVar[str]
 
     @abstractmethod
     def _fields(self) -> dict[str, Any]:
@@ -32,6 +37,11 @@ class Result(ABC):
         """The files that it was read from, which no output may overwrite."""
         return ()
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader read as what, if the result comes from a table."""
+        return ()
+
     def in_full(self) -> "Result":
         """The result with all that a report shows."""
         return self
@@ -39,7 +49,7 @@ class Result(ABC):
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for strict JSON: an infinite or undefined figure is `None`."""
         fields: dict[str, Any] = plain(self._fields())
-        return fields
+        return fields | {"notes": list(self.notes), "version": VERSION}
 
     def to_frame(self) -> Any:
         """The main table as a pandas dataframe."""
@@ -59,7 +69,7 @@ def plain(value: Any) -> Any:
         return float(value) if math.isfinite(value) else None
     if isinstance(value, datetime.date):
         return value.isoformat()
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from bettest.values.errors import fraction, one_of
 
 Array = NDArray[np.float64]
+Index = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 # A float for one experiment and one argument, an array otherwise. NumPy cannot type that.
 Numbers = Any
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+RandomSeed = int | np.random.Generator | None
+
 _NUMBERS = (int, float, Number)  # the first two spare most values the slow abstract check
 
 

@@ -24,9 +24,9 @@ class _Prior:
         return {"format": FORMAT, "kind": self.kind, **parts}
 
     def to_toml(self) -> str:
-        import tomli_w
+        import tomlkit
 
-        return tomli_w.dumps(self.to_dict())
+        return tomlkit.dumps(self.to_dict())
 
     def save(self, path: FilePath) -> None:
         """Write the prior as a TOML file that `load_prior` and `--prior` read."""
@@ -84,6 +84,8 @@ class CorrelatedPrior(_Prior):
 
 
 Prior = FlatPrior | IndependentPrior | CorrelatedPrior
+# A prior, a prior file, "flat", or "default" or `None` for the default prior.
+PriorLike = Prior | FilePath | None
 DEFAULT_PRIOR = CorrelatedPrior()
 
 _KINDS = {prior.kind: prior for prior in (FlatPrior, IndependentPrior, CorrelatedPrior)}

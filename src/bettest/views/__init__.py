@@ -1,5 +1,1 @@
-"""Results as terminal text, plots and HTML."""
-
-from bettest.views import plots
-
-__all__ = ["plots"]
+"""Results as terminal text and HTML."""

@@ -11,12 +11,12 @@ import matplotlib
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from bettest.plots.style import WIDTH
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError
 from bettest.values.files import FilePath, replacing
 from bettest.views.describe import describe
 from bettest.views.document import Chart
-from bettest.views.plots.style import WIDTH
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 

@@ -6,8 +6,8 @@ from forward import true_rates
 from scipy import stats
 
 import bettest as bt
-from bettest.tasks.analyze import checks
-from bettest.values.pairs import CountPairs
+from bettest.decision import checks
+from bettest.evidence.pairs import CountPairs
 
 ARTICLE = bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(0, 0.1))
 

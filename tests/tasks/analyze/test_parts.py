@@ -1,11 +1,11 @@
 import datetime
 from dataclasses import replace
 
-import numpy as np
+import pandas as pd
 import pytest
 
 import bettest as bt
-from bettest.values.arms import Counts, Experiment, Snapshot
+from bettest.evidence.arms import Counts
 
 DATA = {"control": (1000, 10_000), "treatment": (1095, 10_000)}
 
@@ -31,12 +31,13 @@ def test_a_continuous_metric_has_no_flat_case():
 
 
 def daily(treatment_visitors):
-    visitors = np.cumsum([[1000, count] for count in treatment_visitors], axis=0).tolist()
-    history = [
-        Snapshot(datetime.date(2026, 3, day), {"a": Counts(a // 10, a), "b": Counts(b // 9, b)})
-        for day, (a, b) in enumerate(visitors, 1)
+    rows = [
+        (datetime.date(2026, 3, day), arm, visitors, visitors // one_in)
+        for day, count in enumerate(treatment_visitors, 1)
+        for arm, visitors, one_in in (("a", 1000, 10), ("b", count, 9))
     ]
-    return Experiment(history[-1].arms, history=tuple(history))
+    table = pd.DataFrame(rows, columns=["date", "variant", "visitors", "conversions"])
+    return bt.read_experiment(table, cumulative=False)
 
 
 def test_each_day_is_the_analysis_as_it_stood():

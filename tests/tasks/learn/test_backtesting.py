@@ -5,9 +5,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bettest as bt
+from bettest import plots
+from bettest.evidence.pairs import CountPairs
 from bettest.tasks.learn import backtesting, halves
-from bettest.values.pairs import CountPairs
-from bettest.views import plots
 
 
 @pytest.fixture(autouse=True)

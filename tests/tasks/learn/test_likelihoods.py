@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bettest as bt
+from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.inference import exact
 from bettest.tasks.learn import likelihoods
 from bettest.tasks.learn.likelihoods import Likelihoods
-from bettest.values.pairs import CountPairs, MeanPairs
 
 
 def against_wide(evidence, lift):

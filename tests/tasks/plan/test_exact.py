@@ -8,13 +8,13 @@ from references import cases
 from scipy import special, stats
 
 import bettest as bt
+from bettest.decision.criterion import Criterion
+from bettest.evidence.pairs import CountPairs
 from bettest.inference import exact
 from bettest.tasks.plan.boundary import find_boundary
-from bettest.tasks.plan.decision import Decision
 from bettest.tasks.plan.roots import find_roots
 from bettest.tasks.plan.trials import CountTrial
 from bettest.values.distribution import gain_of
-from bettest.values.pairs import CountPairs
 from bettest.values.rules import as_rule
 
 WIDE = bt.CorrelatedPrior(lift=bt.Normal(0, 0.2))
@@ -109,7 +109,7 @@ def test_any_small_test(prior, baseline, n0, n1, rule, lower_is_better):
 @pytest.mark.parametrize("rule", ["interval:0.95", "mean", "loss:0.0005"])
 def test_the_staircase_of_a_large_test_is_where_the_analysis_flips(rule):
     trial = CountTrial(400_000, 150_000)
-    decision = Decision(bt.DEFAULT_PRIOR, as_rule(rule), False)
+    decision = Criterion(bt.DEFAULT_PRIOR, as_rule(rule), False)
     control, _ = trial.control_outcomes(0.1, 30_000)
     (steps,) = find_boundary(trial, decision, control).flips.T
     assert (decision.margin(trial.pairs(control, steps)) > 0).all()

@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 
 import bettest as bt
+from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.inference import exact
 from bettest.tasks.plan.more_data import value_of_more_data
 from bettest.values.distribution import gain_of
-from bettest.values.pairs import CountPairs, MeanPairs
 from bettest.values.rules import as_rule
 
 TESTS = 6000

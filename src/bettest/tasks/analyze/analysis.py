@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.experiment import Experiment, arm_names, as_data
 from bettest.inference.posterior import Sampling
 from bettest.tasks.analyze.course import course_of
 from bettest.tasks.analyze.cross_check import METHODS, cross_check_of, fit
@@ -12,7 +14,6 @@ from bettest.tasks.analyze.decision import decide
 from bettest.tasks.analyze.keep_running import keep_running_of
 from bettest.tasks.analyze.result import Analysis, Summaries
 from bettest.tasks.analyze.sensitivity import sensitivity_of
-from bettest.values.arms import Experiment, LiftEstimate, arm_names, as_data
 from bettest.values.distribution import INTERVAL_KINDS
 from bettest.values.errors import BettestError, finite, flag, fraction, one_of, positive
 from bettest.values.priors import as_prior, prior_files

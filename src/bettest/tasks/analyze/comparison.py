@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bettest.decision import checks
+from bettest.evidence.pairs import Pairs, rows_of
 from bettest.inference import exact
 from bettest.inference.tabulated import Tabulated
-from bettest.tasks.analyze import checks
 from bettest.values.distribution import Distribution, Numbers, gain_of
 from bettest.values.families import StudentT
-from bettest.values.pairs import Pairs, rows_of
 from bettest.values.priors import UNIFORM, CorrelatedPrior, FlatPrior, Prior
 from bettest.values.rules import Rule
 from bettest.values.split import Split

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bettest.decision import checks
+from bettest.evidence.experiment import Experiment, Snapshot, as_data, pairs_of
 from bettest.inference import exact
-from bettest.tasks.analyze import checks
 from bettest.tasks.analyze.comparison import figures
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
-from bettest.values.arms import Experiment, Snapshot
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
-from bettest.values.pairs import pairs_of
 from bettest.values.split import Split
 
 Day = datetime.date | float
@@ -33,6 +32,8 @@ class Standing(NamedTuple):
 @dataclass(frozen=True, repr=False, eq=False)
 class Course(Result):
     """One treatment against the control on their two arms, by the exact method."""
+
+    topic = "analyze"
 
     arm: str
     days: tuple[Standing, ...]
@@ -63,7 +64,9 @@ def course_of(data: Experiment, decision: Decision, split: Split | None) -> Cour
     pairs = {}
     for index, snapshot in enumerate(data.history):
         try:
-            (pairs[index],) = pairs_of(Experiment({name: snapshot.arms[name] for name in names}))
+            (pairs[index],) = pairs_of(
+                as_data(Experiment.of_arms({name: snapshot.arms[name] for name in names}, names[0]))
+            )
         except (BettestError, KeyError):
             continue
     by_day: dict[int, dict[str, float]] = {}

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from bettest.evidence.experiment import Data
 from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior, Sampling
 from bettest.tasks.analyze.comparison import figures
 from bettest.tasks.analyze.decision import Decision, decide
 from bettest.tasks.result import Result
-from bettest.values.arms import Data
 from bettest.values.errors import BettestError, one_of
 from bettest.values.priors import Prior
 
@@ -35,6 +35,8 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CrossCheck(Result):
+    topic = "analyze"
+
     arm: str
     answers: tuple[Answer, ...]
     approximation_changes_decision: bool | None  # None where the approximation is undefined

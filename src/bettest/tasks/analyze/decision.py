@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
+from bettest.evidence.experiment import arm_names, pairs_of
 from bettest.inference import exact
 from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior
 from bettest.tasks.analyze.comparison import verdict_of
-from bettest.values.arms import arm_names
 from bettest.values.distribution import Distribution, gain_of
-from bettest.values.pairs import pairs_of
 from bettest.values.priors import Prior
 from bettest.values.rules import Rule
 

@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
-from bettest.tasks.analyze import checks
+from bettest.decision import checks
+from bettest.evidence.experiment import Experiment, arm_names, pairs_of
+from bettest.evidence.pairs import CountPairs, Pairs, observed_lift
 from bettest.tasks.analyze.comparison import has_two_modes, with_flat_control
 from bettest.tasks.analyze.course import Course
 from bettest.tasks.analyze.decision import Decision, central_lift
 from bettest.values import words
-from bettest.values.arms import Experiment, Finding, arm_names
 from bettest.values.distribution import gain_of
 from bettest.values.errors import option
-from bettest.values.pairs import CountPairs, Pairs, observed_lift, pairs_of
+from bettest.values.findings import Finding
 from bettest.values.split import Split
 
 VERDICT_WORDS = {

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.experiment import pairs_of
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
-from bettest.values.arms import LiftEstimate
 from bettest.values.errors import BettestError, option
-from bettest.values.pairs import pair
 
 if TYPE_CHECKING:
     from bettest.tasks.plan.more_data import Horizon
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, repr=False, eq=False)
 class KeepRunning(Result):
     """The candidate against the control on their two arms. Impacts are expected relative gains."""
+
+    topic = "analyze"
 
     arm: str
     per_day: float
@@ -49,7 +51,7 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
     own_share = (control.visitors + treatment.visitors) / sum(arm.visitors for arm in data.values())
     value = value_of_more_data(
         posterior.prior,
-        pair(control, treatment),
+        pairs_of(data)[decision.candidate],
         visitors=(control.visitors, treatment.visitors),
         per_day=per_day * own_share,
         rule=decision.rule,

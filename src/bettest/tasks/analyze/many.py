@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence.pairs import MeanPairs, rows_of
 from bettest.inference import exact
-from bettest.inference.quadrature import Index
 from bettest.readers.archive import Archive, read_archive
 from bettest.tasks.analyze.comparison import compare
 from bettest.tasks.result import Result
+from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, flag
-from bettest.values.pairs import MeanPairs, rows_of
 from bettest.values.priors import Prior, as_prior, lift_prior, prior_files
 from bettest.values.progress import track
 from bettest.values.rules import Rule, RuleLike, as_rule
@@ -68,6 +68,8 @@ def analyze_many(
 @dataclass(frozen=True, repr=False, eq=False)
 class Batch(Result):
     """The table of an archive, with what the command says about it."""
+
+    topic = "archive"
 
     table: Any  # an eager Narwhals frame
     archive: Archive

@@ -5,6 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bettest.evidence.arms import Counts, LiftEstimate
+from bettest.evidence.experiment import Data, arm_names, pairs_of
+from bettest.evidence.pairs import observed_lift
 from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.tasks.analyze.comparison import figures
 from bettest.tasks.analyze.course import Course
@@ -17,10 +20,9 @@ from bettest.tasks.check.bets import Bet, posterior_bets
 from bettest.tasks.check.prior_check import PriorCheck, check, check_without_rates
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.arms import Counts, Data, Finding, LiftEstimate, arm_names
 from bettest.values.distribution import Distribution, gain_of
 from bettest.values.errors import whole
-from bettest.values.pairs import observed_lift, pairs_of
+from bettest.values.findings import Finding
 from bettest.values.priors import Prior
 from bettest.values.rules import Rule
 from bettest.values.split import Split
@@ -40,6 +42,8 @@ class Summaries(NamedTuple):
 @dataclass(frozen=True, repr=False, eq=False)
 class Analysis(Result):
     """With several treatments, `lift`, `prob_beats_control` and so on are the candidate's."""
+
+    topic = "analyze"
 
     decision: Decision
     split: Split | None
@@ -66,8 +70,10 @@ class Analysis(Result):
     @property
     def metric(self) -> str:
         """What was measured, in words that fit a sentence."""
-        named = None if isinstance(self.data, LiftEstimate) else self.data.metric
-        return named or ("conversion" if self.kind == "conversions" else "the metric")
+        metric = None if isinstance(self.data, LiftEstimate) else self.data.metric
+        return (metric and metric.label) or (
+            "conversion" if self.kind == "conversions" else "the metric"
+        )
 
     @property
     def prior(self) -> Prior:

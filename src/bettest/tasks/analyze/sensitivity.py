@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from bettest.evidence.experiment import Experiment
 from bettest.tasks.analyze.comparison import figures
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
-from bettest.values.arms import Experiment
 from bettest.values.errors import BettestError
 from bettest.values.priors import CorrelatedPrior, FlatPrior
 
@@ -37,6 +37,8 @@ class Flip(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity(Result):
+    topic = "analyze"
+
     arm: str
     cases: tuple[Case, ...]
     flips: tuple[Flip, ...]  # the nearest first

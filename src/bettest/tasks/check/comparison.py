@@ -28,6 +28,8 @@ def compare_priors(priors: Mapping[str, Any] | Iterable[Any], **options: Any) ->
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PriorComparison(Result):
+    topic = "check"
+
     checks: Mapping[str, PriorCheck]
 
     @property

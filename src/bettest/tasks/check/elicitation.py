@@ -187,6 +187,8 @@ class Statement(NamedTuple):
 class Elicitation(Result):
     """What `bettest elicit` shows: the prior that it made, and its Bet Test."""
 
+    topic = "check"
+
     check: PriorCheck
     control_rate: Bounds | None
     lift: Bounds | None

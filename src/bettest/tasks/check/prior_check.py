@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bettest.evidence.arms import MAX_VISITORS, Counts
+from bettest.evidence.pairs import CountPairs
 from bettest.inference import exact
 from bettest.inference.draws import Draws
 from bettest.inference.joint import Joint
@@ -16,10 +18,8 @@ from bettest.tasks.check import bets
 from bettest.tasks.check.bets import Belief, Bet, BetTest
 from bettest.tasks.check.predictive import Predictive, draw_rates, predict
 from bettest.tasks.result import Result
-from bettest.values.arms import MAX_VISITORS, Counts
 from bettest.values.distribution import Distribution, Numbers, Rescaled
 from bettest.values.errors import BettestError, fraction, one_of, seeded, whole
-from bettest.values.pairs import CountPairs
 from bettest.values.priors import Prior, as_prior, prior_files
 
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
@@ -83,6 +83,8 @@ def exact_lift(prior: Prior, baseline: float | None) -> Distribution:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PriorCheck(Result):
+    topic = "check"
+
     prior: Prior
     belief: Belief
     baseline: float | None

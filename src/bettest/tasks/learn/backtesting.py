@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bettest.evidence.pairs import CountPairs, rows_of
 from bettest.tasks.learn.fitting import FOLDS, deal
 from bettest.tasks.learn.halves import (
     FEWEST_CONVERSIONS,
@@ -21,11 +22,10 @@ from bettest.tasks.learn.learning import Learning, LearntPrior
 from bettest.tasks.learn.scoring import Score, Trial
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.arms import Finding
 from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError, flag, seeded
 from bettest.values.families import Normal
-from bettest.values.pairs import CountPairs, rows_of
+from bettest.values.findings import Finding
 from bettest.values.priors import (
     DEFAULT_PRIOR,
     CorrelatedPrior,
@@ -146,6 +146,8 @@ def _trial(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Backtest(Result):
+    topic = "learn"
+
     learnt: LearntPrior  # from the whole archive
     scores: dict[str, Score]  # by name, "learnt" first; log scores are above that of "flat"
     observed_squared_error: float

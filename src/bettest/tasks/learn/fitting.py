@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bettest.inference.quadrature import Index
 from bettest.tasks.learn import newton
 from bettest.tasks.learn.halves import log_lift
 from bettest.tasks.learn.history import History
 from bettest.tasks.learn.likelihoods import Likelihoods
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.families import Beta, LiftFamily, Normal, StudentT
 from bettest.values.progress import track
 

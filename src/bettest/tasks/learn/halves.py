@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from bettest.inference.quadrature import Index
-from bettest.values.distribution import Array, Numbers
-from bettest.values.pairs import CountPairs, MeanPairs, Pairs
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
+from bettest.values.distribution import Array, Index, Numbers
 
 # Below these, the log of half an arm's mean is too biased to score an estimate on.
 FEWEST_CONVERSIONS = 5

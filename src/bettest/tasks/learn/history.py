@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bettest.inference.quadrature import Index
+from bettest.decision import checks
+from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.readers.archive import Archive, read_archive
-from bettest.tasks.analyze import checks
-from bettest.values.arms import Finding
-from bettest.values.distribution import Numbers
+from bettest.values.distribution import Index, Numbers
 from bettest.values.errors import BettestError, option
-from bettest.values.pairs import CountPairs, Pairs, rows_of
+from bettest.values.findings import Finding
 from bettest.values.split import Split, SplitLike, as_split
 
 # With fewer misses in the control, too little is known of the ceiling that cuts the prior off.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bettest.evidence.pairs import CountPairs, rows_of
 from bettest.inference import exact
 from bettest.tasks.check.prior_check import PriorCheck, check, check_without_rates
 from bettest.tasks.learn.fitting import (
@@ -21,11 +22,10 @@ from bettest.tasks.learn.halves import first_with_control, log_lift
 from bettest.tasks.learn.history import History, read_history
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.arms import Finding
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, finite, flag, one_of, option, seeded
 from bettest.values.families import LiftFamily, Normal
-from bettest.values.pairs import CountPairs, rows_of
+from bettest.values.findings import Finding
 from bettest.values.priors import CorrelatedPrior
 from bettest.values.split import SplitLike
 
@@ -174,6 +174,8 @@ class Shrinkage(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LearntPrior(Result):
+    topic = "learn"
+
     prior: CorrelatedPrior
     intervals: dict[str, tuple[float, float]]  # 95%, of the lift's parameters that were fitted
     held_out: dict[str, float]  # log likelihood by family, less the best; empty if not compared

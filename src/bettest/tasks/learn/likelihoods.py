@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.polynomial import legendre
 
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.inference import exact
 from bettest.inference.binomial import BinomialKernel, Shapes
 from bettest.inference.guesses import Guess, rate_ratio
-from bettest.inference.quadrature import NODES, ORDER, TO_LEGENDRE, Index
-from bettest.values.distribution import Array
+from bettest.inference.quadrature import NODES, ORDER, TO_LEGENDRE
+from bettest.values.distribution import Array, Index
 from bettest.values.families import LiftFamily
-from bettest.values.pairs import CountPairs, MeanPairs, Pairs
 
 LogLikelihood = Callable[[Array, Index], Array]
 

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.polynomial import hermite_e
 from scipy import special
 
+from bettest.evidence.pairs import Pairs, rows_of
 from bettest.inference import exact
-from bettest.inference.quadrature import Index
 from bettest.tasks.learn.halves import log_lift, unbiased_lift
-from bettest.values.distribution import Array, Numbers, gain_of
-from bettest.values.pairs import Pairs, rows_of
+from bettest.values.distribution import Array, Index, Numbers, gain_of
 from bettest.values.priors import Prior
 from bettest.values.rules import Rule
 

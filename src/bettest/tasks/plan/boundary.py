@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bettest.inference.quadrature import Index
-from bettest.tasks.plan.decision import Decision
+from bettest.decision.criterion import Criterion
+from bettest.evidence.pairs import CountPairs
 from bettest.tasks.plan.roots import find_roots
 from bettest.tasks.plan.trials import Trial
-from bettest.values.distribution import Array, Numbers
-from bettest.values.pairs import CountPairs
+from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.priors import CorrelatedPrior
 from bettest.values.rules import FunctionRule
 
@@ -47,7 +46,7 @@ class Boundary(NamedTuple):
         )
 
 
-def find_boundary(trial: Trial, decision: Decision, control: Array) -> Boundary:
+def find_boundary(trial: Trial, decision: Criterion, control: Array) -> Boundary:
     """The boundary at these distinct, ordered outcomes of the control."""
     lowest, doubt = np.empty(len(control), dtype=bool), np.zeros(len(control))
     flips = np.full((len(control), 0), np.inf)
@@ -90,7 +89,7 @@ def _places(control: Array) -> Array:
     return np.interp(_NODES, [-1, 1], control[[0, -1]])
 
 
-def _solve(trial: Trial, decision: Decision, control: Array) -> Boundary:
+def _solve(trial: Trial, decision: Criterion, control: Array) -> Boundary:
     grid = _scan(trial, decision, control)
     fresh = np.diff(grid, prepend=-np.inf) > 0
     row, tried = fresh.nonzero()[0], grid[fresh]
@@ -109,7 +108,7 @@ def _solve(trial: Trial, decision: Decision, control: Array) -> Boundary:
     return Boundary(control, ships[row.searchsorted(np.arange(len(control)))], flips)
 
 
-def _scan(trial: Trial, decision: Decision, control: Array) -> Array:
+def _scan(trial: Trial, decision: Criterion, control: Array) -> Array:
     """For each outcome of the control, the treatment's to try first, in order and with repeats."""
     even, noise = trial.even_outcome(control)
     coarse, fine = (even[:, None] + noise[:, None] * steps for steps in (_SCAN, _FINE_SCAN))
@@ -127,7 +126,7 @@ def _scan(trial: Trial, decision: Decision, control: Array) -> Array:
     return within
 
 
-def _staircase(smooth: Boundary, trial: Trial, decision: Decision, doubt: Array) -> Boundary:
+def _staircase(smooth: Boundary, trial: Trial, decision: Criterion, doubt: Array) -> Boundary:
     """Round up to whole counts, and ask the analysis itself about those too close to call."""
     steps, nearest = np.ceil(smooth.flips), smooth.flips.round()
     with np.errstate(invalid="ignore"):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import special
 
+from bettest.decision.criterion import Criterion
 from bettest.inference.normal import Gaussian
-from bettest.tasks.plan.decision import Decision
 from bettest.tasks.plan.impact import Impact
 from bettest.tasks.plan.shipping import Hurdles, exact_chance
 from bettest.tasks.plan.trials import MeanTrial
@@ -17,12 +17,14 @@ from bettest.values.rules import ChanceRule
 _WIDEST = 1e4
 
 
-def normal_chance(decision: Decision, baseline: float, error: float) -> Hurdles:
+def normal_chance(decision: Criterion, baseline: float, error: float) -> Hurdles:
     """The chance to ship when the observed lift has this standard error."""
     lift = _as_lift_prior(decision.prior, baseline)
     trial, rule = MeanTrial(1.0, 0.0, error), decision.rule
     if not (isinstance(lift, Normal) and isinstance(rule, ChanceRule)):
-        approximate = Decision(CorrelatedPrior(lift=lift), rule, decision.lower_is_better, "normal")
+        approximate = Criterion(
+            CorrelatedPrior(lift=lift), rule, decision.lower_is_better, "normal"
+        )
         return exact_chance(trial, approximate, 1.0)
     sign = -1.0 if decision.lower_is_better else 1.0
     precision = lift.sigma**-2 + error**-2

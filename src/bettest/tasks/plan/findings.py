@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+from bettest.evidence.arms import MAX_VISITORS
 from bettest.inference import normal
 from bettest.inference.outcomes import lift_given
 from bettest.tasks.check.prior_check import exact_lift
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.setting import Setting
 from bettest.values import words
-from bettest.values.arms import MAX_VISITORS, Finding
 from bettest.values.distribution import Distribution, gain_of
 from bettest.values.errors import option
+from bettest.values.findings import Finding
 from bettest.values.priors import CorrelatedPrior
 
 _LONGEST_WEEKS = 52

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bettest.decision.criterion import Criterion
+from bettest.evidence.arms import MAX_VISITORS, Arm, Counts, Measurements
+from bettest.evidence.pairs import CountPairs, Pairs
 from bettest.inference import exact
 from bettest.inference.joint import Joint
 from bettest.inference.outcomes import outcome_of
 from bettest.inference.quadrature import FAR
 from bettest.tasks.plan.boundary import find_boundary
-from bettest.tasks.plan.decision import Decision
 from bettest.tasks.plan.impact import lift_nodes, mean_of
 from bettest.tasks.plan.shipping import hurdles
 from bettest.tasks.plan.trials import CountTrial, MeanTrial, Trial
-from bettest.values.arms import MAX_VISITORS, Arm, Counts, Measurements
 from bettest.values.distribution import Array, gain_of
 from bettest.values.errors import positive, whole
-from bettest.values.pairs import CountPairs, Pairs
 from bettest.values.priors import Prior
 from bettest.values.rules import MeanRule, Rule
 
@@ -60,7 +60,7 @@ def value_of_more_data(
     per_day = positive(per_day, "The number of visitors a day")
     today = _Today(prior, pairs)
     gain = gain_of(today.lift, lower_is_better)
-    decision = Decision(prior, rule, lower_is_better)
+    decision = Criterion(prior, rule, lower_is_better)
     by_mean = replace(decision, rule=MeanRule())
     ships_now, keeps_now = bool(rule.ships(gain)), bool(rule.ships(-gain))
     impact_now = float(gain.mean()) if ships_now else 0.0
@@ -116,7 +116,7 @@ class _Today:
         control = Joint(self._outcome, False).level(0)
         self._levels = control.quantile(special.ndtr(_CONTROL_SCORES))
 
-    def look_ahead(self, trial: Trial, decision: Decision) -> tuple[float, float, float]:
+    def look_ahead(self, trial: Trial, decision: Criterion) -> tuple[float, float, float]:
         """The chance to ship after `trial`, E[gain × shipped] and E[gain × not shipped]."""
         outcomes = [trial.control_outcomes(level, _OUTCOMES_A_LEVEL) for level in self._levels]
         possible = np.unique(np.concatenate([values for values, _ in outcomes]))

@@ -86,7 +86,7 @@ def _course(
 def _verdicts(setting: Setting, visitors: int, control: Array, treatment: Array) -> Numbers:
     trial, decision = setting.trial(visitors), setting.decision
     if decision.method == "normal" or isinstance(decision.rule, FunctionRule):
-        return decision.verdicts(trial, control, treatment)
+        return trial.verdicts(decision, control, treatment)
     # Two boundaries cost as much as a few hundred posteriors, however many tests there are.
     ships, keeps = (
         find_boundary(trial, side, np.unique(control)).ships(control, treatment)

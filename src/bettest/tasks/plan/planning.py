@@ -6,13 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bettest.evidence.arms import MAX_VISITORS
 from bettest.tasks.plan import findings
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.setting import Setting, make_setting, sizes_of
 from bettest.tasks.result import Result
-from bettest.values.arms import MAX_VISITORS, Finding
 from bettest.values.distribution import Array, gain_of
 from bettest.values.errors import BettestError, fraction, option, positive, whole
+from bettest.values.findings import Finding
 from bettest.values.progress import track
 from bettest.values.rules import RuleLike
 from bettest.values.split import SplitLike
@@ -43,6 +44,8 @@ class _Figure:
 
 @dataclass(frozen=True, repr=False)
 class Plan(Result):
+    topic = "plan"
+
     """`answer` is the one size asked for, or else the best or the needed one.
 
     Its figures are attributes of the plan too. A curve of given sizes has no single answer.

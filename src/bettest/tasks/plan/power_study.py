@@ -11,8 +11,8 @@ from bettest.tasks.plan import findings, peeking
 from bettest.tasks.plan.setting import Setting, make_setting, several, sizes_of
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.arms import Finding
 from bettest.values.errors import BettestError, finite, option
+from bettest.values.findings import Finding
 from bettest.values.progress import track
 from bettest.values.rules import RuleLike
 from bettest.values.split import SplitLike
@@ -32,6 +32,8 @@ class Verdicts(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Power(Result):
+    topic = "plan"
+
     setting: Setting
     curve: tuple[Verdicts, ...]  # by size, then by lift
     daily_looks: tuple[peeking.Looks, ...]

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bettest.inference.quadrature import Index
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Index, Numbers
 
 
 def find_roots(

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from bettest.decision.criterion import Criterion
+from bettest.evidence.arms import MAX_VISITORS
 from bettest.inference.normal import Gaussian
 from bettest.inference.outcomes import lift_given
 from bettest.tasks.plan.closed_form import normal_chance
-from bettest.tasks.plan.decision import Decision
 from bettest.tasks.plan.shipping import Hurdles, exact_chance
 from bettest.tasks.plan.trials import CountTrial, MeanTrial, Trial
-from bettest.values.arms import MAX_VISITORS
 from bettest.values.distribution import Array, Distribution, Numbers
 from bettest.values.errors import (
     BettestError,
@@ -39,7 +39,7 @@ MOST_VALUES = 200
 @dataclass(frozen=True)
 class Setting:
     prior: Prior  # where true lifts come from
-    decision: Decision
+    decision: Criterion
     level: float  # the control's true rate, or its mean
     sd: float | None  # of one visitor, for a continuous metric
     split: Split
@@ -74,7 +74,7 @@ class Setting:
             return CountTrial(control, treatment)
         return MeanTrial(self.level, self.sd / control**0.5, self.sd / treatment**0.5)
 
-    def chance(self, visitors: int, decision: Decision) -> Hurdles:
+    def chance(self, visitors: int, decision: Criterion) -> Hurdles:
         """The chance to ship at each true lift, by a method that does not sample."""
         if self.method == "exact":
             return exact_chance(self.trial(visitors), decision, self.level)
@@ -95,7 +95,7 @@ class Setting:
         """Run and analyze a test at each true lift: whether it ships, and keeps the control."""
         trial = self.trial(visitors)
         outcomes = trial.draw(self.level, self.level * (1 + lifts), self.random(1))
-        return self.decision.verdicts(trial, *outcomes)
+        return trial.verdicts(self.decision, *outcomes)
 
     def to_dict(self) -> dict[str, Any]:
         metric = (
@@ -151,7 +151,7 @@ def make_setting(
     seed = int(seeded(random_seed).integers(2**63))
     return Setting(
         truth,
-        Decision(assumed, chosen_rule, flag(lower_is_better, "lower_is_better"), analysis),
+        Criterion(assumed, chosen_rule, flag(lower_is_better, "lower_is_better"), analysis),
         level,
         sd,
         shares,

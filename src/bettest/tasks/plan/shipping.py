@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import legendre
 
+from bettest.decision.criterion import Criterion
 from bettest.tasks.plan.boundary import Boundary, find_boundary
-from bettest.tasks.plan.decision import Decision
 from bettest.tasks.plan.trials import Trial
 from bettest.values.distribution import Array
 
@@ -50,7 +50,7 @@ class Hurdles:
         return lifts
 
 
-def exact_chance(trial: Trial, decision: Decision, level: float) -> Hurdles:
+def exact_chance(trial: Trial, decision: Criterion, level: float) -> Hurdles:
     """The chance to ship when the control's true rate or mean is `level`."""
     outcomes, weights = trial.control_outcomes(level, _MOST_OUTCOMES)
     return hurdles(trial, find_boundary(trial, decision, outcomes), level, outcomes, weights)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.values.arms import MAX_VISITORS
+from bettest.evidence.arms import MAX_VISITORS
 from bettest.values.progress import track
 
 SMALLEST = 2

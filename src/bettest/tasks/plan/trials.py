@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from bettest.decision.criterion import Criterion
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.values.distribution import Array, Numbers
-from bettest.values.pairs import CountPairs, MeanPairs, Pairs
 
 _REACH = 7.5  # standard deviations
 # From here on Peizer and Pratt's formula is good to 1e-6, and far quicker than the Beta integral.
@@ -20,6 +21,11 @@ _LARGE_COUNT = 100
 
 class Trial(ABC):
     discrete: bool
+
+    def verdicts(self, criterion: Criterion, control: Array, treatment: Array) -> Numbers:
+        """Whether each test with these outcomes ships, and whether it keeps the control."""
+        distinct, which = np.unique(control + 1j * treatment, return_inverse=True)
+        return np.array(criterion.verdicts(self.pairs(distinct.real, distinct.imag)))[:, which]
 
     @abstractmethod
     def pairs(self, control: Numbers, treatment: Numbers) -> Pairs:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from bettest import plots
 from bettest.tasks.check.comparison import PriorComparison
 from bettest.tasks.check.elicitation import Elicitation
 from bettest.tasks.check.predictive import Predictive
 from bettest.tasks.check.prior_check import THRESHOLDS, PriorCheck
 from bettest.values import words
 from bettest.values.distribution import Distribution
-from bettest.views import plots
 from bettest.views.describe import description
 from bettest.views.document import (
     Block,

@@ -1,11 +1,11 @@
 """Learnt priors and backtests, in words."""
 
+from bettest import plots
 from bettest.tasks.learn.backtesting import Backtest
 from bettest.tasks.learn.fitting import FOLDS
 from bettest.tasks.learn.learning import LearntPrior
 from bettest.tasks.learn.scoring import Score, Shipping
 from bettest.values import words
-from bettest.views import plots
 from bettest.views.describe import description
 from bettest.views.describe.check import bet_blocks
 from bettest.views.document import (

@@ -1,11 +1,11 @@
 """An analysis in words: the verdict first, then what supports it."""
 
+from bettest import plots
 from bettest.tasks.analyze.course import Course
 from bettest.tasks.analyze.cross_check import CrossCheck
 from bettest.tasks.analyze.keep_running import KeepRunning
 from bettest.tasks.analyze.result import Analysis
 from bettest.tasks.analyze.sensitivity import Sensitivity
-from bettest.views import plots
 from bettest.views.describe import description
 from bettest.views.describe.analyze import evidence, parts, verdict
 from bettest.views.document import Block, Chart, Document, Notice, Section

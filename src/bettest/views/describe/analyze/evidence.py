@@ -4,13 +4,14 @@ import math
 import shlex
 from typing import Any
 
+from bettest import plots
+from bettest.evidence.arms import Counts, LiftEstimate
+from bettest.evidence.experiment import Experiment
 from bettest.tasks.analyze.decision import central_lift
 from bettest.tasks.analyze.result import Analysis
 from bettest.values import words
-from bettest.values.arms import Counts, Experiment, LiftEstimate
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior
 from bettest.values.rules import FunctionRule
-from bettest.views import plots
 from bettest.views.describe.analyze.verdict import interval_label
 from bettest.views.document import Block, Bullets, Chart, Code, Fact, Facts, Section, Table
 

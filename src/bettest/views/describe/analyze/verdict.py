@@ -1,9 +1,9 @@
 """The first screen of an analysis: one sentence and its figures."""
 
+from bettest.evidence.experiment import arm_names
 from bettest.tasks.analyze.decision import central_lift
 from bettest.tasks.analyze.result import Analysis
 from bettest.values import words
-from bettest.values.arms import arm_names
 from bettest.values.distribution import INTERVAL_KINDS
 from bettest.values.rules import ChanceRule, IntervalRule, RopeRule
 from bettest.views.document import Fact, Facts, Tone

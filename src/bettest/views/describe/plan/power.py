@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from bettest import plots
 from bettest.tasks.plan.power_study import Power
 from bettest.values import words
-from bettest.views import plots
 from bettest.views.describe import description
 from bettest.views.describe.plan.phrases import assumptions, impact_text
 from bettest.views.document import Block, Chart, Document, Facts, Notice, Section, Table

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from bettest import plots
 from bettest.tasks.plan.planner import Point
 from bettest.tasks.plan.planning import Plan
 from bettest.values import words
 from bettest.values.rules import MeanRule
-from bettest.views import plots
 from bettest.views.describe import description
 from bettest.views.describe.plan.phrases import (
     ANALYSES,

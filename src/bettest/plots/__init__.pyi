@@ -16,3 +16,8 @@ from .planning import impacts as impacts
 from .planning import power as power
 from .planning import shipping as shipping
 from .planning import total_gain as total_gain
+from .programme import claimed_impact as claimed_impact
+from .scorecards import scorecard as scorecard
+from .segment_lifts import segments as segments
+from .sequential import corridor as corridor
+from .sequential import run_times as run_times

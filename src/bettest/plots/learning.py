@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
+from bettest.plots import style
+from bettest.plots.curves import Window, curve, finish_density, wrong_result
 from bettest.tasks.learn.backtesting import Backtest
 from bettest.tasks.learn.learning import LearntPrior
 from bettest.values import words
 from bettest.values.distribution import Array
-from bettest.views.plots import style
-from bettest.views.plots.curves import Window, curve, finish_density, wrong_result
 
 _PRIOR_LEVELS = (np.arange(400) + 0.5) / 400
 

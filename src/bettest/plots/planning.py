@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 
+from bettest.evidence.arms import MAX_VISITORS
+from bettest.plots import style
 from bettest.tasks.plan.planner import Point
 from bettest.tasks.plan.planning import Plan
 from bettest.tasks.plan.power_study import Power
 from bettest.values import words
-from bettest.values.arms import MAX_VISITORS
 from bettest.values.errors import BettestError, option
-from bettest.views.plots import style
 
 _SMOOTH, _SIMULATED = 30, 9  # sizes on a curve
 

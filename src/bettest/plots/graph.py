@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bettest.views.plots import style
+from bettest.plots import style
 
 _NO_GAPS: dict[str, Any] = {"shrinkA": 0, "shrinkB": 0}
 

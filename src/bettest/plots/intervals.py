@@ -9,13 +9,14 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 
+from bettest.evidence.experiment import pairs_of
+from bettest.evidence.pairs import observed_lift
+from bettest.plots import style
+from bettest.plots.curves import present
 from bettest.tasks.analyze.decision import central_lift
 from bettest.tasks.analyze.findings import VERDICT_WORDS
 from bettest.tasks.analyze.result import Analysis
 from bettest.values import words
-from bettest.values.pairs import observed_lift, pairs_of
-from bettest.views.plots import style
-from bettest.views.plots.curves import present
 
 _VERDICT_LOOKS = {
     "ship": (style.GREEN, "^"),

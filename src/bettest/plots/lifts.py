@@ -10,14 +10,8 @@ from matplotlib.axes import Axes
 
 from bettest.inference.draws import Draws
 from bettest.inference.tabulated import LOG_RATIO
-from bettest.tasks.analyze.result import Analysis
-from bettest.tasks.check.bets import size_within
-from bettest.tasks.check.comparison import PriorComparison
-from bettest.tasks.check.prior_check import PriorCheck
-from bettest.values import words
-from bettest.values.distribution import Array, Distribution
-from bettest.views.plots import style
-from bettest.views.plots.curves import (
+from bettest.plots import style
+from bettest.plots.curves import (
     Window,
     curve,
     draw_density,
@@ -25,6 +19,12 @@ from bettest.views.plots.curves import (
     window,
     wrong_result,
 )
+from bettest.tasks.analyze.result import Analysis
+from bettest.tasks.check.bets import size_within
+from bettest.tasks.check.comparison import PriorComparison
+from bettest.tasks.check.prior_check import PriorCheck
+from bettest.values import words
+from bettest.values.distribution import Array, Distribution
 
 _LONGEST_LINEAR = 20
 

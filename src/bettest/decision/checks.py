@@ -5,11 +5,11 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact
 from bettest.inference.binomial import Shapes
 from bettest.values.distribution import Array, Numbers
 from bettest.values.families import Beta
-from bettest.values.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.values.priors import CorrelatedPrior, Prior
 from bettest.values.split import Split
 

@@ -8,18 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.patches import Rectangle
 
+from bettest.evidence.experiment import Experiment
 from bettest.inference.draws import Draws
+from bettest.plots import style
+from bettest.plots.curves import draw_density, finish_density, window, wrong_result
+from bettest.plots.intervals import draw_rows
 from bettest.tasks.analyze.result import Analysis
 from bettest.tasks.check.prior_check import PriorCheck
 from bettest.values import words
-from bettest.values.arms import Experiment
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
 from bettest.values.families import Beta, as_family
 from bettest.values.priors import CorrelatedPrior
-from bettest.views.plots import style
-from bettest.views.plots.curves import draw_density, finish_density, window, wrong_result
-from bettest.views.plots.intervals import draw_rows
 
 _MOST_CURVES = 4
 _MASSES = {0.5: "#2B86BD", 0.8: "#7FB8D9", 0.95: "#CCE3F0"}

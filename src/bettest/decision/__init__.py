@@ -1,0 +1,1 @@
+"""The one way from posteriors to verdicts and findings, for every task."""

@@ -1,0 +1,1 @@
+"""From the moments of each arm to the likelihood of each lift."""

@@ -1,0 +1,110 @@
+"""The moments of one metric in any number of experiments. One experiment is an archive of one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bettest.evidence.moments import Moments
+from bettest.values.distribution import Array, Index
+from bettest.values.metric import Metric
+
+Kind = Literal["conversions", "continuous", "estimate"]
+
+
+class Days(NamedTuple):
+    """The units that joined each arm on each day. An arm's cells pool to its totals."""
+
+    arm: Index  # each cell's place among the archive's arms
+    day: Array  # NaN for units with no date; no arm has a day twice
+    moments: Moments
+    dated: bool  # whether `day` counts whole days from 1970-01-01, and not time since the start
+    # Differences of running totals may hold the later outcomes of earlier days' units.
+    from_running_totals: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Archive:
+    """The arms of each experiment in turn, each experiment's control first.
+
+    Attributes:
+        kind: "conversions" if each unit's outcome is 0 or 1, and otherwise "continuous", as a
+            ratio always is. An "estimate" is a lift with its standard error.
+        arms: A cell for each arm.
+        experiment: Each arm's experiment, rising from zero with no gaps. Each has two or more.
+        metric: What was measured, if it has a name.
+        covariates: The names of the last variables of the moments. A covariate with missing
+            values is filled with a constant, and one more variable says where it was missing.
+        days: The same units by the day on which they joined, if that is known.
+        without_outliers: The same experiments without their few most extreme units, if any unit
+            is extreme enough to matter.
+    """
+
+    kind: Kind
+    arms: Moments
+    experiment: Index
+    metric: Metric | None = None
+    covariates: tuple[str, ...] = ()
+    days: Days | None = None
+    without_outliers: "Archive | None" = None
+
+    @classmethod
+    def of_estimates(cls, lift: ArrayLike, standard_error: ArrayLike) -> Self:
+        """Each lift as an experiment of two single values, 1 and 1 + lift, with known variances."""
+        lifts, errors = np.atleast_1d(lift, standard_error)
+        total = np.c_[np.ones(len(lifts)), 1 + lifts].reshape(-1, 1)
+        variance = np.c_[np.zeros(len(lifts)), errors**2].reshape(-1, 1, 1)
+        arms = Moments(np.ones(len(total)), total, variance)
+        return cls("estimate", arms, np.arange(len(total)) // 2)
+
+    def __len__(self) -> int:
+        """The number of experiments."""
+        return int(self.experiment[-1]) + 1 if len(self.experiment) else 0
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether the second variable is a denominator."""
+        return self.metric is not None and self.metric.per is not None
+
+    @cached_property
+    def controls(self) -> Index:
+        """The place of each experiment's control among the arms."""
+        return self.experiment.searchsorted(np.arange(len(self)))
+
+    @cached_property
+    def treatments(self) -> Index:
+        """The places of all other arms. Comparisons are in this order."""
+        return (self.experiment[1:] == self.experiment[:-1]).nonzero()[0] + 1
+
+    def select(self, experiments: Index) -> "Archive":
+        """The archive of these experiments, which are given in rising order."""
+        chosen = np.zeros(len(self), dtype=bool)
+        chosen[experiments] = True
+        kept = chosen[self.experiment]
+        days = self.days
+        if days is not None:
+            cells = kept[days.arm]
+            place = kept.cumsum() - 1
+            days = days._replace(
+                arm=place[days.arm[cells]], day=days.day[cells], moments=days.moments[cells]
+            )
+        trimmed = self.without_outliers
+        return replace(
+            self,
+            arms=self.arms[kept],
+            experiment=(chosen.cumsum() - 1)[self.experiment[kept]],
+            days=days,
+            without_outliers=None if trimmed is None else trimmed.select(experiments),
+        )
+
+    def until(self, day: float) -> "Archive":
+        """The archive of the units that had joined by the end of `day`."""
+        assert self.days is not None
+        cells = self.days.day <= day
+        days = self.days._replace(
+            arm=self.days.arm[cells], day=self.days.day[cells], moments=self.days.moments[cells]
+        )
+        arms = days.moments.pool(days.arm, len(self.arms))
+        return replace(self, arms=arms, days=days, without_outliers=None)

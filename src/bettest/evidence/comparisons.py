@@ -1,0 +1,37 @@
+"""A table of many experiments as it was read: a row for each treatment against its control."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bettest.evidence.archive import Archive
+from bettest.values.distribution import Index
+from bettest.values.findings import Finding
+
+
+@dataclass(frozen=True, eq=False)
+class ComparisonTable:
+    """What `read_archive` returns.
+
+    Attributes:
+        table: An eager Narwhals frame with the user's own columns and a row a comparison.
+        archive: The moments of the experiments that could be read.
+        comparison: For each row of the table, its place in `archive.treatments`; -1 if none.
+        problems: For each row of the table, why it has no comparison; `None` if it has one.
+        names: The name of each of the archive's arms.
+        notes: What was read as what.
+        findings: Rows and users that were left out, and why.
+        files: The files that it was read from.
+    """
+
+    table: Any
+    archive: Archive
+    comparison: Index
+    problems: list[str | None]
+    names: list[str]
+    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    files: tuple[Path, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.problems)

@@ -1,0 +1,86 @@
+"""Regression adjustment (CUPED), with slopes pooled over each experiment's arms."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bettest.evidence.archive import Archive
+from bettest.evidence.means import ArmMeans, LinearForm
+from bettest.evidence.moments import sum_by
+from bettest.values.distribution import Array, Mask
+
+# With fewer units for each slope, or fewer conversions or misses in an arm, fitting the slopes
+# adds more noise than it removes, and the experiment is left unadjusted.
+_UNITS_A_SLOPE = 20
+_FEWEST_EVENTS = 10
+# Shares of a variance that are rounding error.
+_CONSTANT, _COLLINEAR = 1e-14, 1e-9
+
+
+class Adjustment(NamedTuple):
+    """The adjusted metric. The other fields have a row an experiment and a column a covariate."""
+
+    form: LinearForm
+    balance_p_value: Array  # that the covariate has one mean in all arms
+    constant: Mask
+    collinear: Mask  # with the covariates before it
+
+
+def adjust(archive: Archive, means: ArmMeans, form: LinearForm) -> Adjustment:
+    """Subtract slopes · (covariates − their pooled means) from each arm's metric."""
+    experiment, experiments = archive.experiment, len(archive)
+    own = slice(-len(archive.covariates), None)
+    comoment = means.covariance * (means.size * (means.size - 1))[:, None, None]
+    units = np.maximum(sum_by(experiment, means.size, experiments), 1)[:, None]
+    centre = sum_by(experiment, means.size[:, None] * means.mean[:, own], experiments) / units
+
+    among = sum_by(experiment, comoment[:, own, own], experiments)
+    with_metric = np.einsum("acv,av->ac", comoment[:, own], form.weights)
+    squares = np.diagonal(among, axis1=1, axis2=2)
+    constant = squares <= _CONSTANT * units * centre**2
+    # On the scale of correlations, one cutoff serves covariates in any units.
+    scale = 1 / np.sqrt(np.where(constant, np.inf, squares))
+    correlation = among * scale[:, :, None] * scale[:, None, :]
+    inverse = np.linalg.pinv(correlation, rcond=_COLLINEAR, hermitian=True)
+    scaled = scale * sum_by(experiment, with_metric, experiments)
+    slopes = scale * np.einsum("ecd,ed->ec", inverse, scaled) * _large_enough(archive)[:, None]
+
+    weights = form.weights.copy()
+    weights[:, own] -= slopes[experiment]
+    offset = form.offset + (slopes * centre).sum(axis=1)[experiment]
+    ranks = [
+        np.linalg.matrix_rank(correlation[:, :end, :end], tol=_COLLINEAR, hermitian=True)
+        for end in range(1, len(archive.covariates) + 1)
+    ]
+    collinear = np.diff(ranks, axis=0, prepend=0).T == 0
+    balance = _balance_p_value(archive, means, own, squares / units)
+    return Adjustment(LinearForm(offset, weights), balance, constant, collinear)
+
+
+def _large_enough(archive: Archive) -> Mask:
+    arms = archive.arms
+    enough = sum_by(archive.experiment, arms.count, len(archive)) >= _UNITS_A_SLOPE * len(
+        archive.covariates
+    )
+    if archive.kind == "conversions":
+        events = np.minimum(arms.total[:, 0], arms.count - arms.total[:, 0])
+        enough &= np.minimum.reduceat(events, archive.controls) >= _FEWEST_EVENTS
+    return enough
+
+
+def _balance_p_value(archive: Archive, means: ArmMeans, own: slice, pooled: Array) -> Array:
+    """A Wald test. The larger of an arm's own and the pooled variance keeps skew from firing it."""
+    experiment, experiments = archive.experiment, len(archive)
+    variance = np.maximum(
+        np.diagonal(means.covariance[:, own, own], axis1=1, axis2=2),
+        pooled[experiment] / np.maximum(means.size, 1)[:, None],
+    )
+    precision = (means.size > 0)[:, None] / np.where(variance > 0, variance, np.inf)
+    weight = sum_by(experiment, precision, experiments)
+    centre = sum_by(experiment, precision * means.mean[:, own], experiments)
+    centre /= np.where(weight > 0, weight, 1)
+    squares = precision * (means.mean[:, own] - centre[experiment]) ** 2
+    degrees = np.bincount(experiment)[:, None] - 1
+    p_value: Array = special.chdtrc(degrees, sum_by(experiment, squares, experiments))
+    return p_value

@@ -1,0 +1,201 @@
+"""One experiment: its arms by name, with what the reader learnt on the way."""
+
+import datetime
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bettest.evidence.archive import Archive, Kind
+from bettest.evidence.arms import (
+    Arm,
+    Counts,
+    LiftEstimate,
+    Measurements,
+    check_arm_count,
+    checked_arm,
+)
+from bettest.evidence.control import control_of_listed
+from bettest.evidence.likelihood import Likelihood, likelihood_of, unit_values
+from bettest.evidence.moments import Moments
+from bettest.evidence.pairs import Pairs, single_pairs
+from bettest.values.errors import BettestError, finite, positive
+from bettest.values.findings import Finding
+from bettest.values.frozen import FrozenMapping
+from bettest.values.metric import Metric
+
+Day = datetime.date | float
+_EPOCH = datetime.date(1970, 1, 1)
+
+
+class Snapshot(NamedTuple):
+    """The running totals of each arm at the end of a day: a date, or days since the start."""
+
+    day: Day
+    arms: Mapping[str, Arm]
+
+
+class Breakdown(NamedTuple):
+    """An experiment by the values of one column. Each value is an experiment with all the arms."""
+
+    column: str
+    values: tuple[str, ...]  # "" stands for a blank
+    archive: Archive
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Experiment(Mapping[str, Arm]):
+    """The data of one experiment on one metric, as `read_experiment` returns them.
+
+    It is a read-only mapping from each arm's name to its totals, the control first.
+
+    Attributes:
+        names: The arms' names, the control first.
+        archive: The moments that the analysis works from.
+        notes: What was read as what.
+        findings: Rows and users that were left out, and why.
+        files: The files that it was read from.
+        breakdowns: The same data by each column of segments.
+
+    Examples:
+        >>> import bettest as bt
+        >>> data = bt.read_experiment("examples/checkout.csv")
+        >>> list(data), data["control"].visitors
+        (['control', 'treatment'], 50000)
+    """
+
+    names: tuple[str, ...]
+    archive: Archive
+    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    files: tuple[Path, ...] = ()
+    breakdowns: tuple[Breakdown, ...] = ()
+
+    @classmethod
+    def of_arms(cls, arms: Mapping[Any, Any], control: object = None) -> Self:
+        """Check arms that a user listed. The control is the one so named, or else the first."""
+        named = {str(name): arm for name, arm in arms.items()}
+        if len(named) < len(arms):
+            raise BettestError(f"Two of the arms {list(arms)} have the same name: rename one.")
+        check_arm_count(len(named), list(named))
+        first = control_of_listed(list(named), control)
+        checked = {name: checked_arm(name, arm) for name, arm in {first: None, **named}.items()}
+        kinds = {type(arm) for arm in checked.values()}
+        if len(kinds) > 1:
+            raise BettestError("Some arms hold conversions and some means: give one kind.")
+        columns, experiment = zip(*checked.values(), strict=True), np.zeros(len(named), np.intp)
+        if Counts in kinds:
+            archive = Archive("conversions", Moments.of_counts(*columns), experiment)
+        else:
+            archive = Archive("continuous", Moments.of_means(*columns), experiment)
+        return cls(tuple(checked), archive)
+
+    @property
+    def kind(self) -> Kind:
+        """Either "conversions" or "continuous"."""
+        return self.archive.kind
+
+    @property
+    def metric(self) -> Metric | None:
+        """What was measured, if it has a name."""
+        return self.archive.metric
+
+    @cached_property
+    def arms(self) -> Mapping[str, Arm]:
+        """Each arm's totals as observed. A ratio's sd is that of the delta method."""
+        return self._totals(self.archive)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """What the data say about each lift, after every adjustment."""
+        return likelihood_of(self.archive)
+
+    @cached_property
+    def history(self) -> tuple[Snapshot, ...]:
+        """The running totals at the end of each day; empty if the data have no dates."""
+        return tuple(Snapshot(day, self._totals(so_far)) for day, so_far in self.by_day())
+
+    def by_day(self) -> Iterator[tuple[Day, Archive]]:
+        """The data as they stood at the end of each day."""
+        days = self.archive.days
+        if days is not None:
+            for day in np.unique(days.day[~np.isnan(days.day)]).tolist():
+                yield self.day_named(day), self.archive.until(day)
+
+    def day_named(self, day: float) -> Day:
+        """One of the archive's days as a date, if it is one."""
+        assert self.archive.days is not None
+        return _EPOCH + datetime.timedelta(day) if self.archive.days.dated else float(day)
+
+    def _totals(self, archive: Archive) -> Mapping[str, Arm]:
+        return FrozenMapping(zip(self.names, totals_of(archive), strict=True))
+
+    def __getitem__(self, name: str) -> Arm:
+        return self.arms[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"Experiment({self.arms!r})"
+
+
+def totals_of(archive: Archive) -> list[Arm]:
+    """Each arm of an archive as users see it, unchecked."""
+    counts = [_plain(count) for count in archive.arms.count.tolist()]
+    if archive.kind == "conversions":
+        return list(map(Counts, map(_plain, archive.arms.total[:, 0].tolist()), counts))
+    means, variances = unit_values(archive)
+    # Fifteen digits undo the rounding of the way through sums, so that a typed 5.2 stays 5.2.
+    return [
+        Measurements(count, float(f"{mean:.15g}"), float(f"{variance**0.5:.15g}"))
+        for count, mean, variance in zip(counts, means.tolist(), variances.tolist(), strict=True)
+    ]
+
+
+def _plain(number: float) -> Any:
+    return int(number) if number.is_integer() else number
+
+
+Data = Experiment | LiftEstimate
+DataLike = Mapping[Any, Any] | LiftEstimate
+
+
+def as_data(data: DataLike) -> Data:
+    """Take an experiment, arms by name, or a lift estimate, if it has a likelihood."""
+    if isinstance(data, LiftEstimate):
+        error = positive(data.standard_error, "The standard error")
+        return LiftEstimate(finite(data.lift, "The lift"), error)
+    if not isinstance(data, Mapping):
+        raise BettestError(
+            f"Cannot take a {type(data).__name__} as the data: give arms by name, such as "
+            "{'control': (200, 10_000), 'treatment': (230, 10_000)}, or read a table or file "
+            "with bettest.read_experiment."
+        )
+    experiment = data if isinstance(data, Experiment) else Experiment.of_arms(data)
+    if fault := experiment.likelihood.faults.get(0):
+        raise BettestError(fault.worded(experiment.names))
+    return experiment
+
+
+def arm_names(data: Data) -> list[str]:
+    """The arms' names, the control first."""
+    return ["control", "treatment"] if isinstance(data, LiftEstimate) else list(data.names)
+
+
+def likelihood_for(data: Data) -> Likelihood:
+    """What the data say about each lift."""
+    if isinstance(data, LiftEstimate):
+        return likelihood_of(Archive.of_estimates(*data))
+    return data.likelihood
+
+
+def pairs_of(data: Data) -> list[Pairs]:
+    """Each treatment against the control, after every adjustment, as plain floats."""
+    return single_pairs(likelihood_for(data).pairs)

@@ -1,0 +1,240 @@
+"""From an archive's moments to a Binomial or Gaussian likelihood of each lift.
+
+Ratios, covariates and strata each leave an arm with a mean and a variance. A continuous metric
+takes those as Gaussian. Conversions take the counts that would have that mean and variance, so
+that every prior and the exact kernel serve them too.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from bettest.evidence.archive import Archive
+from bettest.evidence.arms import CLEARLY_NONZERO
+from bettest.evidence.covariates import Adjustment, adjust
+from bettest.evidence.means import ArmMeans, LinearForm
+from bettest.evidence.moments import sum_by
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
+from bettest.evidence.small_samples import student_factor, variances_for_small_arms
+from bettest.evidence.strata import Strata
+from bettest.values.distribution import Array, Mask
+
+# The squared relative error of a mean that says nothing, and of the control that it is set beside.
+_UNKNOWN, _KNOWN = 1e12, 1e-6
+# The excess is only estimated where it is large, which overstates it when there are few days.
+_FEWEST_DEGREES = 4
+
+
+class Fault(NamedTuple):
+    """Why an experiment has no likelihood. `{arm}` in the message stands for the arm's name."""
+
+    arm: int  # from 0 for the control
+    message: str
+    needs_more_data: bool = True
+
+    def worded(self, names: Sequence[str]) -> str:
+        """The message, for arms with these names."""
+        return self.message.replace("{arm}", repr(names[self.arm]))
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """What an archive says about its lifts, and how it was adjusted to say so.
+
+    Attributes:
+        archive: The data.
+        pairs: A row for each of `archive.treatments`. Those with a fault say nothing.
+        faults: By experiment, for the few that have one.
+        stratified: For each experiment, whether its split changed, so that its arms were compared
+            within days. This and the fields below are `None` where they do not apply.
+        compared: For each arm, the plain sample that those comparisons are worth.
+        dispersion: For each experiment, the factor on its variances for daily lifts that disagree.
+        variance_removed: For each treatment, the share of noise that the covariates removed.
+        balance_p_value: For each experiment and covariate, that all arms have one mean.
+    """
+
+    archive: Archive
+    pairs: Pairs
+    faults: Mapping[int, Fault] = field(default_factory=dict)
+    stratified: Mask | None = None
+    compared: Array | None = None
+    dispersion: Array | None = None
+    variance_removed: Array | None = None
+    balance_p_value: Array | None = None
+
+
+def unit_values(archive: Archive) -> tuple[Array, Array]:
+    """Each arm's metric as observed, and the variance of one unit."""
+    means = ArmMeans.of(archive.arms)
+    form = LinearForm.of_metric(means, archive.is_ratio)
+    return form.value(means), form.variance(means) * archive.arms.count
+
+
+def likelihood_of(archive: Archive, *, stratify: bool = False) -> Likelihood:
+    """The likelihood of every lift. `stratify` compares within days even if no change shows."""
+    arms = archive.arms
+    if archive.kind == "estimate":
+        return Likelihood(
+            archive, _paired(MeanPairs, archive, arms.total[:, 0], arms.comoment[:, 0, 0])
+        )
+    if archive.kind == "conversions" and archive.days is None and not archive.covariates:
+        pairs = _paired(CountPairs, archive, arms.total[:, 0], arms.count)
+        return Likelihood(archive, pairs, _without_visitors(archive))
+
+    means, strata, stratified = ArmMeans.of(arms), None, None
+    if archive.days is not None:
+        strata = Strata(archive)
+        stratified = strata.split_changed() | stratify
+        if stratified.any():
+            means = _either(stratified[archive.experiment], strata.standardised(), means)
+    plain = form = LinearForm.of_metric(means, archive.is_ratio)
+    adjustment = adjust(archive, means, plain) if archive.covariates else None
+    if adjustment is not None:
+        form = adjustment.form
+    value, variance = form.value(means), form.variance(means)
+
+    removed = dispersion = None
+    if adjustment is not None:
+        before, after = (
+            _of_difference(archive, noise) for noise in (plain.variance(means), variance)
+        )
+        removed = 1 - after / np.where(before > 0, before, np.nan)
+    widening = np.ones(len(arms))
+    if strata is not None:
+        found = strata.dispersion(form, value)
+        excess = found.statistic / np.maximum(found.degrees, 1)
+        excess *= student_factor(np.maximum(found.degrees, _FEWEST_DEGREES))
+        dispersion = np.where(found.beyond_chance, excess, 1.0)
+        widening = dispersion[archive.experiment]
+
+    faults = _faults(archive, means, plain, variance, adjustment)
+    if archive.kind == "conversions":
+        altered = (form.weights != plain.weights).any(axis=1)
+        if stratified is not None:
+            altered |= stratified[archive.experiment]
+        pairs = _as_counts(archive, value, variance, means.size, altered, widening)
+    else:
+        variance = variances_for_small_arms(archive, variance, means.size) * widening
+        faults = _near_zero(archive, value, variance, means.size) | faults
+        pairs = _as_means(archive, value, variance, means.size, faults)
+    balance = None if adjustment is None else adjustment.balance_p_value
+    return Likelihood(archive, pairs, faults, stratified, means.size, dispersion, removed, balance)
+
+
+def _either(chosen: Mask, first: ArmMeans, second: ArmMeans) -> ArmMeans:
+    fields = zip(first, second, strict=True)
+    return ArmMeans(*(np.where(chosen, one.T, other.T).T for one, other in fields))
+
+
+def _paired(kind: type[Pairs], archive: Archive, first: Array, second: Array) -> Pairs:
+    treatments = archive.treatments
+    controls = archive.controls[archive.experiment[treatments]]
+    return kind(first[controls], second[controls], first[treatments], second[treatments])
+
+
+def _of_difference(archive: Archive, variance: Array) -> Array:
+    treatments = archive.treatments
+    return variance[treatments] + variance[archive.controls[archive.experiment[treatments]]]
+
+
+def _as_counts(
+    archive: Archive, rate: Array, variance: Array, size: Array, altered: Mask, widening: Array
+) -> Pairs:
+    """Effective counts, as survey statistics has them: the visitors over the design effect."""
+    arms, rate = archive.arms, rate.clip(0, 1)
+    spread = rate * (1 - rate)
+    known = (variance > 0) & (spread > 0)
+    effective = np.where(known, spread / np.where(known, variance, 1), size)
+    visitors = np.where(altered, effective, arms.count) / widening
+    conversions = np.where(altered, rate * effective, arms.total[:, 0]) / widening
+    return _paired(CountPairs, archive, conversions, visitors)
+
+
+def _as_means(
+    archive: Archive, mean: Array, variance: Array, size: Array, faults: Mapping[int, Fault]
+) -> Pairs:
+    """An arm with nobody in it, or of an experiment with a fault, is made to say nothing."""
+    experiment, controls = archive.experiment, archive.controls
+    silent = size[controls] == 0
+    silent[list(faults)] = True
+    if silent.any() or not size.all():
+        mean = np.where(silent[experiment], 1.0, mean)
+        control = mean[controls][experiment]
+        unknown = silent[experiment] | (size == 0)
+        mean = np.where(unknown, control, mean)
+        variance = np.where(unknown, _UNKNOWN * control**2, variance)
+        variance[controls[silent]] = _KNOWN
+    return _paired(MeanPairs, archive, mean, variance)
+
+
+def _without_visitors(archive: Archive) -> dict[int, Fault]:
+    if archive.arms.count.all():
+        return {}
+    empty = sum_by(archive.experiment, archive.arms.count, len(archive)) == 0
+    return dict.fromkeys(empty.nonzero()[0].tolist(), Fault(0, "No arm has any visitors."))
+
+
+def _in_arms(archive: Archive, faulty: Mask, message: str) -> dict[int, Fault]:
+    """The fault of each experiment that has such an arm, naming its first."""
+    faults = {}
+    for arm in faulty.nonzero()[0][::-1].tolist():
+        experiment = int(archive.experiment[arm])
+        faults[experiment] = Fault(arm - int(archive.controls[experiment]), message)
+    return faults
+
+
+def _faults(
+    archive: Archive,
+    means: ArmMeans,
+    plain: LinearForm,
+    variance: Array,
+    adjustment: Adjustment | None,
+) -> dict[int, Fault]:
+    """Later ones replace earlier ones, so the most basic comes last."""
+    metric, present, faults = archive.metric, means.size > 0, dict[int, Fault]()
+    unadjusted = plain.variance(means)
+    if adjustment is not None and metric is not None:
+        explained = (variance == 0) & (unadjusted > 0)
+        message = "The covariates give the metric exactly in the arm {arm}: one of them is the "
+        found = _in_arms(archive, explained, f"{message}outcome itself, so drop it.")
+        faults |= {key: fault._replace(needs_more_data=False) for key, fault in found.items()}
+        # The variables that mark missing values come last, and may be constant or alike.
+        for place, name in reversed(list(enumerate(metric.covariates))):
+            for flags, what in (
+                (adjustment.collinear, "is a linear function of the other covariates"),
+                (adjustment.constant, "is constant within each arm"),
+            ):
+                fault = Fault(
+                    0, f"The covariate {name!r} {what}, so it adds nothing: drop it.", False
+                )
+                faults |= dict.fromkeys(flags[:, place].nonzero()[0].tolist(), fault)
+    if archive.kind == "continuous":
+        message = (
+            "The arm {arm} has no variance (its sd is 0), so its mean cannot be weighed. Check the "
+            "metric, or gather more data."
+        )
+        faults |= _in_arms(archive, present & (unadjusted == 0), message)
+        message = "The number of visitors in {arm} must be at least 2 for a mean, not 1."
+        faults |= _in_arms(archive, archive.arms.count == 1, message)
+    if archive.is_ratio and metric is not None:
+        message = f"The denominator {metric.per!r} sums to zero in the arm {{arm}}, so the ratio "
+        found = _in_arms(archive, present & (means.mean[:, 1] == 0), f"{message}is undefined.")
+        faults |= {key: fault._replace(needs_more_data=False) for key, fault in found.items()}
+    return faults | _without_visitors(archive)
+
+
+def _near_zero(archive: Archive, mean: Array, variance: Array, size: Array) -> dict[int, Fault]:
+    controls = archive.controls
+    mean, error = mean[controls], np.sqrt(variance[controls])
+    unclear = (size[controls] > 0) & ~(np.abs(mean) > CLEARLY_NONZERO * error)
+    return {
+        experiment: Fault(
+            0,
+            f"The mean of the control {{arm}} is {mean[experiment]:.4g} with a standard error of "
+            f"{error[experiment]:.4g}, so it is not clearly positive or negative and a relative "
+            "lift means nothing. Gather more data, or measure it from another zero.",
+        )
+        for experiment in unclear.nonzero()[0].tolist()
+    }

@@ -1,0 +1,160 @@
+"""Days as strata: comparing arms within them, and testing whether their lifts agree."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bettest.evidence.archive import Archive
+from bettest.evidence.means import ArmMeans, LinearForm
+from bettest.evidence.moments import sum_by
+from bettest.values.distribution import Array, Index, Mask
+
+BEYOND_CHANCE = 0.001
+# The usual conditions for a chi-square test: expected events, and units behind a cell's mean.
+_FEWEST_EXPECTED, _FEWEST_UNITS = 5, 30
+# With more units undated, the dates may be those of an outcome, on which nothing may be matched.
+_MOST_UNDATED = 0.1
+_FITTING_ROUNDS = 3
+
+
+class Dispersion(NamedTuple):
+    """Cochran's Q of each experiment's daily lifts."""
+
+    statistic: Array
+    degrees: Array
+
+    @property
+    def beyond_chance(self) -> Mask:
+        """Where the daily lifts disagree."""
+        p_value = special.chdtrc(np.maximum(self.degrees, 1), self.statistic)
+        return (self.degrees > 0) & (p_value < BEYOND_CHANCE)
+
+
+class Strata:
+    """The days of every experiment of an archive. A cell is one arm on one day."""
+
+    def __init__(self, archive: Archive) -> None:
+        assert archive.days is not None
+        self._archive, self._days = archive, archive.days
+        self._arm, self._count = archive.days.arm, np.maximum(archive.days.moments.count, 0)
+        self._dated = ~np.isnan(archive.days.day)
+        day_names, day = np.unique(archive.days.day, return_inverse=True)
+        keys = archive.experiment[self._arm] * len(day_names) + day
+        distinct, self._stratum = np.unique(keys, return_inverse=True)
+        self._experiment: Index = distinct // max(len(day_names), 1)  # of each stratum
+
+    def _by_stratum(self, cells: Array) -> Array:
+        return sum_by(self._stratum, cells, len(self._experiment))
+
+    def _by_arm(self, cells: Array) -> Array:
+        return sum_by(self._arm, cells, len(self._archive.arms))
+
+    def _by_experiment(self, cells: Array) -> Array:
+        return sum_by(self._experiment[self._stratum], cells, len(self._archive))
+
+    def _degrees(self, used: Mask) -> Array:
+        """(days − 1) × (arms − 1) for each experiment, over the days and arms of these cells."""
+        archive = self._archive
+        days = sum_by(self._experiment, self._by_stratum(used) > 0, len(archive))
+        arms = sum_by(archive.experiment, self._by_arm(used) > 0, len(archive))
+        return np.maximum(days - 1, 0) * np.maximum(arms - 1, 0)
+
+    def split_changed(self) -> Mask:
+        """Where the arms' shares differ between days beyond chance, by Pearson's test."""
+        archive = self._archive
+        count = self._count * self._dated
+        share = self._shares(count)
+        smallest = np.minimum.reduceat(np.where(share > 0, share, 1), archive.controls)
+        large = self._by_stratum(count) * smallest[self._experiment] >= _FEWEST_EXPECTED
+        count = count * large[self._stratum]
+        expected = self._by_stratum(count)[self._stratum] * self._shares(count)[self._arm]
+        # Σ O²/E − N needs no cells for the days on which an arm had nobody.
+        statistic = self._by_experiment(count**2 / np.where(count > 0, expected, 1) - count)
+        degrees = self._degrees(count > 0)
+        p_value = special.chdtrc(np.maximum(degrees, 1), np.maximum(statistic, 0))
+        return (degrees > 0) & (p_value < BEYOND_CHANCE)
+
+    def _shares(self, count: Array) -> Array:
+        units = self._by_experiment(count)[self._archive.experiment]
+        return self._by_arm(count) / np.maximum(units, 1)
+
+    def standardised(self) -> ArmMeans:
+        """Every arm's means over the same mix of days. A size of zero says that there is none.
+
+        A day weighs 1 / Σ 1/n over the arms, which for two arms gives Mantel and Haenszel's
+        ratio. A day on which an arm had nobody weighs nothing.
+        """
+        archive, cells, count = self._archive, self._days.moments, self._count
+        present = count > 0
+        per_unit = 1 / np.where(present, count, np.inf)
+        arms = sum_by(archive.experiment, archive.arms.count > 0, len(archive))
+        whole = (self._by_stratum(present) == arms[self._experiment]) & self._usable()
+        weight = whole / np.maximum(self._by_stratum(per_unit), 1e-300)
+        weight /= np.maximum(sum_by(self._experiment, weight, len(archive)), 1e-300)[
+            self._experiment
+        ]
+        weight = weight[self._stratum]
+
+        # A single unit has no spread, and a difference of running totals none to trust.
+        borrowed = (count < 2) | self._days.from_running_totals
+        covariance = np.where(
+            borrowed[:, None, None], archive.arms.covariance[self._arm], cells.covariance
+        )
+        noise = weight**2 * per_unit
+        total_noise = self._by_arm(noise)
+        return ArmMeans(
+            self._by_arm(weight[:, None] * cells.mean),
+            self._by_arm(noise[:, None, None] * covariance),
+            1 / np.where(total_noise > 0, total_noise, np.inf),
+        )
+
+    def _usable(self) -> Mask:
+        """For each stratum, whether its experiment's days are groups of units at all."""
+        cells = self._days.moments
+        undated = self._by_experiment(self._count * ~self._dated)
+        usable = undated <= _MOST_UNDATED * self._by_experiment(self._count)
+        if self._archive.kind == "conversions":
+            impossible = (cells.total[:, 0] < 0) | (cells.total[:, 0] > cells.count)
+            usable &= self._by_experiment(impossible) == 0
+        return usable[self._experiment]
+
+    def dispersion(self, form: LinearForm, level: Array) -> Dispersion:
+        """How badly one lift for each arm, times a baseline for each day, fits the cells."""
+        archive, arm, stratum = self._archive, self._arm, self._stratum
+        cells = self._days.moments.combine(form.weights[arm])
+        value = form.offset[arm] + cells.mean[:, 0]
+        used = self._dated & (self._count >= _FEWEST_UNITS)
+        squares = cells.comoment[:, 0, 0]
+        if self._days.from_running_totals and archive.kind == "conversions":
+            # Late conversions are no share of the day's visitors, so they count as Poisson.
+            squares = cells.total[:, 0]
+        used &= squares >= 0
+
+        # A day's own spread is pooled over the arms, as one arm's is too noisy to divide by.
+        squares, freedom = squares * used, (self._count - 1) * used
+        of_day = self._by_stratum(squares) / np.maximum(self._by_stratum(freedom), 1)
+        as_if_alike = self._by_arm(freedom * of_day[stratum])
+        of_arm = self._by_arm(squares) / np.where(as_if_alike > 0, as_if_alike, np.inf)
+        variance = of_day[stratum] * of_arm[arm]
+        used &= variance > 0
+        if archive.kind == "conversions":
+            used &= self._count * variance >= _FEWEST_EXPECTED
+        used &= self._by_stratum(used)[stratum] > 1
+        precision = used * self._count / np.where(used, variance, 1)
+
+        baseline = np.zeros(len(self._experiment))
+        for _ in range(_FITTING_ROUNDS):
+            baseline = _slopes(stratum, len(baseline), level[arm], value, precision)
+            level = _slopes(arm, len(level), baseline[stratum], value, precision)
+        statistic = self._by_experiment(precision * (value - baseline[stratum] * level[arm]) ** 2)
+        days = sum_by(self._experiment, self._by_stratum(used) > 0, len(archive))
+        arms = sum_by(archive.experiment, self._by_arm(used) > 0, len(archive))
+        degrees = np.where(days > 0, self._by_experiment(used) - days - arms + 1, 0)
+        return Dispersion(statistic, degrees)
+
+
+def _slopes(group: Index, groups: int, x: Array, y: Array, weight: Array) -> Array:
+    """Each group's weighted least-squares line through the origin."""
+    squares = sum_by(group, weight * x * x, groups)
+    return sum_by(group, weight * x * y, groups) / np.where(squares > 0, squares, np.inf)

@@ -1,0 +1,3 @@
+"""The version, which every result records."""
+
+VERSION = "0.2.0"
