@@ -1,97 +1,97 @@
-"""Tests of the data against the plan and the prior, for one comparison or a batch."""
+"""Tests of the data against the planned split and the prior, for one comparison or a batch."""
 
 from functools import lru_cache
 
 import numpy as np
 from scipy import special
 
+from bettest.decision.criterion import lift_before_data
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact
-from bettest.inference.binomial import Shapes
 from bettest.values.distribution import Array, Numbers
 from bettest.values.families import Beta
-from bettest.values.priors import CorrelatedPrior, Prior
-from bettest.values.split import Split
+from bettest.values.priors import CorrelatedPrior, FlatPrior, IndependentPrior, Prior
 
 MISMATCH_BELOW = 0.001
 _LIFT_TAIL = 0.005
 _BASELINE_TAIL = 0.025
+# Smaller Beta parameters spread the lift too far to integrate with no data.
+_LEAST_SHAPE = 0.2
 
-# Quantiles that crowd into both tails, with the mass that each stands for.
+# Quantiles of the prior that crowd into both tails, with the mass that each stands for.
 _LEVELS = special.expit(np.linspace(-9, 9, 181))
-_MEDIAN = len(_LEVELS) // 2
 _MASSES = _LEVELS * (1 - _LEVELS)
+_MEDIAN = len(_LEVELS) // 2
+# The prior's mass beyond one point, times the chance of the data there, bounds the predictive tail
+# from below. So most data are cleared by the median (1/2 × 1.07% is over _LIFT_TAIL), and most
+# of the rest by the point with 3.2% of the prior beyond it (3.2% × 16% is too).
+_CLEARED_BY_MEDIAN = 2.3
+_STEPS_TO_OUTER_POINT, _CLEARED_BY_OUTER_POINT = 34, 0.99
+# A Beta-Binomial tail holds over a third of the prior's own tail beyond the observed rate.
+_CLEARED_BY_PRIOR_TAIL = 0.1
 
 
-def split_p_value(visitors: Numbers, split: Split) -> Numbers:
-    """Pearson's test of each arm's visitors (the first axis) against the planned split."""
-    return chi_square_tail(split_statistic(visitors, split), split)
-
-
-def split_statistic(visitors: Numbers, split: Split) -> Numbers:
-    total = sum(visitors)
-    return sum(
+def split_p_value(visitors: Numbers, split: Numbers) -> Numbers:
+    """Pearson's test of each arm's visitors against its planned share. Arms are the first axis."""
+    total = sum(visitors) + 1e-300
+    statistic = sum(
         (seen - share * total) ** 2 / (share * total)
         for seen, share in zip(visitors, split, strict=True)
     )
-
-
-def chi_square_tail(statistic: Numbers, split: Split) -> Numbers:
     return special.chdtrc(len(split) - 1, statistic)
 
 
 def lift_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
     """Whether the observed lift is in the outer 1% of what the prior predicts at this size."""
-    ratios = _prior_ratios(prior)
+    lifts = _prior_lifts(prior, isinstance(pairs, CountPairs))
     with np.errstate(all="ignore"):
-        # Most data are cleared by one point of the prior, as the mass beyond it bounds the tail:
-        # half of the prior times a 1.07% chance, or 3.2% of it times a 16% chance.
-        side = _deviation(pairs, ratios[_MEDIAN])
-        suspect = np.abs(side) > 2.3
+        deviate = _deviate(pairs, lifts[_MEDIAN])
+        suspect = np.abs(deviate) > _CLEARED_BY_MEDIAN
         if suspect.any():
-            side = 2 * (side > 0) - 1
-            suspect &= side * _deviation(pairs, ratios[_MEDIAN + 34 * side]) > 0.99
+            side = 2 * (deviate > 0) - 1
+            outer_point = lifts[_MEDIAN + _STEPS_TO_OUTER_POINT * side]
+            suspect &= side * _deviate(pairs, outer_point) > _CLEARED_BY_OUTER_POINT
         if not suspect.any():
             return suspect
         chosen = rows_of(pairs, (suspect, None))
         masses = _MASSES
         if isinstance(chosen, CountPairs) and isinstance(prior, CorrelatedPrior):
-            ceiling = chosen.control_visitors / chosen.control_conversions
-            masses = np.where(ratios < ceiling, masses, 1e-12)
-            ratios = np.minimum(ratios, ceiling)
-        below = (special.ndtr(_deviation(chosen, ratios)) * masses).sum(-1) / masses.sum(-1)
+            ceiling = chosen.control_visitors / chosen.control_conversions - 1
+            masses = np.where(lifts < ceiling, masses, 1e-12)
+            lifts = np.minimum(lifts, ceiling)
+        below = (special.ndtr(_deviate(chosen, lifts)) * masses).sum(-1) / masses.sum(-1)
     conflict = np.array(suspect)
     conflict[suspect] = np.minimum(below, 1 - below) < _LIFT_TAIL
     return conflict
 
 
 @lru_cache(maxsize=64)
-def _prior_ratios(prior: Prior) -> Array:
-    """1 + lift at the prior's quantiles."""
-    if isinstance(prior, CorrelatedPrior):
-        lost = prior.lift.cdf(-1.0)
-        lifts = prior.lift.quantile(lost + (1 - lost) * _LEVELS)
+def _prior_lifts(prior: Prior, conversions: bool) -> Array:
+    """The lift at the prior's quantiles. Only a rate has a floor."""
+    if not isinstance(prior, CorrelatedPrior):
+        rates = IndependentPrior(_integrable(prior.control_rate))
+        lifts = lift_before_data(rates, True).quantile(_LEVELS)
     else:
-        lifts = exact.of_shapes(Shapes(*_shapes(prior.control_rate) * 2), None).lift.quantile(
-            _LEVELS
-        )
-    ratios: Array = np.clip(1 + lifts, 1e-15, 1e15)
-    return ratios
+        lost = prior.lift.cdf(-1.0) if conversions else 0.0
+        lifts = prior.lift.quantile(lost + (1 - lost) * _LEVELS)
+    return np.asarray(np.clip(lifts, 1e-15 - 1 if conversions else -1e15, 1e15))
 
 
-def _deviation(pairs: Pairs, ratio: Numbers) -> Numbers:
-    """How far the data lie above a true ratio, as a standard normal deviate."""
+def _deviate(pairs: Pairs, lift: Numbers) -> Numbers:
+    """How far the data lie above a true lift, as a standard normal deviate."""
     if isinstance(pairs, MeanPairs):
         control, control_variance, treatment, variance = pairs
+        ratio = 1 + np.sign(control) * lift
         return (treatment - ratio * control) / np.sqrt(variance + ratio**2 * control_variance)
     # The signed root of the deviance keeps to the normal tails even for a few conversions.
-    x0, n0, x1, n1 = pairs
+    (x0, n0, x1, n1), ratio = pairs, 1 + lift
+    # The control's likeliest rate, given the ratio, is the root of a quadratic.
     linear = (n1 + x0) * ratio + n0 + x1
     rate = 2 * (x0 + x1) / (linear + np.sqrt(abs(linear**2 - 4 * (n0 + n1) * (x0 + x1) * ratio)))
     deviance = 0.0
     for hits, visitors, fitted in ((x0, n0, rate), (x1, n1, rate * ratio)):
         expected = visitors * fitted
-        hits = hits + np.minimum(np.maximum(expected - hits, -0.5), 0.5)  # counts are whole
+        hits = hits + np.minimum(np.maximum(expected - hits, -0.5), 0.5)  # continuity correction
         for seen, due in ((hits, expected), (visitors - hits, abs(visitors - expected))):
             deviance += seen * np.log((seen + 1e-300) / (due + 1e-300))
     return np.copysign(np.sqrt(2 * abs(deviance)), x1 * n0 - ratio * x0 * n1)
@@ -103,21 +103,23 @@ def baseline_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
     if isinstance(pairs, MeanPairs) or not rate.informative:
         return np.zeros(np.shape(pairs[0]), dtype=bool)
     hits, visitors = pairs.control_conversions, pairs.control_visitors
-    # A Beta-Binomial tail holds over a third of the prior's tail beyond these rates.
-    low = rate.cdf((hits + 1) / (visitors + 1)) < 0.1
-    suspect = low | (rate.cdf(hits / (visitors + 1)) > 0.9)
+    low = rate.cdf((hits + 1) / (visitors + 1)) < _CLEARED_BY_PRIOR_TAIL
+    high = rate.cdf(hits / (visitors + 1)) > 1 - _CLEARED_BY_PRIOR_TAIL
+    suspect = low | high
     if not suspect.any():
         return suspect
-    # P(count <= x) is the chance that the rate is below a Beta(x + 1, n - x) variable.
+    # P(count <= x) is the chance that the rate is below a Beta(x + 1, n - x) variable. A Beta(a, b)
+    # is the posterior of a flat prior after a - 1 conversions of a + b - 2 visitors.
     hits, visitors, low = np.array([hits, visitors, low])[:, suspect]
-    shapes = np.broadcast_arrays(*_shapes(rate), hits + low, visitors - hits + 1 - low)
-    lift = exact.of_shapes(Shapes(*shapes), None).lift
+    rate = _integrable(rate)
+    counts = np.broadcast_arrays(
+        rate.alpha - 1, rate.alpha + rate.beta - 2, hits + low - 1, visitors - 1
+    )
+    lift = exact.posterior(FlatPrior(), CountPairs(*counts)).lift
     conflict = np.array(suspect)
-    tail = low * lift.prob_above(0.0) + (1 - low) * lift.cdf(0.0)
-    conflict[suspect] = tail < _BASELINE_TAIL
+    conflict[suspect] = low * lift.prob_above(0.0) + (1 - low) * lift.cdf(0.0) < _BASELINE_TAIL
     return conflict
 
 
-def _shapes(rate: Beta) -> tuple[float, float]:
-    """A Beta's parameters, raised to where it can be integrated with no data."""
-    return max(rate.alpha, 0.2), max(rate.beta, 0.2)
+def _integrable(rate: Beta) -> Beta:
+    return Beta(max(rate.alpha, _LEAST_SHAPE), max(rate.beta, _LEAST_SHAPE))

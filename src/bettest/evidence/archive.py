@@ -99,10 +99,10 @@ class Archive:
             without_outliers=None if trimmed is None else trimmed.select(experiments),
         )
 
-    def until(self, day: float) -> "Archive":
-        """The archive of the units that had joined by the end of `day`."""
+    def between(self, first: float, last: float) -> "Archive":
+        """The archive of the units that joined on these days, both included."""
         assert self.days is not None
-        cells = self.days.day <= day
+        cells = (self.days.day >= first) & (self.days.day <= last)
         days = self.days._replace(
             arm=self.days.arm[cells], day=self.days.day[cells], moments=self.days.moments[cells]
         )

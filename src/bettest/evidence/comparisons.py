@@ -1,6 +1,7 @@
 """A table of many experiments as it was read: a row for each treatment against its control."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ class ComparisonTable:
         names: The name of each of the archive's arms.
         notes: What was read as what.
         findings: Rows and users that were left out, and why.
+        concerns: For a finding that is about only some experiments, those, by its code.
         files: The files that it was read from.
     """
 
@@ -32,6 +34,7 @@ class ComparisonTable:
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     files: tuple[Path, ...] = ()
+    concerns: Mapping[str, Index] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.problems)

@@ -116,14 +116,16 @@ class Experiment(Mapping[str, Arm]):
     @cached_property
     def history(self) -> tuple[Snapshot, ...]:
         """The running totals at the end of each day; empty if the data have no dates."""
-        return tuple(Snapshot(day, self._totals(so_far)) for day, so_far in self.by_day())
+        return tuple(
+            Snapshot(self.day_named(day), self._totals(self.archive.between(-np.inf, day)))
+            for day in self.days
+        )
 
-    def by_day(self) -> Iterator[tuple[Day, Archive]]:
-        """The data as they stood at the end of each day."""
+    @cached_property
+    def days(self) -> tuple[float, ...]:
+        """The archive's days, in order."""
         days = self.archive.days
-        if days is not None:
-            for day in np.unique(days.day[~np.isnan(days.day)]).tolist():
-                yield self.day_named(day), self.archive.until(day)
+        return () if days is None else tuple(np.unique(days.day[~np.isnan(days.day)]).tolist())
 
     def day_named(self, day: float) -> Day:
         """One of the archive's days as a date, if it is one."""

@@ -7,6 +7,7 @@ that every prior and the exact kernel serve them too.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ from bettest.values.distribution import Array, Mask
 _UNKNOWN, _KNOWN = 1e12, 1e-6
 # The excess is only estimated where it is large, which overstates it when there are few days.
 _FEWEST_DEGREES = 4
+# With this share of the variance in a few units, a mean is far from Gaussian.
+_CARRIED = 0.5
 
 
 class Fault(NamedTuple):
@@ -63,6 +66,28 @@ class Likelihood:
     dispersion: Array | None = None
     variance_removed: Array | None = None
     balance_p_value: Array | None = None
+
+    @cached_property
+    def without_outliers(self) -> "Trimmed | None":
+        """The likelihood without the most extreme units, if there are any."""
+        archive, rest = self.archive, self.archive.without_outliers
+        if rest is None:
+            return None
+        whole, left = (
+            sum_by(archive.experiment, unit_values(part)[1] * part.arms.count, len(archive))
+            for part in (archive, rest)
+        )
+        units = sum_by(archive.experiment, archive.arms.count - rest.arms.count, len(archive))
+        carried = (units > 0) & (left < (1 - _CARRIED) * whole)
+        return Trimmed(likelihood_of(rest).pairs, units, carried)
+
+
+class Trimmed(NamedTuple):
+    """An archive's likelihoods without its outliers."""
+
+    pairs: Pairs
+    units: Array  # how many each experiment lost
+    carried: Mask  # whether they held most of its variance
 
 
 def unit_values(archive: Archive) -> tuple[Array, Array]:

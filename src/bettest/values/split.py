@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from bettest.values.errors import BettestError, positive
 
@@ -10,11 +9,12 @@ Split = tuple[float, ...]
 SplitLike = Sequence[float] | Mapping[str, float] | str | None
 
 
-def as_split(value: SplitLike, names: Sequence[str]) -> Split | None:
-    """The planned share of each arm, from weights such as "90/10". "any" gives `None`."""
-    if value is None:
-        return (1 / len(names),) * len(names)
-    weights: Any = value
+def split_weights(value: SplitLike) -> tuple[float, ...] | dict[str, float] | None:
+    """The weights of a split such as "90/10", in order or by name. "any" gives `None`."""
+    what = "A weight of the split"
+    if isinstance(value, Mapping):
+        return {str(name): positive(weight, what) for name, weight in value.items()}
+    weights: object = value
     if isinstance(value, str):
         if value.strip().lower() == "any":
             return None
@@ -22,13 +22,26 @@ def as_split(value: SplitLike, names: Sequence[str]) -> Split | None:
             weights = [float(part.strip(" %")) for part in re.split("[/:,]", value)]
         except ValueError:
             weights = None
-    elif isinstance(value, Mapping):
-        weights = [value[name] for name in names] if set(value) == set(names) else None
-    if not isinstance(weights, Collection) or len(weights) != len(names):
+    if not isinstance(weights, Collection) or len(weights) < 2:
+        raise BettestError(
+            f"The split {value!r} must have a weight for each arm, the control first, such as 2/1."
+        )
+    return tuple(positive(weight, what) for weight in weights)
+
+
+def as_split(value: SplitLike, names: Sequence[str]) -> Split | None:
+    """The planned share of each of these arms: even for `None`, and `None` for "any"."""
+    if value is None:
+        return (1 / len(names),) * len(names)
+    weights = split_weights(value)
+    if weights is None:
+        return None
+    if isinstance(weights, Mapping):
+        weights = tuple(weights[name] for name in names) if set(weights) == set(names) else ()
+    if len(weights) != len(names):
         example = "/".join(["2"] + ["1"] * (len(names) - 1))
         raise BettestError(
             f"The split {value!r} must have a weight for each of {', '.join(map(repr, names))}, "
             f"in that order, such as {example}."
         )
-    weights = [positive(weight, "A weight of the split") for weight in weights]
     return tuple(weight / sum(weights) for weight in weights)
