@@ -1,0 +1,236 @@
+"""The lift, and the two arms, among the draws of a user's model."""
+
+import itertools
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bettest.inference.containers import LIFT
+from bettest.values.distribution import Array
+from bettest.values.errors import BettestError, one_of
+
+if TYPE_CHECKING:
+    from xarray import DataArray, Dataset
+
+# A variable's name, one entry of it as ArviZ labels it (`p[new]`), or a function of the draws.
+Variable = str | Callable[["Dataset"], ArrayLike]
+MetricKind = Literal["conversions", "continuous"]
+
+# Room for a lift a segment. A longer vector is nearly always a value for each observation.
+MAX_LIFTS = 500
+# The builders' own arms. A model of revenue has both pairs, and its lift is that of the means.
+BUILT_IN_ARMS = (
+    ("mean_control", "mean_treatment"),
+    ("conversion_rate_control", "conversion_rate_treatment"),
+)
+_NAMED_AS_MEAN = re.compile(r"(?<![a-z])(means?|mu|avg|average)(?![a-z])", re.IGNORECASE)
+_ENTRY = re.compile(r"(.+?)\[(.+)\]")
+
+
+class Names(TypedDict, total=False):
+    """The keywords that say where a model keeps its lift."""
+
+    control: Variable | None
+    treatment: Variable | None
+    lift: Variable | None
+    kind: MetricKind | None
+
+
+class NamedDraws(NamedTuple):
+    """Read-only draws. All three arrays are (lifts, chains, draws), so a shared control repeats."""
+
+    labels: tuple[str, ...]
+    lifts: Array
+    control: Array | None
+    treatment: Array | None
+    kind: MetricKind | None  # whether the arms are rates or means; None for a lift alone
+
+
+def named_draws(
+    container: Any,
+    group: Literal["prior", "posterior"],
+    *,
+    control: Variable | None = None,
+    treatment: Variable | None = None,
+    lift: Variable | None = None,
+    kind: MetricKind | None = None,
+) -> NamedDraws:
+    """Find the lift in what `pm.sample` or `pm.sample_prior_predictive` returned.
+
+    With no names, those of the builders are looked for. The arms are rates unless `kind` or
+    their names (`mean_old`, `mu_new`) say that they are means. Their values cannot say so: a
+    log-odds that was named by mistake looks just like a mean, and gives a wrong lift.
+    """
+    dataset = _dataset(container, group)
+    if (control is None) != (treatment is None):
+        raise BettestError("Name both arms, as control= and treatment=, or else name the lift=.")
+    if control is None and lift is None:
+        control, treatment, lift = _built_in(dataset)
+    if kind is not None:
+        one_of(kind, "kind", get_args(MetricKind))
+
+    if control is None or treatment is None:
+        lifts = _select(dataset, lift, "lift")
+        return NamedDraws(_labels(lifts), _by_lift(lifts), None, None, kind)
+    old, new = _select(dataset, control, "control"), _select(dataset, treatment, "treatment")
+    if isinstance(control, str) and control == treatment:
+        raise BettestError(f"The control and the treatment are both {control!r}: name two arms.")
+    if kind is None:
+        means = all(_NAMED_AS_MEAN.search(str(arm.name)) for arm in (old, new))
+        kind = "continuous" if means else "conversions"
+    if kind == "conversions":
+        _refuse_impossible_rates(old)
+        _refuse_impossible_rates(new)
+    old = _broadcast(old, new)
+    lifts = _lift_between(old, new) if lift is None else _select(dataset, lift, "lift")
+    arms = (_by_lift(_broadcast(arm, lifts)) for arm in (old, new))
+    return NamedDraws(_labels(lifts), _by_lift(lifts), next(arms), next(arms), kind)
+
+
+def _dataset(container: Any, group: str) -> "Dataset":
+    import xarray
+
+    if group not in getattr(container, "keys", tuple)():
+        maker = "pm.sample" if group == "posterior" else "pm.sample_prior_predictive"
+        raise BettestError(
+            f"This {type(container).__name__} has no {group} group: give what {maker} returned."
+        )
+    # A group is a Dataset in ArviZ 0 and a DataTree in ArviZ 1.
+    return xarray.Dataset(dict(container[group].data_vars))
+
+
+def _built_in(dataset: "Dataset") -> tuple[str | None, str | None, str]:
+    if LIFT not in dataset:
+        raise BettestError(
+            "Say where the lift is: name the two arms (control= and treatment=), or give lift= a "
+            f"variable's name or a function of the draws. {_choices(dataset)}"
+        )
+    for control, treatment in BUILT_IN_ARMS:
+        both = control in dataset and treatment in dataset
+        if both and dataset[treatment].shape == dataset[LIFT].shape:
+            return control, treatment, LIFT
+    return None, None, LIFT
+
+
+def _choices(dataset: "Dataset") -> str:
+    return f"The variables are {', '.join(map(str, dataset.data_vars))}."
+
+
+def _select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataArray":
+    """The finite draws of one variable, with the chain and the draw as the first dimensions."""
+    if isinstance(variable, str):
+        values = _by_name(dataset, variable).rename(variable)
+    elif callable(variable):
+        values = _by_function(dataset, variable, role).rename(f"{role}=")
+    else:
+        raise BettestError(
+            f"{role}= takes a variable's name or a function of the draws, not {variable!r}. "
+            + _choices(dataset)
+        )
+    values = values.transpose("chain", "draw", ...).astype(float)
+    if not 0 < (count := values[0, 0].size) <= MAX_LIFTS:
+        raise BettestError(
+            f"{values.name} has {count:,} values a draw, and the limit is {MAX_LIFTS}. If it has "
+            "one for each observation, average over them."
+        )
+    if undefined := float(np.mean(~np.isfinite(values.values))):
+        raise BettestError(
+            f"{values.name} is NaN or infinite in {_share(undefined)} of its draws: look for a "
+            "division by zero, an overflow or the logarithm of a negative number."
+        )
+    return values
+
+
+def _by_name(dataset: "Dataset", name: str) -> "DataArray":
+    entry = _ENTRY.fullmatch(name)
+    if name in dataset.data_vars or entry is None:
+        return dataset[one_of(name, "variable", list(map(str, dataset.data_vars)))]
+    values = _by_name(dataset, entry[1])
+    dimensions = values.transpose("chain", "draw", ...).dims[2:]
+    labels = [label.strip() for label in entry[2].split(",", len(dimensions) - 1)]
+    if not dimensions:
+        raise BettestError(f"{entry[1]} is one number a draw, so it has no entry {name}.")
+    for dimension, label in zip(dimensions, labels, strict=False):
+        known = [str(value) for value in values[dimension].values]
+        position = known.index(one_of(label, f"entry of {entry[1]}", known))
+        values = values.isel({dimension: position}, drop=True)
+    return values
+
+
+def _by_function(
+    dataset: "Dataset", function: Callable[["Dataset"], ArrayLike], role: str
+) -> "DataArray":
+    import xarray
+
+    try:
+        values = function(dataset)
+    except (KeyError, AttributeError) as error:
+        raise BettestError(
+            f"The function given as {role}= failed: {error}. {_choices(dataset)}"
+        ) from error
+    sizes = dataset.sizes["chain"], dataset.sizes["draw"]
+    if not isinstance(values, xarray.DataArray) and np.shape(values)[:2] == sizes:
+        others = [f"axis_{axis}" for axis in range(2, np.ndim(values))]
+        values = xarray.DataArray(values, dims=["chain", "draw", *others])
+    if not isinstance(values, xarray.DataArray) or not {"chain", "draw"} <= {*values.dims}:
+        raise BettestError(
+            f"The function given as {role}= must return a value for each chain and draw, as "
+            "lambda draws: draws['p_new'] / draws['p_old'] - 1 does."
+        )
+    return values
+
+
+def _refuse_impossible_rates(rate: "DataArray") -> None:
+    if outside := float(((rate < 0) | (rate > 1)).mean()):
+        raise BettestError(
+            f"{rate.name} is an impossible rate in {_share(outside)} of its draws, which run from "
+            f"{float(rate.min()):.3g} to {float(rate.max()):.3g}. A rate lies between 0 and 1: "
+            "bound its prior, or if it is a log-odds name its inverse logit. If the arms are "
+            "means, such as revenue a visitor, say kind='continuous'."
+        )
+
+
+def _broadcast(values: "DataArray", like: "DataArray") -> "DataArray":
+    """Match dimensions by name, or by position where PyMC made the names up."""
+    if set(values.dims) <= set(like.dims):
+        if all(values[name].equals(like[name]) for name in values.dims[2:]):
+            return values.broadcast_like(like).transpose(*like.dims)
+    elif values.shape == like.shape:
+        return like.copy(data=values.values).rename(values.name)
+    raise BettestError(
+        f"{values.name} and {like.name} do not pair up: their dimensions are "
+        f"{dict(values.sizes)} and {dict(like.sizes)}."
+    )
+
+
+def _lift_between(control: "DataArray", treatment: "DataArray") -> "DataArray":
+    if zero := float((np.abs(control.values) < np.finfo(float).tiny).mean()):
+        raise BettestError(
+            f"{control.name} is zero in {_share(zero)} of its draws, where a relative lift is "
+            "undefined. Give it a prior that stays away from zero."
+        )
+    return treatment.copy(data=(treatment.values - control.values) / np.abs(control.values))
+
+
+def _labels(lifts: "DataArray") -> tuple[str, ...]:
+    if lifts.ndim == 2:
+        return ("treatment",)
+    axes = [lifts[dimension].values for dimension in lifts.dims[2:]]
+    labels = [", ".join(map(str, entry)) for entry in itertools.product(*axes)]
+    if len(set(labels)) < len(labels):
+        raise BettestError(f"The coordinates of {lifts.name} repeat: give each its own label.")
+    numbered = all(axis.dtype.kind in "iu" for axis in axes)
+    return tuple(f"{str(lifts.name).rstrip('=')}[{at}]" if numbered else at for at in labels)
+
+
+def _by_lift(values: "DataArray") -> Array:
+    draws: Array = np.moveaxis(values.values.reshape(*values.shape[:2], -1), -1, 0).copy()
+    draws.flags.writeable = False
+    return draws
+
+
+def _share(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
