@@ -6,7 +6,7 @@ import click
 
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
-from bettest.tasks.check.bets import Belief
+from bettest.decision.bets import Belief
 from bettest.tasks.check.comparison import compare_priors
 from bettest.tasks.check.prior_check import check
 

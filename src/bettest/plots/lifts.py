@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from bettest.decision.bets import size_within
 from bettest.inference.draws import Draws
 from bettest.inference.tabulated import LOG_RATIO
 from bettest.plots import style
@@ -20,7 +21,6 @@ from bettest.plots.curves import (
     wrong_result,
 )
 from bettest.tasks.analyze.result import Analysis
-from bettest.tasks.check.bets import size_within
 from bettest.tasks.check.comparison import PriorComparison
 from bettest.tasks.check.prior_check import PriorCheck
 from bettest.values import words

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bettest.tasks.check.bets import size_within
+from bettest.decision.bets import size_within
 from bettest.tasks.check.prior_check import PriorCheck, check
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError

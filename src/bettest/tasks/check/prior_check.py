@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bettest.decision import bets
+from bettest.decision.bets import Belief, Bet, BetTest
 from bettest.evidence.arms import MAX_VISITORS, Counts
 from bettest.evidence.pairs import CountPairs
 from bettest.inference import exact
 from bettest.inference.draws import Draws
 from bettest.inference.joint import Joint
 from bettest.inference.outcomes import Rates, lift_given
-from bettest.tasks.check import bets
-from bettest.tasks.check.bets import Belief, Bet, BetTest
 from bettest.tasks.check.predictive import Predictive, draw_rates, predict
 from bettest.tasks.result import Result
 from bettest.values.distribution import Distribution, Numbers, Rescaled
@@ -136,14 +136,14 @@ class PriorCheck(Result):
 
     @cached_property
     def bet_test(self) -> BetTest:
-        return bets.bet_test(self.lift, self.belief)
+        return bets.bet_test(self.lift, self.belief, self.prior)
 
     @property
     def passed(self) -> bool:
         return self.bet_test.passed
 
     @cached_property
-    def bets(self) -> list[Bet]:
+    def bets(self) -> tuple[Bet, ...]:
         return bets.prior_bets(self.lift, self.metric)
 
     def _rows(self) -> list[dict[str, Any]]:

@@ -1,8 +1,10 @@
 """Prior checks, comparisons of priors and elicited priors, in words."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bettest import plots
+from bettest.decision.bets import Bet, BetTest
 from bettest.tasks.check.comparison import PriorComparison
 from bettest.tasks.check.elicitation import Elicitation
 from bettest.tasks.check.predictive import Predictive
@@ -26,11 +28,16 @@ _RANGE_HEADER = ["", "Median", "95% between"]
 
 
 def bet_blocks(check: PriorCheck) -> list[Block]:
-    """A prior as bets, and whether it passes the Bet Test."""
+    """A checked prior as bets, and whether it passes the Bet Test."""
+    return prior_blocks(check.bets, check.bet_test)
+
+
+def prior_blocks(bets: Sequence[Bet], test: BetTest) -> list[Block]:
+    """Any prior as bets, and whether it passes the Bet Test."""
     return [
         "To hold this prior is to accept these bets:",
-        Bullets([bet.statement for bet in check.bets]),
-        f"It {_passes(check)} the Bet Test. {check.bet_test.reason}",
+        Bullets([bet.statement for bet in bets]),
+        f"It {'passes' if test.passed else 'fails'} the Bet Test. {test.reason}",
     ]
 
 
