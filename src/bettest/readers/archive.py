@@ -3,46 +3,40 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bettest.evidence import archive as moments
 from bettest.evidence import arms
 from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.comparisons import ComparisonTable
 from bettest.evidence.control import find_control
 from bettest.evidence.experiment import as_data
+from bettest.evidence.moments import Moments
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
-from bettest.readers.cells import Codes, Column, Floats, as_column, encode, label_of, matching
+from bettest.readers.cells import Codes, Column, as_column, encode, label_of, matching
 from bettest.readers.columns import Request
 from bettest.readers.loading import read_rows
 from bettest.readers.names import is_elapsed, is_running, listing, words
 from bettest.readers.repeats import running_order
 from bettest.readers.rows import Rows
 from bettest.readers.tables import Table, read_source
-from bettest.readers.totals import Totals, last_rows, number_groups
+from bettest.readers.totals import Totals, join, last_rows, number_groups
 from bettest.values.errors import BettestError, one_of, option
-from bettest.values.findings import Finding
+from bettest.values.metric import Metric
 
 _SIDES = ("control", "treatment")
 _WEEK = 7
 
 
 @dataclass(frozen=True, eq=False)
-class Archive:
-    """Comparisons of a treatment with its control. Every field has them in the same order."""
+class Archive(ComparisonTable):
+    """A table of comparisons, with each as a pair."""
 
-    table: Any  # an eager Narwhals frame
-    pairs: Pairs  # NaN in bad rows
-    visitors: tuple[Floats, Floats] | None  # of control and treatment; None for lift estimates
-    problems: list[str | None]
-    experiment: Codes  # from 0, equal for comparisons that share a control
-    notes: tuple[str, ...] = ()
-    files: tuple[Path, ...] = ()
-    findings: tuple[Finding, ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.problems)
+    pairs: Any = None  # NaN in bad rows
+    visitors: Any = None  # of control and treatment; None for lift estimates
+    experiment: Any = None  # from 0, equal for comparisons that share a control
 
 
 def read_archive(
@@ -55,20 +49,24 @@ def read_archive(
     day_first: bool | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
-    **columns: str | None,
-) -> Archive:
+    encoding: str | None = None,
+    carry: str | None = None,
+    **columns: Any,
+) -> ComparisonTable:
     """Read a table of many experiments. A bad comparison gets its reason and stops no other.
 
     `by` names the column or columns that tell experiments apart. The other arguments are those
     of `read_experiment`, with `lift` and `standard_error` for the columns of lift estimates.
     """
-    if isinstance(source, Archive):
+    if isinstance(source, ComparisonTable):
         return source
     roles = ["variant", "metric", "visitors", "conversions", "mean", "sd", "variance", "unit"]
     for role in columns:
         one_of(role, "argument", [*roles, "date", "lift", "standard_error"])
     keys = [by] if isinstance(by, str) else list(by or ())
-    request = Request(columns, keys, where or {}, cumulative, day_first, decimal, sheet)
+    if isinstance(columns.get("metric"), Metric):
+        columns["metric"] = columns["metric"].column
+    request = Request(columns, keys, where or {}, cumulative, day_first, decimal, sheet, encoding)
     return read_source(source, request, lambda table: _read(table, request, control))
 
 
@@ -91,7 +89,27 @@ def _read(table: Table, request: Request, control: object) -> Archive:
         frame, sides, problems, experiments = _wide(table, rows, experiments)
     pairs, visitors = _checked(sides, problems)
     notes, findings = tuple(rows.notes), tuple(rows.findings)
-    return Archive(frame, pairs, visitors, problems, experiments, notes, table.files, findings)
+    good = np.flatnonzero(~np.array(problems, dtype=bool))
+    good = good[np.argsort(experiments[good], kind="stable")]
+    comparison = np.full(len(problems), -1)
+    comparison[good] = np.arange(len(good))
+    if len(sides) == 1:
+        archive = moments.Archive.of_estimates(sides[0].values[good], sides[0].sd[good])
+    else:
+        _, first, number = np.unique(experiments[good], return_index=True, return_inverse=True)
+        both = join([sides[0].take(good[first]), sides[1].take(good)])
+        number = np.append(np.arange(len(first)), number)
+        order = np.argsort(number, kind="stable")
+        n, values, sd = both.take(order)
+        cells = Moments.of_counts(values, n) if sd is None else Moments.of_means(n, values, sd)
+        archive = moments.Archive(
+            "conversions" if sd is None else "continuous", cells, number[order]
+        )
+    names = ["treatment"] * len(archive.arms)
+    for place in archive.controls:
+        names[place] = "control"
+    read = frame, archive, comparison, problems, names, notes, findings, table.files
+    return Archive(*read, pairs=pairs, visitors=visitors, experiment=experiments)
 
 
 Comparisons = tuple[Any, list[Totals], list[str | None], Codes]

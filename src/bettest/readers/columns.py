@@ -1,7 +1,7 @@
 """Which column is which, from the names that were given and the usual ones."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from bettest.readers.names import (
@@ -35,24 +35,23 @@ class Request:
 
     named: Mapping[str, str | None]  # columns by role
     by: Sequence[str] = ()
-    where: Mapping[str, object] = field(default_factory=dict)
+    where: Mapping[str, object] | str | Sequence[str] = ()
     cumulative: bool | None = None
     day_first: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise BettestError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
-        if not isinstance(self.where, Mapping):
-            raise BettestError(f"where= takes values by column, not {self.where!r}.")
 
     def row_name(self, place: int) -> str:
         return f"data row {place + 1:,}" + " of those kept" * bool(self.where)
 
     def knows(self, cell: str) -> bool:
         """Whether a cell reads as the name of a column."""
-        given = [*filter(None, self.named.values()), *self.by, *self.where]
+        given = [*filter(None, self.named.values()), *self.by]
         return is_usual(cell) or key(cell) in map(key, given)
 
 

@@ -1,7 +1,7 @@
 """One experiment, from any table."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from bettest.readers.tables import Table, read_source
 from bettest.readers.totals import Totals, join, last_rows, number_groups
 from bettest.values.errors import BettestError, option
 from bettest.values.findings import Finding
-from bettest.values.metric import Metric
+from bettest.values.metric import Metric, MetricLike, as_metric
 
 MAX_DAYS = 5000
 _ARCHIVE_ADVICE = "analyze each with --by (analyze_many in Python)"
@@ -33,7 +33,7 @@ def read_experiment(
     source: Any,
     *,
     variant: str | None = None,
-    metric: str | None = None,
+    metric: MetricLike | None = None,
     control: object = None,
     visitors: str | None = None,
     conversions: str | None = None,
@@ -47,6 +47,7 @@ def read_experiment(
     day_first: bool | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Experiment:
     """Reduce a table to the totals of its arms, ready for `analyze`.
 
@@ -69,12 +70,24 @@ def read_experiment(
         decimal: The decimal mark, "." or ",", where a number such as 1,234 leaves a doubt.
         sheet: The sheet of a workbook that has several.
     """
-    named = {"variant": variant, "metric": metric, "visitors": visitors, "unit": unit}
+    given = None if metric is None else as_metric(metric)
+    named = {
+        "variant": variant,
+        "metric": given and given.column,
+        "visitors": visitors,
+        "unit": unit,
+    }
     named |= {"conversions": conversions, "mean": mean, "sd": sd, "variance": variance}
     request = Request(
-        named | {"date": date}, (), where or {}, cumulative, day_first, decimal, sheet
+        named | {"date": date}, (), where or {}, cumulative, day_first, decimal, sheet, encoding
     )
-    return read_source(source, request, lambda table: _read(table, request, control))
+    read = read_source(source, request, lambda table: _read(table, request, control))
+    return replace(read, archive=replace(read.archive, metric=given or read.metric))
+
+
+def read_experiments(source: Any, metrics: Sequence[Metric], **options: Any) -> list[Experiment]:
+    """An experiment for each metric."""
+    return [read_experiment(source, metric=metric, **options) for metric in metrics or [None]]
 
 
 def _read(table: Table, request: Request, control: object) -> Experiment:

@@ -13,6 +13,7 @@ class ReadOptions(TypedDict, total=False):
 
     variant: str | None
     control: object
+    first_is_control: bool | None
     visitors: str | None
     conversions: str | None
     mean: str | None
@@ -24,6 +25,8 @@ class ReadOptions(TypedDict, total=False):
     segments: str | Sequence[str] | None
     where: Mapping[str, object] | str | Sequence[str] | None
     cumulative: bool | None
+    add_over: str | Sequence[str] | None
+    blank_as_zero: bool | None
     day_first: bool | None
     decimal: str | None
     encoding: str | None
