@@ -13,7 +13,16 @@ from bettest.values.errors import BettestError, option
 
 EPOCH = datetime.datetime(1970, 1, 1)
 CLOCK = r"[ T,]+(\d{1,2}):(\d\d)(?::(\d\d))?.*$"
+ISO_DAY = r"\d{4}-\d\d-\d\d"
+# The start of a date in any style: 5/1/24, 05.01.2024, 2024.01.05, Fri 5 Jan 2024, Jan 5, 2024.
+DATE_LIKE = (
+    r"(?:[A-Za-z]{3,9}[,.]? )?(?:\d{1,4}[-/]\d\d?[-/]\d|\d\d?[. ] ?\d\d?[. ] ?\d{4}|"
+    r"\d{4}[. ]\d\d?[. ]\d|\d\d\.\d\d\.\d\d|\d\d?[-/. ]+[A-Za-z]{3,9}[-/., ]+\d\d|"
+    r"[A-Za-z]{3,9}[-/. ]+\d\d?[a-z]{0,2}[-/., ]+\d{4})"
+)
 _SPREADSHEET_EPOCH = -25_569
+_COMPACT_DATES = (1900_00_00, 9999_12_31)  # 20240131
+_SERIAL_DATES = (30_000, 70_000)  # a spreadsheet's days, from 1982 to 2091
 _CLEAR = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _WEEKDAY = r"^(?i:(mon|tue|wed|thu|fri|sat|sun)[a-z]*)\W+"
 _NO_YEAR = r"(0?[1-9]|[12]\d|3[01])[.,](0?[1-9]|1[0-2])|(0?[1-9]|1[0-2])\.(0[1-9]|[12]\d|3[01])"
@@ -35,6 +44,23 @@ class Times(NamedTuple):
 def ticks_a_day(number: float) -> float:
     """How many units make a day, if `number` is a Unix time in seconds or finer, or else 1."""
     return next((86_400 * 1e3**k for k in range(4) if 5e8 < number / 1e3**k < 5e9), 1.0)
+
+
+def days_since_epoch(moment: datetime.date) -> float:
+    """By the moment's own clock, with the time of day as the fraction."""
+    if not isinstance(moment, datetime.datetime):
+        return float((moment - EPOCH.date()).days)
+    return (moment.replace(tzinfo=None) - EPOCH) / datetime.timedelta(days=1)
+
+
+def numeric_time(days: float, example: float) -> float | None:
+    """Days since 1970, written in the style of `example`. None if that is no date."""
+    if _COMPACT_DATES[0] < example <= _COMPACT_DATES[1]:
+        return int(f"{EPOCH + datetime.timedelta(days=days):%Y%m%d}")
+    if _SERIAL_DATES[0] < example < _SERIAL_DATES[1]:
+        return days - _SPREADSHEET_EPOCH
+    ticks = ticks_a_day(example)
+    return round(days * 86_400) * round(ticks / 86_400) if ticks > 1 else None
 
 
 def read_times(column: Column, name: str, day_first: bool | None) -> Times:
@@ -91,9 +117,9 @@ def _numeric(texts: list[str]) -> tuple[Floats, bool]:
     numbers = np.array([float(text or "nan") for text in texts])
     numbers[np.isinf(numbers)] = np.nan
     lowest, highest = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-    if 1900_00_00 < lowest <= highest <= 9999_12_31:
+    if _COMPACT_DATES[0] < lowest <= highest <= _COMPACT_DATES[1]:
         return np.array([_day(text[:8], True) for text in texts]), True
-    if 30_000 < lowest <= highest < 70_000:
+    if _SERIAL_DATES[0] < lowest <= highest < _SERIAL_DATES[1]:
         return numbers + _SPREADSHEET_EPOCH, True
     ticks = ticks_a_day(highest)
     return np.round(numbers / ticks, 9), ticks > 1
@@ -102,8 +128,7 @@ def _numeric(texts: list[str]) -> tuple[Floats, bool]:
 def _day(text: str, day_first: bool) -> float:
     """The day as written, in the writer's own time zone, with the time as its fraction."""
     with suppress(ValueError):
-        moment = datetime.datetime.fromisoformat(text).replace(tzinfo=None)
-        return (moment - EPOCH) / datetime.timedelta(days=1)
+        return days_since_epoch(datetime.datetime.fromisoformat(text))
     fraction = 0.0
     if clock := re.search(CLOCK, text):
         hours, minutes, seconds = (int(part or 0) for part in clock.groups())

@@ -1,21 +1,21 @@
 """Any source as a Narwhals frame that stays in its own engine."""
 
-import datetime
 import os
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from bettest.readers import files
-from bettest.readers.cells import FLAGS, Column, Floats, as_column, text_of
+from bettest.readers.cells import Column, Floats, as_column
 from bettest.readers.columns import Request
-from bettest.readers.names import find_column, listing
-from bettest.values.errors import BettestError, option
+from bettest.readers.conditions import filtered
+from bettest.readers.names import listing
+from bettest.values.errors import BettestError
 
 Read = TypeVar("Read")
 SAMPLE = 2000  # the first rows, which show how a table is written
@@ -51,10 +51,33 @@ class Table:
             return nw.when(~column.is_null()).then(column.cast(nw.String)).alias(alias), nw.String()
         return column, dtype
 
+    def wall_clock(self, name: str) -> Any:
+        """The column, with any timestamps as a clock in their own zone shows them."""
+        column, dtype = self.column(name)
+        return column.dt.replace_time_zone(None) if getattr(dtype, "time_zone", None) else column
+
+    def day(self, name: str) -> Any:
+        """The calendar day of each timestamp in the column, in its own zone."""
+        # pandas has no type for dates, so its days are timestamps at midnight.
+        if self.frame.implementation.is_pandas_like():
+            return self.wall_clock(name).dt.truncate("1d")
+        return self.column(name)[0].dt.date()
+
     def fetch(self, names: Sequence[str], most: int | None = None) -> dict[str, Column]:
+        """The columns in memory, or their first `most` rows. Timestamps are wall-clock times."""
         frame = self.frame if most is None else self.frame.head(most)
-        columns = collect(frame.select(self.column(name)[0] for name in dict.fromkeys(names)))
+        columns = collect(frame.select(self.wall_clock(name) for name in dict.fromkeys(names)))
         return {name: columns[self.alias(name)] for name in names}
+
+    def sample(self, expression: Any) -> list[Any]:
+        """The distinct values of an expression in the first rows, without nulls."""
+        cells = collect(self.frame.head(SAMPLE).select(cell=expression))["cell"]
+        return list(cells.unique().drop_null().to_pylist())
+
+    def distinct(self, expression: Any, rows: Any = None, *, most: int) -> Column:
+        """Up to `most` distinct values of an expression, in all rows or those that meet `rows`."""
+        frame = self.frame if rows is None else self.frame.filter(rows)
+        return collect(frame.select(cell=expression).unique().head(most))["cell"]
 
     def fetch_others(self, used: Sequence[str], most: int | None = None) -> dict[str, Column]:
         """The other columns that hold text, numbers or dates."""
@@ -119,7 +142,7 @@ def read_source(source: Any, request: Request, read: Callable[[Table], Read]) ->
         isinstance(item, str | os.PathLike) for item in sources
     ):
         try:
-            return read(_filtered(_from_frame(source), request))
+            return read(filtered(_from_frame(source), request))
         except (BettestError, MemoryError):
             raise
         except Exception as error:  # each engine has its own, for a type that it cannot convert
@@ -149,7 +172,7 @@ def read_source(source: Any, request: Request, read: Callable[[Table], Read]) ->
                 notes = [f"Joined {len(paths)} files."] * (len(paths) > 1)
                 notes += ["Skipped the lines above the header."] * scan.titled
                 table = Table(frame, scan.names, None, real, scan.semicolons, notes)
-                return read(_filtered(table, request))
+                return read(filtered(table, request))
 
         # DuckDB reads only regular text, and may meet an irregular line anywhere in the file.
         with suppress(duckdb.Error):
@@ -190,42 +213,3 @@ def _from_frame(source: Any) -> Table:
     else:
         renamed = frame.rename(dict(zip(names, aliases, strict=True)))
     return Table(nw.from_native(renamed), names, frame if isinstance(frame, nw.DataFrame) else None)
-
-
-def _filtered(table: Table, request: Request) -> Table:
-    import narwhals as nw
-
-    for wanted, value in request.where.items():
-        name = find_column(table.names, wanted, "where")
-        column, dtype = table.column(name)
-        text = text_of(value).lower()
-        test = column.cast(nw.String).str.strip_chars().str.to_lowercase() == text
-        if dtype == nw.Boolean and text in FLAGS:
-            test = column == bool(FLAGS[text])
-        elif dtype.is_numeric():
-            with suppress(ValueError):
-                test = column == (int(text) if text.isdigit() else float(text))
-        elif dtype == nw.Datetime:
-            with suppress(ValueError):
-                moment = datetime.datetime.fromisoformat(text_of(value))
-                if dtype.time_zone and moment.tzinfo:
-                    # Polars and PyArrow compare only within one zone; DuckDB cannot change zones.
-                    engine = table.frame.implementation
-                    strict = engine.is_polars() or engine.is_pyarrow()
-                    instant = column.cast(nw.Datetime("us", "UTC")) if strict else column
-                    test = instant == moment.astimezone(datetime.UTC)
-                else:
-                    test = wall_clock(column, dtype) == moment.replace(tzinfo=None)
-        kept = replace(table, frame=table.frame.filter(test))
-        if not len(kept.fetch([name], 1)[name]):
-            values = collect(table.frame.select(column).unique().head(13))[table.alias(name)]
-            raise BettestError(
-                f"No row has {value!r} in the column {name!r}: set {option('where')} to one of "
-                f"{listing(sorted(map(text_of, values.to_pylist())))}."
-            )
-        if table.original is not None:
-            mask = table.frame.select(test.alias("kept"))["kept"].fill_null(False)
-            kept = replace(kept, original=table.original.filter(mask.to_list()))
-        table = kept
-        table.notes.append(f"Kept the rows where {name!r} is {text_of(value)!r}.")
-    return table
