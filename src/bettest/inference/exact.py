@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.evidence.pairs import AnyPairs, MeanPairs, Pairs, rows_of
+from bettest.evidence.pairs import AnyPairs, MeanPairs, Pairs, lift_with_error, rows_of
+from bettest.inference import gaussian
 from bettest.inference.binomial import BinomialKernel, Shapes
-from bettest.inference.guesses import Guess, lift_axis, rate_ratio
+from bettest.inference.guesses import Guess, lift_axis, rate_ratio, unbounded_axis
 from bettest.inference.quadrature import tabulate
-from bettest.inference.tabulated import LOG_RATIO, Tabulated
+from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Tabulated
 from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import LiftFamily, StudentT
@@ -17,13 +18,15 @@ from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
 
 BATCH = 1024
 _SLOWEST_TAIL = 0.05
+# About REACH², since 1 / (1 - REACH * sd) is 1 + REACH * sd + (REACH * sd)² + ...
+_TAIL_PER_VARIANCE = 40.0
 
 
 class PairPosterior(NamedTuple):
     lift: Tabulated
     log_evidence: Numbers  # up to a term that does not depend on the lift prior
-    control_mean: Numbers = None  # the posterior mean rates; None for continuous metrics
-    treatment_mean: Numbers = None
+    control_mean: Numbers  # the posterior mean of the arm's rate, or of its mean
+    treatment_mean: Numbers
 
 
 def posterior(prior: Prior, pairs: Pairs) -> PairPosterior:
@@ -90,22 +93,27 @@ def _refuse_endless_tails(shapes: Shapes, lift: LiftFamily | None) -> None:
 
 
 def _of_means(lift: LiftFamily, pairs: MeanPairs) -> PairPosterior:
-    """With a flat prior on the control mean, r has the likelihood N(m_t; r m_c, v_t + r² v_c)."""
-    control, control_variance, treatment, treatment_variance = pairs
-    observed = (treatment - control) / control
-    control_noise, noise = control_variance**0.5 / control, treatment_variance**0.5 / control
-    columns = np.array([observed, control_noise, noise]).reshape(3, -1)
+    columns = gaussian.standardised(pairs).reshape(4, -1)
 
-    def log_density(t: Array, row: Index) -> Array:
-        seen, control_sd, treatment_sd = columns[:, row, None]
-        size = np.expm1(t)
-        variance = ((size + 1) * control_sd) ** 2 + treatment_sd**2
-        density = lift.logpdf(size) + t - ((size - seen) ** 2 / variance + np.log(variance)) / 2
-        return np.array([density, np.abs(size)])
+    def log_density(x: Array, row: Index) -> Array:
+        """The log density, then as factors |lift|, the control's mean, and their product."""
+        log_likelihood, control = gaussian.log_likelihood(columns[:, row, None], x)
+        size = np.abs(x)
+        return np.array([log_likelihood + lift.logpdf(x), size, control, control * size])
 
-    ratio = np.maximum(1 + observed, noise)
-    sd = np.hypot(noise / ratio, control_noise)
-    guess = Guess(np.log(ratio), sd, 12 * (noise / ratio) ** 2, 12 * control_noise**2)
-    panels = tabulate(log_density, *lift_axis(guess, lift), factors=1, fading=True)
+    observed, error = lift_with_error(pairs)
+    # A noisy control leaves the ratio of the means with a long tail.
+    tail = _TAIL_PER_VARIANCE * columns[2] * np.abs(columns[1])
+    axis = unbounded_axis(Guess(observed, error, tail, tail), lift)
+    panels = tabulate(log_density, *axis, factors=3, fading=True)
     shape = np.shape(observed)
-    return PairPosterior(Tabulated(panels, LOG_RATIO, shape), panels.log_total[0].reshape(shape))
+    level = panels.sum_by_row(panels.mass[2]).reshape(shape)
+    side = np.sign(panels.left + panels.half)
+    change = panels.sum_by_row(panels.mass[3] * side).reshape(shape)
+    control = pairs.control_mean * level
+    return PairPosterior(
+        Tabulated(panels, IDENTITY, shape),
+        panels.log_total[0].reshape(shape),
+        control,
+        control + np.abs(pairs.control_mean) * change,
+    )

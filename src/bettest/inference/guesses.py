@@ -10,6 +10,10 @@ from bettest.values.distribution import Array, Numbers
 from bettest.values.families import LiftFamily, Normal, StudentT
 
 REACH = 6.5  # standard deviations
+# Past these degrees of freedom, a Student-t's tails begin too far out to shape the axis.
+_NEARLY_NORMAL = 16
+# The slowest tail of |lift| times its density, with nu = 0.5, has under 1e-10 left beyond this.
+_LARGEST_LIFT = 1e30
 
 
 class Guess(NamedTuple):
@@ -57,7 +61,7 @@ def prior_guess(lift: LiftFamily) -> Guess:
 
 def spike_width(lift: LiftFamily) -> float:
     """The distance over which a prior turns from its core to its tails."""
-    nu = min(lift.nu, 16) if isinstance(lift, StudentT) else 2
+    nu = min(lift.nu, _NEARLY_NORMAL) if isinstance(lift, StudentT) else 2
     return min(prior_guess(lift).sd * math.sqrt(nu), 1.0)
 
 
@@ -71,3 +75,15 @@ def lift_axis(likelihood: Guess, lift: LiftFamily | None) -> tuple[Array, float,
         width, panels, others = np.minimum(8 * guess.sd, 2.0), 5, []
     edges = spread(guess.low, guess.high, 0.0, width, panels)
     return with_edges(edges, 0.0, *others, lowest=-FAR, highest=FAR), 0.0, width
+
+
+def unbounded_axis(likelihood: Guess, lift: LiftFamily) -> tuple[Array, float, Numbers]:
+    """As `lift_axis`, for a posterior of the lift itself, which has no floor."""
+    if isinstance(lift, StudentT):
+        guess, panels, others = likelihood, 6, [lift.mu]
+        width = lift.sigma * math.sqrt(min(lift.nu, _NEARLY_NORMAL))
+    else:
+        guess, panels, others = likelihood.times(Guess(lift.mu, lift.sigma)), 5, []
+        width = 8 * guess.sd
+    edges = spread(guess.low, guess.high, 0.0, width, panels)
+    return with_edges(edges, 0.0, *others, lowest=-_LARGEST_LIFT, highest=_LARGEST_LIFT), 0.0, width

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
-from bettest.inference.guesses import Guess, spike_width
-from bettest.inference.quadrature import spread, tabulate, with_edges
+from bettest.evidence.pairs import MeanPairs, Pairs, lift_with_error
+from bettest.inference.guesses import Guess, unbounded_axis
+from bettest.inference.quadrature import tabulate
 from bettest.inference.tabulated import IDENTITY, Tabulated
 from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.errors import BettestError
@@ -56,15 +56,7 @@ class Gaussian(Distribution):
 
 def delta_method(pairs: Pairs) -> Gaussian:
     """The observed lift and its standard error: NaN or zero where there is none."""
-    if isinstance(pairs, CountPairs):
-        x0, n0, x1, n1 = np.array(pairs, dtype=float)
-        p, q = x0 / n0, x1 / n1
-        pairs = MeanPairs(p, p * (1 - p) / n0, q, q * (1 - q) / n1)
-    control, control_variance, treatment, treatment_variance = pairs
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = np.divide(treatment, control)
-        variance = (treatment_variance + ratio**2 * control_variance) / np.square(control)
-    return Gaussian(ratio - 1, np.sqrt(variance))
+    return Gaussian(*lift_with_error(pairs))
 
 
 def is_defined(prior: Prior, pairs: Pairs) -> Numbers:
@@ -107,8 +99,5 @@ def update(lift: LiftFamily, estimate: Gaussian) -> Distribution:
         density = lift.logpdf(x) - ((x - observed) / error) ** 2 / 2
         return np.array([density, np.abs(x)])
 
-    likelihood, width = Guess(*columns), spike_width(lift)
-    far = np.abs(likelihood.centre) + abs(lift.mu) + 12 * likelihood.sd
-    edges = spread(likelihood.low, likelihood.high, 0.0, width, 6)
-    edges = with_edges(edges, 0.0, lift.mu, lowest=-far, highest=far)
-    return Tabulated(tabulate(log_density, edges, 0.0, width, factors=1), IDENTITY, estimate.shape)
+    panels = tabulate(log_density, *unbounded_axis(Guess(*columns), lift), factors=1)
+    return Tabulated(panels, IDENTITY, estimate.shape)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from bettest.evidence.arms import Arm, Counts, Measurements
@@ -16,7 +17,7 @@ from bettest.inference.guesses import Guess, prior_guess, spike_width
 from bettest.inference.quadrature import FAR, spread, tabulate, with_edges
 from bettest.inference.tabulated import Link, Tabulated
 from bettest.inference.truncation import log_kept
-from bettest.values.distribution import Array, Index, Numbers
+from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.families import LiftFamily, StudentT
 from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
 
@@ -171,11 +172,38 @@ class _OverBaseline(NamedTuple):
         return self.outcome.link.slope(y) / self.baseline
 
 
-def lift_given(prior: Prior, baseline: float | None) -> Tabulated:
+class _Untruncated(Distribution):
+    """A lift prior as it was stated. With nu of 1 or less, its centre stands in for its mean."""
+
+    def __init__(self, lift: LiftFamily) -> None:
+        self._lift = lift
+
+    def pdf(self, x: ArrayLike) -> Numbers:
+        return self._lift.pdf(x)
+
+    def cdf(self, x: ArrayLike) -> Numbers:
+        return self._lift.cdf(x)
+
+    def quantile(self, q: ArrayLike) -> Numbers:
+        return self._lift.quantile(q)
+
+    def mean(self) -> Numbers:
+        return self._lift.mu
+
+    def expected_loss(self) -> Numbers:
+        lift, square = self._lift, self._lift.sigma**2
+        if isinstance(lift, StudentT):
+            if lift.nu <= 1:
+                return math.inf
+            square = (lift.nu * square + lift.mu**2) / (lift.nu - 1)
+        return max(float(square * lift.pdf(0.0) - lift.mu * lift.cdf(0.0)), 0.0)
+
+
+def lift_given(prior: Prior, baseline: float | None) -> Distribution:
     """The prior's lift when the control rate is known, or for a continuous metric (`None`)."""
-    outcome: Outcome = Rates(prior, [Counts(0, 0)])
     if baseline is None:
-        outcome, baseline = Means(prior, [Measurements(1, 1.0, 1.0)]), 1.0
+        return _Untruncated(lift_prior(prior))
+    outcome = Rates(prior, [Counts(0, 0)])
     lift = _OverBaseline(outcome, baseline)
     y0 = np.array([lift.axis(0.0)])
 
@@ -186,9 +214,5 @@ def lift_given(prior: Prior, baseline: float | None) -> Tabulated:
     spike = outcome.spike(y0)
     edges = spread(spike.low, spike.high, y0, spike.sd, 6)
     edges = with_edges(edges, y0, spike.centre, lowest=-FAR, highest=FAR)
-    # Only the ceiling of a rate keeps the mean of such heavy tails finite.
-    endless = not outcome.bounded and isinstance(outcome.lift, StudentT) and outcome.lift.nu <= 1
     panels = tabulate(log_density, edges, y0, spike.sd, factors=1)
-    return Tabulated(
-        panels, Link(lift.value, lift.axis, lift.slope), mean=np.inf if endless else None
-    )
+    return Tabulated(panels, Link(lift.value, lift.axis, lift.slope))

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bettest.evidence.arms import Counts, LiftEstimate
-from bettest.evidence.experiment import Data, arm_names, pairs_of
+from bettest.evidence.arms import Counts, LiftEstimate, Measurements
+from bettest.evidence.experiment import Data, pairs_of
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means
 from bettest.inference import exact, normal
 from bettest.inference.containers import posterior_container
 from bettest.inference.joint import Joint
@@ -91,15 +92,15 @@ class ExactPosterior(Posterior):
     def joint(self) -> Joint:
         if isinstance(self.data, LiftEstimate):
             raise BettestError("A lift with its standard error says nothing of the arms' means.")
-        return Joint(outcome_of(self.prior, list(self.data.values())), self.lower_is_better)
+        return Joint(outcome_of(self.prior, _arms(pairs_of(self.data))), self.lower_is_better)
 
     @property
     def means(self) -> Sequence[float | None]:
         first = self._alone[0]
         if isinstance(self.data, LiftEstimate):
             return None, None
-        if len(self.lifts) == 1 and first.control_mean is not None:
-            return first.control_mean, first.treatment_mean
+        if len(self.lifts) == 1:
+            return float(first.control_mean), float(first.treatment_mean)
         return list(self.joint.means)
 
     @cached_property
@@ -121,6 +122,13 @@ class ExactPosterior(Posterior):
         return posterior_container(self.data, levels[1:] / levels[0] - 1, levels)
 
 
+def _arms(pairs: Sequence[Pairs]) -> list[Any]:
+    arms = [pairs[0][:2], *(pair[2:] for pair in pairs)]
+    if isinstance(pairs[0], MeanPairs):
+        return [Measurements(1, mean, variance**0.5) for mean, variance in arms]
+    return [Counts(*arm) for arm in arms]
+
+
 class NormalPosterior(Posterior):
     """Each treatment against the control on its own, as the platforms do."""
 
@@ -134,9 +142,9 @@ class NormalPosterior(Posterior):
     def means(self) -> Sequence[float | None]:
         if isinstance(self.data, LiftEstimate):
             return None, None
-        control = self.data[arm_names(self.data)[0]]
-        level = control.mean
-        if isinstance(control, Counts) and not isinstance(self.prior, CorrelatedPrior):
-            rate = self.prior.control_rate
-            level = (rate.alpha + control.conversions) / (rate.alpha + rate.beta + control.visitors)
-        return [level, *(level * (1 + lift.mean()) for lift in self.lifts)]
+        pair = pairs_of(self.data)[0]
+        level = float(as_means(pair).control_mean)
+        if isinstance(pair, CountPairs) and not isinstance(self.prior, CorrelatedPrior):
+            rate, (conversions, visitors) = self.prior.control_rate, pair[:2]
+            level = (rate.alpha + conversions) / (rate.alpha + rate.beta + visitors)
+        return [level, *(level + abs(level) * lift.mean() for lift in self.lifts)]

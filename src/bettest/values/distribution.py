@@ -62,6 +62,10 @@ class Distribution(ABC):
         """The share inside a range, such as a region of practical equivalence."""
         return np.maximum(self.cdf(upper) - self.cdf(lower), 0.0)
 
+    def has_two_modes(self) -> Numbers:
+        """Whether the density is known to have a valley with 1% of the mass on either side."""
+        return np.zeros(self.shape, dtype=bool)[()]
+
     def interval(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> tuple[Numbers, Numbers]:
         """The equal-tailed (`eti`) or the shortest (`hdi`) interval that holds `ci_prob`."""
         mass = fraction(ci_prob, "ci_prob")
@@ -126,6 +130,9 @@ class _Mirrored(Distribution):
 
     def expected_gain(self) -> Numbers:
         return self._original.expected_loss()
+
+    def has_two_modes(self) -> Numbers:
+        return self._original.has_two_modes()
 
     def __neg__(self) -> Distribution:
         return self._original
