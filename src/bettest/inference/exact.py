@@ -11,7 +11,7 @@ from bettest.inference.binomial import BinomialKernel, Shapes
 from bettest.inference.guesses import Guess, lift_axis, rate_ratio, unbounded_axis
 from bettest.inference.quadrature import tabulate
 from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Tabulated
-from bettest.values.distribution import Array, Index, Numbers
+from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import LiftFamily, StudentT
 from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
@@ -39,6 +39,14 @@ def posterior(prior: Prior, pairs: Pairs) -> PairPosterior:
     if isinstance(prior, CorrelatedPrior):
         return of_shapes(Shapes(a, b, 1.0 * x1, n1 - x1 + 1.0), prior.lift)
     return of_shapes(Shapes(a, b, alpha + x1, beta + (n1 - x1)), None)
+
+
+def joint_lifts(prior: Prior, pairs: Pairs) -> Distribution:
+    """The lifts of experiments with equally many arms, as one batch in the order of the rows.
+
+    Each column of `pairs` has the shape (experiments, treatments), the control's repeated.
+    """
+    return posterior(prior, type(pairs)(*map(np.ravel, pairs))).lift
 
 
 def batches(pairs: AnyPairs) -> Iterator[AnyPairs]:
