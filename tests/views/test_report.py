@@ -1,11 +1,16 @@
+import base64
 import html
 import re
 import shlex
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib
 import pytest
 
 import bettest as bt
-from bettest.views import page
+from bettest.views import page, terminal
+from bettest.views.document import Document, Table
 
 AWKWARD = ["<script>alert(1)</script>", "$5 off $20", "[bold]", "对照", "-x=1"]
 RESULT = bt.analyze({"control": (200, 10_000), "treatment": (260, 10_000)})
@@ -80,3 +85,28 @@ def test_an_output_never_overwrites_an_input(cli, tmp_path):
     with pytest.raises(bt.BettestError, match="is an input"):
         bt.write_report(bt.analyze(bt.read_experiment(data)), data)
     assert (data.read_text(), prior.read_text()) == before
+
+
+@pytest.mark.filterwarnings("error")
+def test_reports_in_threads_leave_global_settings_alone(tmp_path, monkeypatch):
+    result = bt.analyze({"control": (200, 10_000), "对照 B": (260, 10_000)})
+    paths = [tmp_path / f"{number}.html" for number in range(3)]
+    bt.write_report(result, paths[0])  # imports may add filters of their own
+    settings, filters = matplotlib.rcParams.copy(), list(warnings.filters)
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(matplotlib.RcParams, "__setitem__", pytest.fail)
+        list(pool.map(lambda path: bt.write_report(result, path), paths[1:]))
+    assert (matplotlib.rcParams.copy(), warnings.filters) == (settings, filters)
+    (html,) = {path.read_text(encoding="utf-8") for path in paths}
+    charts = [base64.b64decode(chart).decode() for chart in re.findall('base64,(.*?)"', html)]
+    assert any(re.search("<text [^>]*>[^<]*对照 B", chart) for chart in charts)
+
+
+def test_only_the_report_shows_every_row_of_a_long_table():
+    table = Table(["name"], [[f"row {number}"] for number in range(5)], terminal_rows=2)
+    document = Document("Title", "Headline", [table])
+    for short in (terminal.render(document), page.fragment(document)):
+        assert "row 1" in short
+        assert "row 2" not in short
+        assert "And 3 more rows" in short
+    assert "row 4" in page.whole_page(document, None)

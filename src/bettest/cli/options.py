@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from bettest.values.errors import BettestError
-from bettest.values.words import read_count, read_proportion
+from bettest.values.words import read_count, read_number, read_proportion
 
 
 class _Typed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A kind of number, with the same reading and the same errors as in Python."""
+
     def __init__(self, name: str, read: Callable[[str], float]) -> None:
         self.name, self._read = name, read
 
@@ -21,7 +23,9 @@ class _Typed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
             self.fail(str(error), param, ctx)
 
 
-PROPORTION, COUNT = _Typed("percent", read_proportion), _Typed("n", read_count)
+PROPORTION = _Typed("percent", read_proportion)
+COUNT = _Typed("n", read_count)
+NUMBER = _Typed("number", read_number)
 
 prior = click.option("--prior", metavar="FILE", help="A prior file, 'flat' or 'default'.")
 rule = click.option(
@@ -54,8 +58,10 @@ _within_mass = click.option(
 
 
 def on_terminal() -> bool:
-    return sys.stderr.isatty() and sys.stdout.isatty()
+    """Whether someone is watching, so that long work should show its progress."""
+    return sys.stderr is not None and sys.stderr.isatty() and sys.stdout.isatty()
 
 
 def belief(command: Any) -> Any:
+    """Add the two options that state the belief of the Bet Test."""
     return _within(_within_mass(command))

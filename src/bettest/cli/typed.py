@@ -1,8 +1,8 @@
 """Arms typed on the command line: `200/10000`, `new=230/10000` or `mean+-sd/visitors`."""
 
+import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from bettest.evidence.arms import Measurements
@@ -10,9 +10,9 @@ from bettest.evidence.experiment import Experiment
 from bettest.values.errors import BettestError
 from bettest.values.words import read_count, read_number
 
-_NUMBER = r"[-+]?(?:\.?\d[\d.,_]*(?:e[-+]?\d+)?|nan|inf)"
+_NUMBER = r"[-+−]?(?:\.?\d[\d.,_]*(?:e[-+]?\d+)?|nan|inf)"
 _ARM = re.compile(
-    rf"(?:(?P<name>.+)=)?(?P<value>{_NUMBER})(?:(?:\+-|±)(?P<sd>{_NUMBER}))?/(?P<size>{_NUMBER})",
+    rf"(?:(?P<name>.+)=)?(?P<value>{_NUMBER})(?:(?:\+-|\+/-|±)(?P<sd>{_NUMBER}))?/(?P<size>{_NUMBER})",
     re.IGNORECASE | re.DOTALL,
 )
 # Meant as an arm, though not readable as one, such as 200/10k.
@@ -20,7 +20,9 @@ _NEARLY = re.compile(r"(.+=)?\d[\d.,%a-z]*/\d[\d.,]*[%a-z]?", re.IGNORECASE)
 
 
 def is_typed(text: str) -> bool:
-    return bool(_ARM.fullmatch(text) or _NEARLY.fullmatch(text)) and not Path(text).exists()
+    """Whether an argument is meant as an arm, and not as a file."""
+    # Path.exists would raise on a name that is too long for a file.
+    return bool(_ARM.fullmatch(text) or _NEARLY.fullmatch(text)) and not os.path.exists(text)  # noqa: PTH110
 
 
 def typed_experiment(texts: Sequence[str], control: str | None) -> Experiment:

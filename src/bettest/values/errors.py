@@ -14,7 +14,7 @@ _NUMBERS = (int, float, Number)  # the first two spare most values the slow abst
 
 
 class BettestError(ValueError):
-    """Input that bettest cannot answer for. The message names the value and the mend."""
+    """Input that bettest cannot answer for. The message names the value and how to correct it."""
 
 
 def option(name: str) -> str:
@@ -27,7 +27,9 @@ def finite(value: Any, name: str) -> float:
         raise BettestError(f"{name} must be a number, not {value!r}.")
     try:
         number = float(value)
-    except (TypeError, ValueError, OverflowError):
+    except OverflowError:
+        raise BettestError(f"{name} is too large to compute with.") from None
+    except (TypeError, ValueError):
         raise BettestError(f"{name} must be one ordinary number, not {value!r}.") from None
     if not math.isfinite(number):
         raise BettestError(f"{name} must be a finite number, not {number}.")
@@ -46,9 +48,9 @@ def whole(value: Any, name: str, lowest: int, highest: int) -> int:
     if not number.is_integer():
         raise BettestError(f"{name} must be a whole number, not {number}.")
     if number < lowest:
-        raise BettestError(f"{name} must be at least {lowest:,}, not {number:,.0f}.")
+        raise BettestError(f"{name} must be at least {lowest:,}, not {number:,.15g}.")
     if number > highest:
-        raise BettestError(f"{name} is {number:,.0f}, past the limit of {highest:,}.")
+        raise BettestError(f"{name} is {number:,.15g}, past the limit of {highest:,}.")
     return int(number)
 
 

@@ -13,6 +13,7 @@ FilePath = str | PathLike[str]
 
 
 def same_file(first: FilePath, second: FilePath) -> bool:
+    """Whether two names are of one file, through links too. It need not exist yet."""
     one, other = Path(first).expanduser(), Path(second).expanduser()
     if one.exists() and other.exists():
         return one.samefile(other)

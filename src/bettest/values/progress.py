@@ -9,7 +9,7 @@ Step = TypeVar("Step")
 
 def track(steps: Sequence[Step], label: str, progressbar: bool = True) -> Iterable[Step]:
     """Iterate over `steps`, with a bar on standard error if that is a terminal."""
-    if not (progressbar and len(steps) > 1 and sys.stderr.isatty()):
+    if not (progressbar and len(steps) > 1 and sys.stderr and sys.stderr.isatty()):
         return steps
     from rich import console, progress
 

@@ -3,9 +3,12 @@
 import datetime
 import math
 import re
+import reprlib
 
 from bettest.values.errors import BettestError
 
+# Squares and products of typed numbers must stay finite, and a float ends at 1e308.
+_LARGEST_TYPED = 1e100
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -94,10 +97,20 @@ def amount(value: float) -> str:
 
 
 def read_number(text: str) -> float:
+    """A typed number, which must be finite."""
+    return _read_float(text, text, "10000 or 12.5")
+
+
+def _read_float(digits: str, typed: str, examples: str) -> float:
     try:
-        return float(text)
+        number = float(digits.replace("−", "-"))
     except ValueError:
-        raise BettestError(f"{text!r} is not a number: write it like 10000 or 12.5.") from None
+        number = math.nan
+    if math.isnan(number):
+        raise BettestError(f"{reprlib.repr(typed)} is not a number: write it like {examples}.")
+    if abs(number) > _LARGEST_TYPED:
+        raise BettestError(f"{reprlib.repr(typed)} is too large: the limit is {_LARGEST_TYPED:g}.")
+    return number
 
 
 def read_count(text: str) -> float:
@@ -108,12 +121,7 @@ def read_count(text: str) -> float:
 def read_proportion(text: str) -> float:
     """Read `2.4%` and `0.024` alike. A bare number of 1 or more is likely a slip."""
     cleaned = text.strip().replace("−", "-")
-    try:
-        number = float(cleaned.removesuffix("%"))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise BettestError(f"{text!r} is not a number: write it like 2.4% or 0.024.")
+    number = _read_float(cleaned.removesuffix("%"), text, "2.4% or 0.024")
     if cleaned.endswith("%"):
         # Rounded so that 2.4% is the very float that 0.024 is.
         return float(f"{number / 100:.15g}")

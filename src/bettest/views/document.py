@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from bettest.values.words import counted
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -30,6 +32,14 @@ class Table:
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    terminal_rows: int | None = None  # the most that a terminal or a notebook shows
+
+    def abridged(self) -> tuple["Table", str]:
+        """The rows for a terminal or a notebook, and a sentence on any that are left out."""
+        shown = self.rows[: self.terminal_rows]
+        hidden = len(self.rows) - len(shown)
+        more = f"And {counted(hidden, 'more row')}, which the report shows." if hidden else ""
+        return Table(self.header, shown), more
 
     @property
     def least_width(self) -> int:

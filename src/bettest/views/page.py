@@ -21,7 +21,7 @@ def whole_page(document: Document, command: str | None) -> str:
 
 
 def _image(chart: Chart) -> str:
-    from bettest.views.sheet import chart_svg
+    from bettest.views.svg import chart_svg
 
     return "data:image/svg+xml;base64," + base64.b64encode(chart_svg(chart)).decode()
 

@@ -1,13 +1,11 @@
-"""A result's charts as image files."""
+"""A result's charts on one sheet, for the command's `--plot`."""
 
-import io
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import matplotlib
 from matplotlib import style
 from matplotlib.figure import Figure
 
@@ -16,14 +14,17 @@ from bettest.tasks.result import Result
 from bettest.values.errors import BettestError
 from bettest.values.files import FilePath, replacing
 from bettest.views.describe import describe
-from bettest.views.document import Chart
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 @contextmanager
 def _drawing() -> Iterator[None]:
-    """In matplotlib's own style, with no warning for each letter that lacks a font."""
+    """In matplotlib's own style, with no warning for each letter that lacks a font.
+
+    Both are settings of the whole process, which the command has to itself. The library's own
+    functions must not come this way.
+    """
     with style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -46,14 +47,3 @@ def save_charts(result: Result, path: FilePath) -> None:
         for index, chart in enumerate(charts):
             chart.draw(figure.add_subplot(grid[index]))
         figure.savefig(scratch, dpi=150)
-
-
-def chart_svg(chart: Chart) -> bytes:
-    """The chart as SVG, with its text left for the browser to set, in any script."""
-    settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bettest"})
-    with _drawing(), settings:
-        figure = Figure(figsize=(WIDTH, chart.height), layout="constrained")
-        chart.draw(figure.add_subplot())
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return image.getvalue()

@@ -10,7 +10,8 @@ from rich.text import Text
 from bettest.values.words import printable
 from bettest.views.document import Block, Bullets, Chart, Code, Document, Facts, Notice, Table
 
-_WIDEST = 100
+_PIPE_WIDTH = 100  # where there is no terminal to ask
+_WIDEST = 120  # longer lines are hard to read
 _RULED_HEAD = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
@@ -36,24 +37,24 @@ def _block(block: Block) -> str:
             return _hanging([("-", item) for item in items], gap=1)
         case Notice(text):
             return _hanging([("!", text)], gap=1)
-        case Table(header, cells):
-            grid = table.Table(
-                box=_RULED_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
-            )
-            for index, name in enumerate(header):
-                grid.add_column(
-                    _text(name),
-                    justify="right" if index else "left",
-                    overflow="fold",
-                )
-            for row in cells:
-                grid.add_row(*map(_text, row))
-            return _lay_out(grid)
+        case Table():
+            shown, more = block.abridged()
+            return "\n".join(filter(None, [_grid(shown), more]))
         case _:
             return _lay_out(_text(block))
 
 
+def _grid(block: Table) -> str:
+    grid = table.Table(box=_RULED_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for index, name in enumerate(block.header):
+        grid.add_column(_text(name), justify="right" if index else "left", overflow="fold")
+    for row in block.rows:
+        grid.add_row(*map(_text, row))
+    return _lay_out(grid)
+
+
 def _hanging(rows: list[tuple[str, str]], gap: int) -> str:
+    """Labels on the left, each with its text wrapped beside it."""
     grid = table.Table.grid(padding=(0, gap))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
@@ -67,7 +68,7 @@ def _text(text: str) -> Text:
 
 
 def _lay_out(renderable: RenderableType) -> str:
-    width = min(shutil.get_terminal_size((_WIDEST, 24)).columns, _WIDEST + 20)
+    width = min(shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns, _WIDEST)
     page = io.StringIO()
     Console(file=page, width=width, color_system=None, force_jupyter=False).print(renderable)
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
