@@ -32,7 +32,9 @@ def analyze_archive(
     if table_path:
         tables.check_table_path(table_path)
     output.guard(sources, also=table_path)
-    batch = analyze_batch(list(sources), columns, prior, rule, split, lower_is_better)
+    batch = analyze_batch(
+        list(sources), prior, rule=rule, split=split, lower_is_better=lower_is_better, **columns
+    )
     output.guard(batch.inputs, also=table_path)
     if table_path:
         tables.write_table(batch.table.to_arrow(), table_path)

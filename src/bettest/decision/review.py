@@ -136,7 +136,9 @@ def review(
             withhold_if_it_differs("baseline_conflict", conflict, with_flat_control(prior), pairs)
     trimmed = group.likelihood.without_outliers
     if trimmed is not None and (carried := trimmed.carried[group.experiments]).any():
-        withhold_if_it_differs("outliers", carried, prior, rows_of(trimmed.pairs, group.comparisons))
+        withhold_if_it_differs(
+            "outliers", carried, prior, rows_of(trimmed.pairs, group.comparisons)
+        )
 
     if not margin and (given := _given_without_data(criterion, ruling, pairs)).any():
         look = look_again(given, DEFAULT_PRIOR, pairs)

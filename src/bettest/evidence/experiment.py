@@ -73,6 +73,8 @@ class Experiment(Mapping[str, Arm]):
     findings: tuple[Finding, ...] = ()
     files: tuple[Path, ...] = ()
     breakdowns: tuple[Breakdown, ...] = ()
+    # A scorecard goes on with a metric that has too little data, where an analysis refuses it.
+    may_wait: bool = False
 
     @classmethod
     def of_arms(cls, arms: Mapping[Any, Any], control: object = None) -> Self:
@@ -169,8 +171,10 @@ Data = Experiment | LiftEstimate
 DataLike = Mapping[Any, Any] | LiftEstimate
 
 
-def as_data(data: DataLike) -> Data:
+def as_data(data: DataLike, control: object = None) -> Data:
     """Take an experiment, arms by name, or a lift estimate, if it has a likelihood."""
+    if control is not None and isinstance(data, Experiment | LiftEstimate):
+        raise BettestError("These data have their control: give control= to read_experiment.")
     if isinstance(data, LiftEstimate):
         error = positive(data.standard_error, "The standard error")
         return LiftEstimate(finite(data.lift, "The lift"), error)
@@ -180,8 +184,9 @@ def as_data(data: DataLike) -> Data:
             "{'control': (200, 10_000), 'treatment': (230, 10_000)}, or read a table or file "
             "with bettest.read_experiment."
         )
-    experiment = data if isinstance(data, Experiment) else Experiment.of_arms(data)
-    if fault := experiment.likelihood.faults.get(0):
+    experiment = data if isinstance(data, Experiment) else Experiment.of_arms(data, control)
+    fault = experiment.likelihood.faults.get(0)
+    if fault and not (fault.needs_more_data and experiment.may_wait):
         raise BettestError(fault.worded(experiment.names))
     return experiment
 

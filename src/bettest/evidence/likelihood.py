@@ -67,6 +67,22 @@ class Likelihood:
     variance_removed: Array | None = None
     balance_p_value: Array | None = None
 
+    @property
+    def is_adjusted(self) -> bool:
+        """Whether covariates or days make any likelihood another than that of the arms' totals."""
+        by_day = self.stratified is not None and self.stratified.any()
+        widened = self.dispersion is not None and (self.dispersion > 1).any()
+        return bool(self.archive.covariates or by_day or widened)
+
+    @property
+    def informative(self) -> Mask:
+        """For each treatment, whether it and its control have data that can be compared."""
+        archive = self.archive
+        present = (archive.arms.count if self.compared is None else self.compared) > 0
+        present[archive.controls[list(self.faults)]] = False
+        treatments = archive.treatments
+        return present[treatments] & present[archive.controls[archive.experiment[treatments]]]
+
     @cached_property
     def without_outliers(self) -> "Trimmed | None":
         """The likelihood without the most extreme units, if there are any."""

@@ -9,12 +9,9 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 
-from bettest.evidence.experiment import pairs_of
-from bettest.evidence.pairs import observed_lift
+from bettest.decision.verdicts import VERDICT_WORDS, central_lift
 from bettest.plots import style
 from bettest.plots.curves import present
-from bettest.tasks.analyze.decision import central_lift
-from bettest.tasks.analyze.findings import VERDICT_WORDS
 from bettest.tasks.analyze.result import Analysis
 from bettest.values import words
 
@@ -33,8 +30,9 @@ def draw_rows(
     centre, lower, upper = np.array(list(rows.values())).T
     ax.plot(centre, places, "o", color=style.BLUE, label="estimate", zorder=3)
     ax.hlines(places, lower, upper, color=style.BLUE, linewidth=2, label=interval)
-    seen = [observed[name] for name in rows]
-    ax.plot(seen, places, "x", color=style.RED, markeredgewidth=1.8, label="observed", zorder=4)
+    seen = [observed.get(name, math.nan) for name in rows]
+    if np.isfinite(seen).any():
+        ax.plot(seen, places, "x", color=style.RED, markeredgewidth=1.8, label="observed", zorder=4)
     ax.set_yticks(places, list(style.distinct(rows, 20).values()))
     ax.set_ylim(places[-1] - 0.6, 0.6)
     ax.grid(axis="y", visible=False)
@@ -51,7 +49,7 @@ def arms(result: Analysis, *, ax: Axes | None = None) -> Axes:
         name: (central_lift(lift)[1], *lift.interval(ci_prob, ci_kind))
         for name, lift in result.lifts.items()
     }
-    observed = dict(zip(rows, map(observed_lift, pairs_of(result.data)), strict=True))
+    observed = {arm["name"]: arm["observed_lift"] for arm in result.arms[1:]}
     ranked = sorted(rows.items(), key=lambda row: row[1], reverse=not result.lower_is_better)
     ax.axvline(0, color=style.INK, linewidth=1)
     draw_rows(ax, dict(ranked), observed, f"{words.stated(ci_prob)} interval")
@@ -115,7 +113,7 @@ def course(result: Analysis, *, ax: Axes | None = None) -> Axes:
     ax.fill_between(days, lower, upper, color=style.BLUE, alpha=0.18, lw=0, label="95% interval")
     failed: Any = found.split_failed_on
     if failed is not None:
-        ax.axvline(failed, color=style.RED, linestyle="--", label="the split goes wrong")
+        ax.axvline(failed, color=style.RED, linestyle="--", label="the split changes")
     if dated:
         calendar: Any = dates
         locator = calendar.AutoDateLocator(minticks=3, maxticks=7)

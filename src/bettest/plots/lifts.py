@@ -94,7 +94,7 @@ def _prior_and_posterior(result: Analysis, ax: Axes | None) -> tuple[Axes, Windo
     posterior = result.lift
     if isinstance(posterior, Draws):
         posterior = result.exact_posterior.lifts[result.decision.candidate]
-    prior, observed = result.prior_check.lift, result.observed_lift
+    prior, observed = result.prior_lift, result.observed_lift
     lower, upper = result.lift.interval(*result.summaries[:2])
     low, high = _view(posterior, upper, prior, observed)
     title = f"The lift of {style.short(result.candidate, 22)}, before and after"

@@ -49,7 +49,10 @@ class Result(ABC):
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for strict JSON: an infinite or undefined figure is `None`."""
         fields: dict[str, Any] = plain(self._fields())
-        return fields | {"notes": list(self.notes), "version": VERSION}
+        return fields | self._provenance()
+
+    def _provenance(self) -> dict[str, Any]:
+        return {"notes": list(self.notes), "version": VERSION}
 
     def to_frame(self) -> Any:
         """The main table as a pandas dataframe."""

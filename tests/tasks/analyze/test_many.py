@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bettest as bt
-from bettest.tasks.analyze.many import FIGURES
+from bettest.decision.archives import FIGURES
 
 COLUMNS = ["control_conversions", "control_visitors", "treatment_conversions", "treatment_visitors"]
 AWKWARD = [

@@ -1,36 +1,41 @@
-"""`analyze`: from the data of one experiment to its posterior and verdict."""
+"""`analyze`: from the data of one experiment, or a model's draws, to a posterior and a verdict."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
 
-import numpy as np
-
-from bettest.evidence.arms import LiftEstimate
-from bettest.evidence.experiment import Experiment, arm_names, as_data
+from bettest.evidence.experiment import DataLike, Experiment, arm_names, as_data
 from bettest.inference.posterior import Sampling
-from bettest.tasks.analyze.course import course_of
+from bettest.inference.variables import Names, Variable
 from bettest.tasks.analyze.cross_check import METHODS, cross_check_of, fit
-from bettest.tasks.analyze.decision import decide
+from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.analyze.keep_running import keep_running_of
-from bettest.tasks.analyze.result import Analysis, Summaries
+from bettest.tasks.analyze.options import IntervalKind, Method, summaries_for
+from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
+from bettest.tasks.analyze.result import Analysis
 from bettest.tasks.analyze.sensitivity import sensitivity_of
-from bettest.values.distribution import INTERVAL_KINDS
-from bettest.values.errors import BettestError, finite, flag, fraction, one_of, positive
-from bettest.values.priors import as_prior, prior_files
-from bettest.values.rules import IntervalRule, RopeRule, Rule, RuleLike, as_rule
+from bettest.values.errors import BettestError, RandomSeed, flag, positive
+from bettest.values.metric import MetricLike, as_metric
+from bettest.values.priors import PriorLike, as_prior, prior_files
+from bettest.values.rules import RuleLike, as_rule
 from bettest.values.split import SplitLike, as_split
 
 
 def analyze(
-    data: Mapping[Any, Any] | LiftEstimate,
-    prior: Any = None,
+    data: DataLike | Trace,
+    prior: PriorLike = None,
     *,
     rule: RuleLike = None,
-    method: str = "exact",
+    method: Method = "exact",
     split: SplitLike = None,
     lower_is_better: bool = False,
+    metric: MetricLike | None = None,
+    control: Variable | None = None,
+    treatment: Variable | None = None,
+    lift: Variable | None = None,
+    kind: Literal["conversions", "continuous"] | None = None,
     ci_prob: float | None = None,
-    ci_kind: str | None = None,
+    ci_kind: IntervalKind | None = None,
     worthwhile: float | None = None,
     rope: float | Sequence[float] | None = None,
     per_day: float | None = None,
@@ -39,70 +44,105 @@ def analyze(
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
-    random_seed: Any = 0,
+    random_seed: RandomSeed = 0,
     progressbar: bool = False,
 ) -> Analysis:
     """Learn how large the lift probably is, and whether to ship.
 
     Args:
-        data: Arms by name, each `(conversions, visitors)` or `Measurements`, of which the control
-            is the one so named or else the first; what `read_experiment` gave; or a `LiftEstimate`.
-        prior: A prior or a prior file; `DEFAULT_PRIOR` if left out.
+        data: Arms by name, each `(conversions, visitors)` or `Measurements`; what
+            `read_experiment` returned; a `LiftEstimate`; or what `pm.sample` returned for a model
+            of your own.
+        prior: A prior or a prior file. If left out, the metric's own or `DEFAULT_PRIOR`.
         rule: When to ship: "interval:0.95" (the default), "prob:0.95", "mean", "loss:0.001",
             "rope:0.01", or a function of the gain's distribution.
         method: "exact", "normal" (the delta method) or "pymc" (NUTS).
         split: The planned weights of the arms, control first; even if left out. "any" skips the
             test for a sample ratio mismatch.
         lower_is_better: Whether a fall is the gain, as for churn. The lift keeps its sign.
-        ci_prob, ci_kind: The interval to show, "eti" or "hdi". By default the rule's, else 95% eti.
+        metric: What the data measure, where they were not read from a table: a name, or a
+            `Metric` with its direction and its role in a scorecard.
+        control: Among arms by name, the control, if its name does not say so. For draws, the
+            variable that holds the control's rate or mean.
+        treatment: For draws, the variable that holds the treatment's rate or mean.
+        lift: For draws, in place of those two: the variable that holds the relative lift, or a
+            function from the posterior's dataset to it.
+        kind: For draws, "continuous" if `control` and `treatment` are means and not rates.
+        ci_prob: The mass of the interval to show. By default the rule's own, or else 95%.
+        ci_kind: "eti" for equal tails, or "hdi" for the shortest interval.
         worthwhile: The smallest gain worth having, to get the chance of exceeding it.
         rope: A region of practical equivalence, as a half width or two bounds of the lift.
         per_day: Visitors a day in all arms, to learn what running longer would add.
         sensitivity: Also analyze under narrower and wider priors.
         cross_check: Also set the three methods side by side.
-        draws, tune, chains, random_seed, progressbar: For NUTS, as in `pm.sample`.
+        draws: For NUTS, the draws of each chain.
+        tune: For NUTS, the tuning steps of each chain.
+        chains: For NUTS, the number of chains.
+        random_seed: Seeds NUTS.
+        progressbar: Whether NUTS shows its progress.
+
+    Returns:
+        The verdict with its findings, and the posterior of each treatment's lift.
+
+    Raises:
+        BettestError: If the data are impossible, or have no lift to estimate.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.analyze({"control": (2_000, 50_000), "new": (2_185, 50_120)})
+        >>> result.verdict, round(result.lift.mean(), 3), round(result.prob_beats_control, 3)
+        ('ship', 0.069, 0.992)
     """
-    checked, chosen, decider = as_data(data), as_prior(prior), as_rule(rule)
-    planned = as_split(split, arm_names(checked))
-    summaries = _summaries(decider, ci_prob, ci_kind, worthwhile, rope)
+    decider = as_rule(rule)
+    summaries = summaries_for(decider, ci_prob, ci_kind, worthwhile, rope)
+    measured = None if metric is None else as_metric(metric)
+    if isinstance(data, Experiment) and data.metric is not None:
+        if measured not in (None, data.metric):
+            raise BettestError(
+                f"These data were read for the metric {data.metric.label!r}: give metric= to "
+                "read_experiment, and not to analyze."
+            )
+        measured = data.metric
+    lower = flag(lower_is_better, "lower_is_better") or bool(measured and measured.lower_is_better)
+
+    if is_trace(data):
+        _refuse(
+            "the draws of your own model",
+            prior=prior,
+            method=method != "exact",
+            split=split,
+            per_day=per_day,
+            sensitivity=sensitivity,
+            cross_check=cross_check,
+        )
+        own = OwnPosterior(
+            data, lower, Names(control=control, treatment=treatment, lift=lift, kind=kind)
+        )
+        return Analysis(Decision(own, decider, own.names), None, summaries, measured)
+
+    _refuse("anything but the draws of a model", treatment=treatment, lift=lift, kind=kind)
+    if prior is None and measured is not None:
+        prior = measured.prior
+    checked, chosen = as_data(data, control), as_prior(prior)
+    names = tuple(arm_names(checked))
+    planned = as_split(split, names)
     if per_day is not None:
         per_day = positive(per_day, "The number of visitors a day")
     how = Sampling(draws, tune, chains, random_seed, progressbar)
-    decision = decide(
-        fit(method, chosen, checked, flag(lower_is_better, "lower_is_better"), how), decider
-    )
-
-    files, course = prior_files(prior), None
-    if isinstance(checked, Experiment):
-        files += checked.files
-        course = course_of(checked, decision, planned) if len(checked.history) > 1 else None
-    return Analysis(
-        decision,
-        planned,
-        summaries,
-        files,
-        course=course,
+    decision = Decision(fit(method, chosen, checked, lower, how), decider, names)
+    files = prior_files(prior) + (checked.files if isinstance(checked, Experiment) else ())
+    result = Analysis(decision, planned, summaries, measured, files)
+    if not (sensitivity or per_day or cross_check):
+        return result
+    return replace(
+        result,
         sensitivity=sensitivity_of(decision) if sensitivity else None,
         keep_running=keep_running_of(decision, per_day) if per_day else None,
         cross_check=cross_check_of(decision, METHODS, how) if cross_check else None,
     )
 
 
-def _summaries(rule: Rule, ci_prob: Any, ci_kind: Any, worthwhile: Any, rope: Any) -> Summaries:
-    # By default the interval shown is the one that the rule looks at.
-    if ci_prob is None:
-        ci_prob = rule.mass if isinstance(rule, IntervalRule) else 0.95
-    if ci_kind is None:
-        ci_kind = "hdi" if isinstance(rule, RopeRule) else "eti"
-    if rope is not None:
-        if np.shape(rope) == ():
-            rope = -positive(rope, "The half width of the ROPE"), rope
-        if len(rope) != 2 or finite(rope[0], "The ROPE") >= finite(rope[1], "The ROPE"):
-            raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
-        rope = float(rope[0]), float(rope[1])
-    return Summaries(
-        fraction(ci_prob, "ci_prob"),
-        one_of(ci_kind, "ci_kind", INTERVAL_KINDS),
-        None if worthwhile is None else finite(worthwhile, "The worthwhile lift"),
-        rope,
-    )
+def _refuse(what: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise BettestError(f"{name}= does not apply to {what}: drop it.")

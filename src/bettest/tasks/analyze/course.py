@@ -1,6 +1,7 @@
-"""The course of a test: the posterior at the end of each day."""
+"""The course of a test: the posterior at the end of each day, and what changed on the way."""
 
 import datetime
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
@@ -9,41 +10,52 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bettest.decision import checks
-from bettest.evidence.experiment import Experiment, Snapshot, as_data, pairs_of
+from bettest.decision.verdicts import lift_figures
+from bettest.evidence.experiment import Day, Experiment
+from bettest.evidence.likelihood import likelihood_of
+from bettest.evidence.pairs import Pairs, rows_of, single_pairs
 from bettest.inference import exact
-from bettest.tasks.analyze.comparison import figures
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
-from bettest.values.distribution import Array
-from bettest.values.errors import BettestError
+from bettest.values.distribution import Array, Mask
+from bettest.values.frozen import FrozenMapping
 from bettest.values.split import Split
 
-Day = datetime.date | float
-# In chi-square units: how much better a later start must fit than a fault from the first day.
-_LATER_START = 6
+# Each day is analyzed on all the days before it, so a longer course is thinned to this many.
+_MOST_DAYS = 400
+_RECENT_DAYS = 7
 
 
-class Standing(NamedTuple):
+class DayFigures(NamedTuple):
+    """The test as it stood at the end of a day."""
+
     day: Day
     visitors: int
-    figures: dict[str, float]  # empty on a day with too little data to analyze
+    figures: Mapping[str, float]  # empty on a day with too little data to analyze
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Course(Result):
-    """One treatment against the control on their two arms, by the exact method."""
+    """One treatment against the control on their two arms, by the exact method.
+
+    Attributes:
+        arm: The treatment's name.
+        days: The figures at the end of each day.
+        split_failed_on: The day on which the split changed, or from which it missed the plan.
+        pairwise: Whether other arms were left out.
+    """
 
     topic = "analyze"
 
     arm: str
-    days: tuple[Standing, ...]
+    days: tuple[DayFigures, ...]
     split_failed_on: Day | None
-    pairwise: bool  # whether other arms were left out
+    pairwise: bool
 
     @property
     def recent_per_day(self) -> float | None:
         """Visitors a day lately. It is a median, so a stray late row or a part day is no matter."""
-        recent = pairwise(self.days[-8:])
+        recent = pairwise(self.days[-_RECENT_DAYS - 1 :])
         rates = [(b.visitors - a.visitors) / _days_between(a.day, b.day) for a, b in recent]
         return rate if (rate := median(rates)) > 0 else None
 
@@ -59,48 +71,74 @@ def _days_between(first: Any, last: Any) -> float:
     return float(gap.days if isinstance(gap, datetime.timedelta) else gap)
 
 
+class History(NamedTuple):
+    """One comparison's likelihood at the end of each day."""
+
+    days: list[Day]
+    visitors: Array  # in all arms
+    pairs: Pairs
+    sound: Mask  # whether the data so far could have been analyzed
+
+
+def history_of(data: Experiment, treatment: int) -> History:
+    """Each day is adjusted as an analysis on that day would have been."""
+    places = np.unique(np.linspace(0, len(data.days) - 1, _MOST_DAYS).round().astype(int))
+    days = [data.days[place] for place in places]
+    visitors, pairs, sound = [], [], []
+    for day in days:
+        so_far = likelihood_of(data.archive.between(-np.inf, day))
+        counts = so_far.archive.arms.count
+        visitors.append(counts.sum())
+        pairs.append(single_pairs(so_far.pairs)[treatment])
+        possible = data.kind != "conversions" or all(
+            0 <= pairs[-1][place] <= pairs[-1][place + 1] for place in (0, 2)
+        )
+        sound.append(possible and not so_far.faults and counts[[0, treatment + 1]].all())
+    batch = type(data.likelihood.pairs)(*np.array(pairs).T)
+    return History([*map(data.day_named, days)], np.array(visitors), batch, np.array(sound))
+
+
 def course_of(data: Experiment, decision: Decision, split: Split | None) -> Course:
-    names = next(iter(data)), decision.name
-    pairs = {}
-    for index, snapshot in enumerate(data.history):
-        try:
-            (pairs[index],) = pairs_of(
-                as_data(Experiment.of_arms({name: snapshot.arms[name] for name in names}, names[0]))
+    """The course of the candidate, in data that have at least two days."""
+    history, posterior = history_of(data, decision.candidate), decision.posterior
+    figures: list[Mapping[str, float]] = [FrozenMapping()] * len(history.days)
+    if history.sound.any():
+        lift = exact.posterior(posterior.prior, rows_of(history.pairs, history.sound)).lift
+        columns = lift_figures(lift, posterior.lower_is_better)
+        for row, place in enumerate(history.sound.nonzero()[0]):
+            figures[place] = FrozenMapping(
+                {name: float(all_[row]) for name, all_ in columns.items()}
             )
-        except (BettestError, KeyError):
-            continue
-    by_day: dict[int, dict[str, float]] = {}
-    if pairs:
-        batch = type(pairs_of(data)[0])(*np.array(list(pairs.values())).T)
-        lift = exact.posterior(decision.posterior.prior, batch).lift
-        columns = figures(lift, decision.posterior.lower_is_better)
-        for row, index in enumerate(pairs):
-            by_day[index] = {name: float(column[row]) for name, column in columns.items()}
+    days = tuple(map(DayFigures, history.days, map(int, history.visitors), figures))
 
-    visitors = np.array([_visitors(snapshot, list(data)) for snapshot in data.history])
-    days = tuple(
-        Standing(snapshot.day, int(visitors[index].sum()), by_day.get(index, {}))
-        for index, snapshot in enumerate(data.history)
+    failed_on, visitors = None, data.archive.arms.count
+    if data.likelihood.stratified is not None and data.likelihood.stratified[0]:
+        failed_on = day_of_split_change(data)
+    elif split is not None and checks.split_p_value(visitors, split) < checks.MISMATCH_BELOW:
+        failed_on = history.days[0]
+    return Course(decision.name, days, failed_on, len(data) > 2)
+
+
+def day_of_split_change(data: Experiment) -> Day:
+    """Where the run of days begins, or else ends, whose split differs most from the others'."""
+    cells = data.archive.days
+    assert cells is not None
+    dated = ~np.isnan(cells.day)
+    running = np.zeros((len(data.days) + 1, len(data)))
+    running[np.searchsorted(data.days, cells.day[dated]) + 1, cells.arm[dated]] = (
+        cells.moments.count[dated]
     )
-    failed = None if split is None else _start_of_mismatch(visitors, split)
-    return Course(decision.name, days, None if failed is None else days[failed].day, len(data) > 2)
+    running = running.cumsum(axis=0)
+    units = running[-1].sum()
+    shares = np.maximum(running[-1], 1) / units
 
-
-def _visitors(snapshot: Snapshot, names: list[str]) -> list[float]:
-    return [float(snapshot.arms[name].visitors) if name in snapshot.arms else 0.0 for name in names]
-
-
-def _start_of_mismatch(visitors: Array, split: Split) -> int | None:
-    """The first day of the run of days that strays furthest from the split, if one strays."""
-    running = np.vstack([np.zeros(len(split)), visitors])
-    strays = np.zeros(len(visitors))
-    for start in range(len(visitors)):
+    strongest, change = -1.0, 1
+    for start in range(len(data.days)):
         runs = running[start + 1 :] - running[start]
-        runs = runs[runs.sum(axis=1) > 0]
-        strays[start] = checks.split_statistic(runs.T, split).max(initial=0)
-    runs_tried = len(visitors) * (len(visitors) + 1) / 2
-    in_all = checks.split_p_value(visitors[-1], split)
-    in_a_run = checks.chi_square_tail(strays.max(), split) * runs_tried
-    if min(in_all, in_a_run) >= checks.MISMATCH_BELOW:
-        return None
-    return 0 if strays[0] + _LATER_START > strays.max() else int(strays.argmax())
+        sizes = runs.sum(axis=1)
+        # Pearson's statistic for the run against all other days.
+        squares = ((runs - sizes[:, None] * shares) ** 2 / shares).sum(axis=1)
+        statistics = squares / np.maximum(sizes * (1 - sizes / units), 1)
+        if statistics.max() > strongest:
+            strongest, change = statistics.max(), start or int(statistics.argmax()) + 1
+    return data.day_named(data.days[min(change, len(data.days) - 1)])

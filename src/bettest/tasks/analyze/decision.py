@@ -1,28 +1,45 @@
-"""From a posterior and a rule to one verdict that names an arm."""
+"""One experiment's posterior with what the rule says of it, before any finding."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
-from bettest.evidence.experiment import arm_names, pairs_of
-from bettest.inference import exact
+from bettest.decision.verdicts import VERDICTS, Ruling, Verdict, apply_rule
 from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior
-from bettest.tasks.analyze.comparison import verdict_of
 from bettest.values.distribution import Distribution, gain_of
 from bettest.values.priors import Prior
 from bettest.values.rules import Rule
 
 
-class Decision(NamedTuple):
-    """What the rule says, before any finding can withhold it."""
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """`names` are the arms', the control first. `lift` and `gain` are the candidate's."""
 
     posterior: Posterior
     rule: Rule
-    candidate: int  # among the treatments
-    verdict: str
-    alone: Distribution | None = None  # the candidate's lift on its two arms, if that disagrees
+    names: tuple[str, ...]
+
+    @cached_property
+    def ruling(self) -> Ruling:
+        lifts, lower_is_better = self.posterior.lifts, self.posterior.lower_is_better
+        return apply_rule(self.rule, lifts, len(lifts), lower_is_better)
+
+    @property
+    def candidate(self) -> int:
+        """The candidate's place among the treatments."""
+        return int(self.ruling.candidate[0]) if len(self.names) > 2 else 0
+
+    @property
+    def verdict(self) -> Verdict:
+        return VERDICTS[int(self.ruling.verdict[0])]
+
+    @property
+    def action(self) -> int:
+        """What would be done: two decisions agree if this is equal."""
+        return int(self.ruling.action[0])
 
     @property
     def name(self) -> str:
-        return arm_names(self.posterior.data)[self.candidate + 1]
+        return self.names[self.candidate + 1]
 
     @property
     def lift(self) -> Distribution:
@@ -32,41 +49,9 @@ class Decision(NamedTuple):
     def gain(self) -> Distribution:
         return gain_of(self.lift, self.posterior.lower_is_better)
 
-    @property
-    def outcome(self) -> tuple[str, int | None]:
-        """What would be done: two decisions agree if this is equal."""
-        return self.verdict, self.candidate if self.verdict == "ship" else None
-
     def under(self, prior: Prior) -> "Decision":
         """The decision on the same data with another prior. Sampling is not repeated."""
         posterior = self.posterior
         method = NormalPosterior if isinstance(posterior, NormalPosterior) else ExactPosterior
-        return decide(method(prior, posterior.data, posterior.lower_is_better), self.rule)
-
-
-def decide(posterior: Posterior, rule: Rule) -> Decision:
-    gains = posterior.gains
-    if len(gains) == 1:
-        return Decision(posterior, rule, 0, str(verdict_of(rule, gains[0])))
-
-    # Medians settle a tie between infinite means.
-    means = [gain.mean() for gain in gains]
-    tied = [index for index, mean in enumerate(means) if mean == max(means)]
-    candidate = max(tied, key=lambda index: gains[index].median())
-    jointly = bool(rule.ships(gains[candidate]))
-    if not isinstance(posterior, NormalPosterior):
-        # The other arms inform the control's rate, which misleads when they share a change.
-        alone = exact.posterior(posterior.prior, pairs_of(posterior.data)[candidate]).lift
-        if rule.ships(gain_of(alone, posterior.lower_is_better)) != jointly:
-            return Decision(posterior, rule, candidate, "undecided", alone)
-    if jointly:
-        return Decision(posterior, rule, candidate, "ship")
-    beaten = all(rule.ships(-gain) for gain in gains)
-    return Decision(posterior, rule, candidate, "keep_control" if beaten else "undecided")
-
-
-def central_lift(lift: Distribution) -> tuple[str, float]:
-    """The one figure to quote: the mean, or the median where a long tail carries the mean off."""
-    mean = float(lift.mean())
-    low, median, high = lift.quantile([0.2, 0.5, 0.8])
-    return ("mean", mean) if low <= mean <= high else ("median", float(median))
+        other = method(prior, posterior.data, posterior.lower_is_better)
+        return Decision(other, self.rule, self.names)

@@ -1,138 +1,221 @@
-"""What should make a reader doubt a verdict, in words that say what to do."""
+"""The findings of one experiment, worded with its own names and figures."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+from scipy import special
+
 from bettest.decision import checks
-from bettest.evidence.experiment import Experiment, arm_names, pairs_of
-from bettest.evidence.pairs import CountPairs, Pairs, observed_lift
-from bettest.tasks.analyze.comparison import has_two_modes, with_flat_control
-from bettest.tasks.analyze.course import Course
-from bettest.tasks.analyze.decision import Decision, central_lift
+from bettest.decision.criterion import Criterion
+from bettest.decision.review import Group, Review, review
+from bettest.decision.verdicts import VERDICT_WORDS, VERDICTS, central_lift
+from bettest.evidence.experiment import Experiment, likelihood_for
+from bettest.evidence.likelihood import Likelihood, likelihood_of
+from bettest.evidence.pairs import lift_with_error, observed_lift, single_pairs
+from bettest.tasks.analyze.course import day_of_split_change
+from bettest.tasks.analyze.decision import Decision
 from bettest.values import words
-from bettest.values.distribution import gain_of
-from bettest.values.errors import option
-from bettest.values.findings import Finding
+from bettest.values.distribution import Distribution, gain_of
+from bettest.values.findings import Finding, finding
 from bettest.values.split import Split
 
-VERDICT_WORDS = {
-    "ship": "ship",
-    "keep_control": "keep the control",
-    "undecided": "undecided",
-    "withheld": "withheld",
-}
+_TREND_ERRORS = special.ndtri(0.975)
 
 
-class Review(NamedTuple):
-    findings: tuple[Finding, ...]
-    withheld_by: str | None  # the code of the finding
-    flat_control: Decision | None  # the decision under a flat control prior, after a conflict
-
-
-def review(decision: Decision, split: Split | None, course: Course | None) -> Review:
+def review_of(decision: Decision, split: Split | None, margin: float = 0.0) -> Review:
+    """Put one experiment through the review that an archive's experiments get."""
     posterior = decision.posterior
-    prior, data = posterior.prior, posterior.data
-    pairs = pairs_of(data)
-    findings, withheld_by, flat_control = [], None, None
-    if isinstance(data, Experiment) and split and (mismatch := _mismatch(data, split)):
-        findings.append(mismatch)
-        withheld_by = mismatch.code
-    if course and course.split_failed_on is not None:
-        findings.append(_split_changed(words.day(course.split_failed_on), bool(withheld_by)))
-    if isinstance(pairs[0], CountPairs) and checks.baseline_conflicts(prior, pairs[0]):
-        flat_control = decision.under(with_flat_control(prior))
-        findings.append(_baseline_conflict(pairs[0], decision, flat_control))
-        if flat_control.outcome != decision.outcome:
-            withheld_by = withheld_by or "baseline_conflict"
-    if decision.alone is not None:
-        findings.append(_arms_disagree(decision))
-
-    names = arm_names(data)[1:]
-    named_pairs, lifts = zip(names, pairs, strict=True), zip(names, posterior.lifts, strict=True)
-    if surprising := {name: p for name, p in named_pairs if checks.lift_conflicts(prior, p)}:
-        findings.append(_lift_conflict(surprising))
-    if torn := [name for name, lift in lifts if has_two_modes(prior, lift)]:
-        findings.append(_two_modes(torn))
-    if isinstance(data, Experiment):
-        findings += data.findings
-    return Review(tuple(findings), withheld_by, flat_control)
+    method = "normal" if posterior.method == "normal" else "exact"
+    criterion = Criterion(posterior.prior, decision.rule, posterior.lower_is_better, method)  # type: ignore[arg-type]
+    arms = np.arange(len(decision.names))
+    group = Group(likelihood_for(posterior.data), arms[:1], arms[None])
+    shares = None if split is None else np.array([split])
+    return review(criterion, group, posterior.lifts, shares, margin)
 
 
-def _mismatch(data: Experiment, split: Split) -> Finding | None:
-    visitors = [arm.visitors for arm in data.arms.values()]
-    p_value = checks.split_p_value(visitors, split)
-    if p_value >= checks.MISMATCH_BELOW:
-        return None
-    shares = [count / sum(visitors) for count in visitors]
-    worst = max(range(len(split)), key=lambda arm: (shares[arm] - split[arm]) ** 2 / split[arm])
-    worst = 0 if len(split) == 2 else worst
+class _Case(NamedTuple):
+    """What the wording of a finding draws on."""
+
+    name: str  # of the finding, in the table
+    decision: Decision
+    split: Split | None
+    found: Review
+
+    @property
+    def data(self) -> Experiment:
+        data = self.decision.posterior.data
+        assert isinstance(data, Experiment)
+        return data
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return likelihood_for(self.decision.posterior.data)
+
+    @property
+    def treatments(self) -> list[int]:
+        """The treatments that have the finding."""
+        return list(self.found.flags[self.name][0].nonzero()[0])
+
+    def quoted(self, arm: int) -> str:
+        return words.quoted(self.decision.names[arm])
+
+
+def worded(decision: Decision, split: Split | None, found: Review) -> tuple[Finding, ...]:
+    """The findings of a review, and then the reader's."""
+    own = (
+        finding(name, **_DETAILS[name](_Case(name, decision, split, found))) for name in found.flags
+    )
+    data = decision.posterior.data
+    return (*own, *(data.findings if isinstance(data, Experiment) else ()))
+
+
+def second_lift(found: Review, name: str) -> tuple[int, Distribution]:
+    """The candidate of a finding's second look, and its lift."""
+    look = found.second_looks[name]
+    candidate = int(look.ruling.candidate[0])
+    return candidate, look.lifts[candidate]
+
+
+def _second_look(case: _Case) -> str:
+    candidate, lift = second_lift(case.found, case.name)
+    gain = gain_of(lift, case.decision.posterior.lower_is_better)
+    verdict = VERDICTS[case.found.second_looks[case.name].ruling.verdict[0]]
+    differs = case.name in case.found.withholding or case.name == "prior_decides.stands"
+    return (
+        f"the posterior lift of {case.quoted(candidate + 1)} is {words.lift(central_lift(lift)[1])} "
+        f"({words.lift_range(*lift.interval())}), its chance to beat the control "
+        f"{words.chance(gain.prob_above())}, and the verdict "
+        + (f"{words.quoted(VERDICT_WORDS[verdict])} instead" if differs else "the same")
+    )
+
+
+def _evidence(p_value: float) -> str:
+    return f"p = {p_value:.5f}" if p_value > 1e-5 else "p < 0.00001"
+
+
+def _mismatch(case: _Case) -> dict[str, object]:
+    visitors, split = case.data.archive.arms.count, np.array(case.split)
+    shares = visitors / visitors.sum()
+    worst = 0 if len(split) == 2 else int(((shares - split) ** 2 / split).argmax())
     gap = abs(shares[worst] - split[worst])
-    seen, planned = (words.percent(s[worst], resolution=gap) for s in (shares, split))
-    evidence = f"p = {p_value:.5f}" if p_value > 1e-5 else "p < 0.00001"
-    return Finding(
-        "sample_ratio_mismatch",
-        f"The arm {words.quoted(list(data)[worst])} got {seen} of the visitors, not the expected "
-        f"{planned}, which chance does not explain ({evidence}). A fault in assignment or logging "
-        "may bias every figure. If the split was planned, state it with "
-        f"{option('split')}, as 90/10 with the control first; --split any skips this check.",
+    return {
+        "arm": case.quoted(worst),
+        "seen": words.percent(shares[worst], resolution=gap),
+        "planned": words.percent(split[worst], resolution=gap),
+        "evidence": _evidence(checks.split_p_value(visitors, split)),
+    }
+
+
+def _empty_arm(case: _Case) -> dict[str, object]:
+    return {"arm": case.quoted(int(case.data.archive.arms.count.argmin()))}
+
+
+def _split_changed(case: _Case) -> dict[str, object]:
+    cells = case.data.archive.days
+    assert cells is not None
+    count, day = cells.moments.count, np.unique(cells.day, return_inverse=True)[1]
+    unmatched = count[(np.bincount(day, count > 0) < len(case.data))[day]].sum()
+    left_out = f", without the {unmatched:,.0f} visitors of days on which an arm had none"
+    return {
+        "day": words.day(day_of_split_change(case.data)),
+        "left_out": left_out * bool(unmatched),
+    }
+
+
+def _days_disagree(case: _Case) -> dict[str, object]:
+    assert case.likelihood.dispersion is not None
+    factor = math.sqrt(case.likelihood.dispersion[0])
+    return {"factor": f"{factor:.1f}", "trend": _trend(case.data, case.decision.candidate)}
+
+
+def _trend(data: Experiment, treatment: int) -> str:
+    """Whether the lift of the later days is smaller than that of the earlier ones."""
+    days, middle = data.days, len(data.days) // 2
+    halves = (days[0], days[middle - 1]), (days[middle], days[-1])
+    (early, early_error), (late, late_error) = (
+        lift_with_error(single_pairs(likelihood_of(data.archive.between(*half)).pairs)[treatment])
+        for half in halves
     )
+    if not np.isfinite([early, late]).all():
+        return "Look at the days that stand out."
+    figures = (
+        f"{words.lift(early)} in the first half of the days and {words.lift(late)} in the second"
+    )
+    if not abs(late - early) > _TREND_ERRORS * math.hypot(early_error, late_error):
+        return (
+            f"It shows no trend ({figures}), so it is not fading: look at the days that stand out."
+        )
+    if (late - early) * early < 0 and abs(late) < abs(early):
+        return f"The lift is fading: {figures}. It may be a novelty effect, so trust the later one."
+    change = "growing" if late * early > 0 else "changing sides"
+    return f"The lift is {change}, and not fading: {figures}."
 
 
-def _split_changed(day: str, in_total: bool) -> Finding:
-    message = f"The split went wrong on {day}: look at what changed then."
-    if not in_total:
-        message += " The totals hide it, but arms that ran on different days are not comparable."
-    return Finding("split_changed", message)
+def _imbalance(case: _Case) -> dict[str, object]:
+    assert case.likelihood.balance_p_value is not None
+    p_values = case.likelihood.balance_p_value[0]
+    name = case.data.archive.covariates[p_values.argmin()]
+    return {"covariate": words.quoted(name), "evidence": _evidence(p_values.min())}
 
 
-def _baseline_conflict(pair: CountPairs, decision: Decision, flat: Decision) -> Finding:
-    rate = decision.posterior.prior.control_rate
-    observed = pair.control_conversions / pair.control_visitors
+def _outliers(case: _Case) -> dict[str, object]:
+    trimmed, treatment = case.likelihood.without_outliers, case.decision.candidate
+    assert trimmed is not None
+    return {
+        "units": words.counted(trimmed.units[0], "extreme unit"),
+        "them": "it" if trimmed.units[0] == 1 else "them",
+        "trimmed": words.lift(observed_lift(trimmed.pairs)[treatment]),
+        "observed": words.lift(observed_lift(case.likelihood.pairs)[treatment]),
+        "second_look": _second_look(case),
+    }
+
+
+def _baseline_conflict(case: _Case) -> dict[str, object]:
+    rate = case.decision.posterior.prior.control_rate
     lower, upper = map(words.percent, rate.quantile([0.025, 0.975]))
-    changed = flat.outcome != decision.outcome
-    return Finding(
-        "baseline_conflict",
-        f"The control converted at {words.percent(observed)}, but its prior, {rate}, expects "
-        f"{lower} to {upper}, and a wrong baseline distorts the lift. With a flat control prior "
-        f"the lift of {words.quoted(flat.name)} is {words.lift(central_lift(flat.lift)[1])} "
-        f"({words.lift_range(*flat.lift.interval())}), its chance to beat the control "
-        f"{words.chance(flat.gain.prob_above())}, and the verdict "
-        + (
-            f"{words.quoted(VERDICT_WORDS[flat.verdict])} instead. Mend the control prior."
-            if changed
-            else "the same."
-        ),
-    )
+    return {
+        "observed": words.percent(next(iter(case.data.values())).mean),
+        "prior": rate,
+        "lower": lower,
+        "upper": upper,
+        "second_look": _second_look(case),
+        "advice": " Correct the control prior." * (case.name in case.found.withholding),
+    }
 
 
-def _arms_disagree(decision: Decision) -> Finding:
-    assert decision.alone is not None
-    alone = gain_of(decision.alone, decision.posterior.lower_is_better)
-    return Finding(
-        "arms_disagree",
-        f"{words.quoted(decision.name)} beats the control with a chance of "
-        f"{words.chance(decision.gain.prob_above())} when all arms inform the baseline, and of "
-        f"{words.chance(alone.prob_above())} on its own two arms. Only one of these meets the "
-        "rule, as happens when variants share a change. Test it against the control alone.",
-    )
+def _prior_decides(case: _Case) -> dict[str, object]:
+    verdict = words.quoted(VERDICT_WORDS[case.decision.verdict])
+    return {"verdict": verdict, "second_look": _second_look(case)}
 
 
-def _lift_conflict(surprising: dict[str, Pairs]) -> Finding:
-    seen = ", ".join(
-        f"{words.quoted(name)} ({words.lift(observed_lift(pair))})"
-        for name, pair in surprising.items()
-    )
-    return Finding(
-        "lift_conflict",
-        f"The observed lift of {seen} is in the outer 1% of what the prior predicts. A figure "
-        "this surprising is often a fault (Twyman's law): check the tracking, the assignment "
-        "and bot traffic. If they are sound, the prior may be too narrow for this change.",
-    )
+def _lift_conflict(case: _Case) -> dict[str, object]:
+    lifts = observed_lift(case.likelihood.pairs)
+    seen = (f"{case.quoted(arm + 1)} ({words.lift(lifts[arm])})" for arm in case.treatments)
+    return {"seen": ", ".join(seen)}
 
 
-def _two_modes(names: list[str]) -> Finding:
-    return Finding(
-        "two_modes",
-        f"The lift of {', '.join(map(words.quoted, names))} has two peaks: either it is small, "
-        "as the prior says, or it is near what was observed. The mean lies between them and "
-        "misleads, so read the whole interval. More data will settle it.",
-    )
+def _two_modes(case: _Case) -> dict[str, object]:
+    return {"arms": ", ".join(case.quoted(arm + 1) for arm in case.treatments)}
+
+
+def _too_little_data(case: _Case) -> dict[str, object]:
+    return {"problem": case.likelihood.faults[0].worded(case.decision.names)}
+
+
+_DETAILS: dict[str, Callable[[_Case], dict[str, object]]] = {
+    "sample_ratio_mismatch": _mismatch,
+    "sample_ratio_mismatch.empty_arm": _empty_arm,
+    "split_changed": _split_changed,
+    "split_changed.incomparable": _split_changed,
+    "days_disagree": _days_disagree,
+    "covariate_imbalance": _imbalance,
+    "outliers": _outliers,
+    "baseline_conflict": _baseline_conflict,
+    "prior_decides": _prior_decides,
+    "prior_decides.stands": _prior_decides,
+    "lift_conflict": _lift_conflict,
+    "two_modes": _two_modes,
+    "too_little_data": _too_little_data,
+}

@@ -1,67 +1,84 @@
 """`analyze_many`: every comparison of an archive, as one table."""
 
-import os
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from bettest.evidence.pairs import MeanPairs, rows_of
-from bettest.inference import exact
-from bettest.readers.archive import Archive, read_archive
-from bettest.tasks.analyze.comparison import compare
+from bettest.decision.archives import NO_VERDICT, ArchiveDecisions, decide_archive
+from bettest.decision.criterion import Criterion
+from bettest.decision.verdicts import VERDICTS
+from bettest.evidence.comparisons import ComparisonTable
+from bettest.evidence.likelihood import likelihood_of
+from bettest.readers.archive import read_archive
+from bettest.readers.options import ArchiveOptions, Source
 from bettest.tasks.result import Result
-from bettest.values.distribution import Index
-from bettest.values.errors import BettestError, flag
-from bettest.values.priors import Prior, as_prior, lift_prior, prior_files
-from bettest.values.progress import track
-from bettest.values.rules import Rule, RuleLike, as_rule
-from bettest.values.split import Split, SplitLike, as_split
-
-FIGURES = (
-    "prob_beats_control",
-    "lift_mean",
-    "lift_median",
-    "lift_lower",
-    "lift_upper",
-    "expected_loss",
-)
-VERDICTS = ("ship", "keep_control", "undecided", "withheld")
-FINDINGS = ("sample_ratio_mismatch", "baseline_conflict", "lift_conflict", "two_modes")
-_MOST_THREADS = 4
+from bettest.values.distribution import Index, Mask
+from bettest.values.errors import flag
+from bettest.values.findings import Finding
+from bettest.values.frozen import FrozenMapping
+from bettest.values.metric import MetricLike, as_metric
+from bettest.values.priors import PriorLike, as_prior, prior_files
+from bettest.values.rules import RuleLike, as_rule
+from bettest.values.split import SplitLike
 
 
 def analyze_many(
-    archive: Any,
-    prior: Any = None,
+    archive: Source,
+    prior: PriorLike = None,
     *,
+    metric: MetricLike | None = None,
     rule: RuleLike = None,
     split: SplitLike = None,
     lower_is_better: bool = False,
     progressbar: bool = True,
-    **columns: Any,
+    **options: Unpack[ArchiveOptions],
 ) -> Any:
-    """Analyze each treatment of many experiments against its control, exactly as `analyze` does.
-
-    Returns a table of the kind that was given (pandas for files) with a row a comparison: its
-    own columns, then `prob_beats_control`, `lift_mean`, `lift_median`, `lift_lower`, `lift_upper`,
-    `expected_loss`, `verdict`, `findings` and `problem`. A bad row has a `problem` and no figures.
-    An input column with one of these names is kept as `<name>_input`.
+    """Analyze many experiments at once, each exactly as `analyze` would.
 
     Args:
-        archive: A dataframe or files. Wide, with a row a comparison, as `control_conversions`,
-            `control_visitors`, `treatment_conversions` and `treatment_visitors`, or as `lift` and
-            `standard_error`; or long, with a row an arm or a user.
-        prior, rule, lower_is_better: As in `analyze`.
-        split: The planned weights of a control and one treatment; even if left out, or "any".
+        archive: A dataframe or files. Long, with a row an arm or a user; wide, with a row a
+            comparison, as `control_conversions`, `control_visitors`, `treatment_conversions` and
+            `treatment_visitors`; or lifts, as `lift` and `standard_error`.
+        prior: A prior or a prior file. If left out, the metric's own or `DEFAULT_PRIOR`.
+        metric: What to measure, as in `read_experiment`.
+        rule: When to ship, as in `analyze`.
+        split: The planned weights of the arms, control first; even if left out, or "any". Two
+            weights are those of the control and of each treatment.
+        lower_is_better: Whether a fall is the gain.
         progressbar: Show one, if standard error is a terminal.
-        columns: `by`, the column or columns that tell experiments apart, and whatever
+        **options: `by`, the column or columns that tell experiments apart, and whatever
             `read_experiment` takes.
+
+    Returns:
+        A table of the kind that was given (pandas for files) with a row a comparison: its own
+        columns, then `prob_beats_control`, `lift_mean`, `lift_median`, `lift_lower`,
+        `lift_upper`, `expected_loss`, `verdict`, `candidate`, `findings` and `problem`. A bad row
+        has a `problem` and no figures. An input column with one of these names is kept as
+        `<name>_input`. The reader's findings are in `findings`, and are also issued as warnings.
+
+    Examples:
+        >>> import bettest as bt
+        >>> table = bt.analyze_many("examples/archive.csv", by="experiment")
+        >>> sorted(table["verdict"].unique())
+        ['keep_control', 'ship', 'undecided']
     """
-    batch = analyze_batch(archive, columns, prior, rule, split, lower_is_better, progressbar)
+    batch = analyze_batch(
+        archive,
+        prior,
+        metric=metric,
+        rule=rule,
+        split=split,
+        lower_is_better=lower_is_better,
+        progressbar=progressbar,
+        **options,
+    )
+    # A dataframe has no place for a message.
+    for finding in batch.findings:
+        warnings.warn(f"{finding.code}: {finding.message}", stacklevel=2)
     return _like(archive, batch.table)
 
 
@@ -72,143 +89,152 @@ class Batch(Result):
     topic = "archive"
 
     table: Any  # an eager Narwhals frame
-    archive: Archive
-    prior: Prior
-    rule: Rule
-    lower_is_better: bool
-    verdicts: dict[str, int]
-    flagged: dict[str, int]  # by the code of the finding
-    problems: list[str | None]
+    read: ComparisonTable
+    criterion: Criterion
+    verdicts: Mapping[str, int]
+    flagged: Mapping[str, int]  # by the finding's name in the table of findings
+    problems: tuple[str | None, ...]
     _prior_files: tuple[Path, ...]
 
     @property
     def inputs(self) -> tuple[Path, ...]:
-        return self.archive.files + self._prior_files
+        return self.read.files + self._prior_files
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.read.notes
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The reader's."""
+        return self.read.findings
 
     @property
     def bad_rows(self) -> int:
-        return len(self.archive) - sum(self.verdicts.values())
+        return len(self.problems) - sum(self.verdicts.values())
 
     def summary(self) -> dict[str, Any]:
         """All of `to_dict` but the rows."""
+        return self._summary() | self._provenance()
+
+    def _summary(self) -> dict[str, Any]:
+        flagged = dict.fromkeys(_ALWAYS_COUNTED, 0)
+        for name, count in self.flagged.items():
+            code = name.partition(".")[0]
+            flagged[code] = flagged.get(code, 0) + count
+        metric = self.read.archive.metric
         return {
-            "prior": self.prior.to_dict(),
-            "rule": str(self.rule),
-            "method": "exact",
-            "lower_is_better": self.lower_is_better,
-            "comparisons": len(self.archive),
-            "verdicts": self.verdicts,
-            "flagged": self.flagged,
+            "metric": metric and metric.label,
+            "prior": self.criterion.prior.to_dict(),
+            "rule": str(self.criterion.rule),
+            "method": self.criterion.method,
+            "lower_is_better": self.criterion.lower_is_better,
+            "comparisons": len(self.problems),
+            "verdicts": dict(self.verdicts),
+            "flagged": flagged,
             "bad_rows": self.bad_rows,
-            "findings": [finding._asdict() for finding in self.archive.findings],
-            "notes": list(self.archive.notes),
+            "findings": [finding._asdict() for finding in self.findings],
         }
 
     def _rows(self) -> list[dict[str, Any]]:
         return list(self.table.iter_rows(named=True))
 
     def _fields(self) -> dict[str, Any]:
-        return self.summary() | {"rows": self._rows()}
+        return self._summary() | {"rows": self._rows()}
+
+
+# These apply to every archive, so their counts are given even when they are zero.
+_ALWAYS_COUNTED = ("sample_ratio_mismatch", "baseline_conflict", "lift_conflict", "two_modes")
 
 
 def analyze_batch(
-    source: Any,
-    columns: Mapping[str, Any],
-    prior: Any,
+    source: Source,
+    prior: PriorLike,
+    *,
+    metric: MetricLike | None = None,
     rule: RuleLike,
     split: SplitLike,
     lower_is_better: bool,
     progressbar: bool = True,
+    **options: Unpack[ArchiveOptions],
 ) -> Batch:
-    chosen, decider, lower = (
-        as_prior(prior),
-        as_rule(rule),
-        flag(lower_is_better, "lower_is_better"),
-    )
-    planned = as_split(split, ["control", "treatment"])
-    archive = read_archive(source, **columns)
-    if isinstance(archive.pairs, MeanPairs):
-        lift_prior(chosen)
-    work = _Work(archive, chosen, decider, lower, planned)
-    sound = np.flatnonzero(~np.isnan(archive.pairs[0]))
-    chunks = np.split(sound, range(exact.BATCH, len(sound), exact.BATCH)) if len(sound) else []
-    # NumPy lets go of the interpreter for most of a chunk, and each chunk fills its own rows.
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        done = pool.map(work.analyze, chunks)
-        for _ in zip(track(chunks, "Analyzing", progressbar), done, strict=True):
-            pass
-    verdicts = np.bincount(work.verdicts + 1, minlength=len(VERDICTS) + 1)[1:].tolist()
-    flagged = {code: int(np.count_nonzero(work.flags & 1 << n)) for n, code in enumerate(FINDINGS)}
+    """`analyze_many`, with the counts and notes that the command shows."""
+    lower = flag(lower_is_better, "lower_is_better")
+    if metric is not None:
+        metric = as_metric(metric)
+        prior, lower = metric.prior if prior is None else prior, lower or metric.lower_is_better
+    criterion = Criterion(as_prior(prior), as_rule(rule), lower)
+    read = read_archive(source, metric=metric, **options)
+    decided = decide_archive(criterion, likelihood_of(read.archive), split, read.names, progressbar)
+
+    experiment = _by_row(read, read.archive.experiment[read.archive.treatments], -1)
+    verdict = _by_row(read, decided.verdict, NO_VERDICT)
+    flags = {name: _by_row(read, where, False) for name, where in decided.flags.items()}
+    problems = _problems(read, decided, experiment)
+    counts = np.bincount(verdict[verdict != NO_VERDICT], minlength=len(VERDICTS)).tolist()
     return Batch(
-        _joined(archive.table, work.columns()),
-        archive,
-        chosen,
-        decider,
-        lower,
-        dict(zip(VERDICTS, verdicts, strict=True)),
-        flagged,
-        work.problems,
+        _joined(read.table, _columns(read, decided, flags | _concerns(read, experiment), problems)),
+        read,
+        criterion,
+        FrozenMapping(zip(VERDICTS, counts, strict=True)),
+        FrozenMapping({name: int(where.sum()) for name, where in flags.items()}),
+        problems,
         prior_files(prior),
     )
 
 
-class _Work:
-    """The output columns as they fill. Words are held as small numbers until the end."""
+def _by_row(read: ComparisonTable, values: Any, missing: object) -> Any:
+    """From an entry a comparison to an entry a row. A row with none has -1, the appended entry."""
+    return np.append(values, np.array([missing], values.dtype))[read.comparison]
 
-    def __init__(
-        self, archive: Archive, prior: Prior, rule: Rule, lower: bool, split: Split | None
-    ) -> None:
-        self.archive, self.prior, self.settings = archive, prior, (rule, lower, split)
-        self.figures = np.full((len(FIGURES), len(archive)), np.nan)
-        self.verdicts = np.full(len(archive), -1, dtype=np.int8)
-        self.flags = np.zeros(len(archive), dtype=np.uint8)
-        self.problems = list(archive.problems)
 
-    def analyze(self, rows: Index) -> None:
-        sizes = self.archive.visitors
-        visitors = None if sizes is None else (sizes[0][rows], sizes[1][rows])
-        try:
-            _, figures, flags, verdict = compare(
-                self.prior, rows_of(self.archive.pairs, rows), *self.settings, visitors
-            )
-        except (BettestError, ArithmeticError):
-            refused = dict(self.refusals(rows))
-            if not refused:
-                raise
-            for row, reason in refused.items():
-                self.problems[row] = reason
-            if len(refused) < len(rows):
-                self.analyze(np.setdiff1d(rows, list(refused)))
-            return
-        self.figures[:, rows] = [figures[name] for name in FIGURES]
-        self.verdicts[rows] = sum(n * (verdict == name) for n, name in enumerate(VERDICTS))
-        self.flags[rows] = sum(flags[code] << n for n, code in enumerate(FINDINGS))
+def _concerns(read: ComparisonTable, experiment: Index) -> dict[str, Mask]:
+    """The rows that each of the reader's findings is about."""
+    return {
+        code: np.isin(experiment, read.concerns[code]) if code in read.concerns else experiment >= 0
+        for code, _ in read.findings
+    }
 
-    def refusals(self, rows: Index) -> Iterator[tuple[int, str]]:
-        """The rows that have no posterior under this prior, found by halving."""
-        try:
-            exact.posterior(self.prior, rows_of(self.archive.pairs, rows))
-        except (BettestError, ArithmeticError) as error:
-            if len(rows) == 1:
-                yield rows[0], str(error)
-            else:
-                for half in np.array_split(rows, 2):
-                    yield from self.refusals(half)
 
-    def columns(self) -> dict[str, Any]:
-        import pyarrow as pa
+def _problems(
+    read: ComparisonTable, decided: ArchiveDecisions, experiment: Index
+) -> tuple[str | None, ...]:
+    problems = list(read.problems)
+    for row in np.isin(experiment, list(decided.faults)).nonzero()[0].tolist():
+        fault = decided.faults[int(experiment[row])]
+        control = read.archive.controls[experiment[row]]
+        problems[row] = fault.worded(read.names[control : control + fault.arm + 1])
+    return tuple(problems)
 
-        bad = self.verdicts < 0
-        codes = [
-            ", ".join(code for n, code in enumerate(FINDINGS) if flags & 1 << n)
-            for flags in range(1 << len(FINDINGS))
-        ]
-        figures = (pa.array(column, mask=bad) for column in self.figures)
-        return dict(zip(FIGURES, figures, strict=True)) | {
-            "verdict": pa.array(VERDICTS).take(pa.array(self.verdicts, mask=bad)),
-            "findings": pa.array(codes).take(self.flags),
-            "problem": pa.array(self.problems, pa.string()),
-        }
+
+def _columns(
+    read: ComparisonTable,
+    decided: ArchiveDecisions,
+    flags: Mapping[str, Mask],
+    problems: tuple[str | None, ...],
+) -> dict[str, Any]:
+    import pyarrow as pa
+
+    verdict = _by_row(read, decided.verdict, NO_VERDICT)
+    bad = verdict == NO_VERDICT
+    # Rows share a few combinations of findings, so each is spelt out once.
+    bits = sum((where << place for place, where in enumerate(flags.values())), 0 * verdict)
+    combinations, which = np.unique(bits, return_inverse=True)
+    codes = [name.partition(".")[0] for name in flags]
+    spelt = [
+        ", ".join(code for place, code in enumerate(codes) if combination >> place & 1)
+        for combination in combinations.tolist()
+    ]
+    return {
+        **{
+            name: pa.array(_by_row(read, figure, np.nan), mask=bad)
+            for name, figure in decided.figures.items()
+        },
+        "verdict": pa.array(VERDICTS).take(pa.array(verdict, mask=bad)),
+        "candidate": pa.array(_by_row(read, decided.candidate, False)),
+        "findings": pa.array(spelt, pa.string()).take(which),
+        "problem": pa.array(problems, pa.string()),
+    }
 
 
 def _joined(table: Any, columns: dict[str, Any]) -> Any:

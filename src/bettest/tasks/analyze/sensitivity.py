@@ -1,14 +1,16 @@
 """How the result depends on the width of the lift prior."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from bettest.decision.verdicts import lift_figures
 from bettest.evidence.experiment import Experiment
-from bettest.tasks.analyze.comparison import figures
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError
+from bettest.values.frozen import FrozenMapping
 from bettest.values.priors import CorrelatedPrior, FlatPrior
 
 # Multiples of the prior's scale, as powers of two.
@@ -24,7 +26,7 @@ class Case(NamedTuple):
     scale: float | None
     used: bool
     verdict: str
-    figures: dict[str, float]
+    figures: Mapping[str, float]
 
 
 class Flip(NamedTuple):
@@ -37,6 +39,8 @@ class Flip(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity(Result):
+    """The candidate's lift under other priors, and the scales at which the verdict flips."""
+
     topic = "analyze"
 
     arm: str
@@ -65,6 +69,7 @@ class Sensitivity(Result):
 
 
 def sensitivity_of(decision: Decision) -> Sensitivity:
+    """Scale the lift prior by powers of two, and bisect wherever the rule's answer changes."""
     posterior = decision.posterior
     used = posterior.prior
     # A prior on the two rates has no scale of its own, so it is set beside the default's.
@@ -84,12 +89,12 @@ def sensitivity_of(decision: Decision) -> Sensitivity:
         return known[power]
 
     def flip(sign: int) -> Flip | None:
-        same, start = 0.0, known[0.0].outcome
+        same, start = 0.0, known[0.0].action
         for other in (sign * power for power in _SEARCHED):
-            if (found := at(other)) and found.outcome != start:
+            if (found := at(other)) and found.action != start:
                 for _ in range(_HALVINGS):
                     middle = (same + other) / 2
-                    if (halfway := at(middle)) and halfway.outcome != start:
+                    if (halfway := at(middle)) and halfway.action != start:
                         other, found = middle, halfway
                     else:
                         same = middle
@@ -99,8 +104,8 @@ def sensitivity_of(decision: Decision) -> Sensitivity:
         return None
 
     def case(label: str, scale: float | None, other: Decision) -> Case:
-        numbers = figures(other.posterior.lifts[decision.candidate], posterior.lower_is_better)
-        return Case(label, scale, other is decision, other.verdict, numbers)
+        numbers = lift_figures(other.posterior.lifts[decision.candidate], posterior.lower_is_better)
+        return Case(label, scale, other is decision, other.verdict, FrozenMapping(numbers))
 
     cases = [
         case(f"scale {100 * scale_at(power):.3g}%", scale_at(power), other)

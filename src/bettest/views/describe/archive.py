@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from bettest.tasks.analyze.findings import VERDICT_WORDS
+from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.many import Batch
 from bettest.values import words
 from bettest.views.describe import description
@@ -25,7 +25,7 @@ _FLAGS = {
 
 @description.register
 def _batch(batch: Batch) -> Document:
-    total, verdicts = len(batch.archive), batch.verdicts
+    total, verdicts = len(batch.read), batch.verdicts
     counts = [
         (verdicts["ship"], "to ship"),
         (verdicts["keep_control"], "to keep the control"),
@@ -36,9 +36,9 @@ def _batch(batch: Batch) -> Document:
     tally = ", ".join(f"{count:,} {outcome}" for count, outcome in counts if count)
     headline = f"{words.counted(total, 'comparison')}: {tally}."
 
-    lead: list[Block] = [Notice(finding.message) for finding in batch.archive.findings]
+    lead: list[Block] = [Notice(finding.message) for finding in batch.read.findings]
     lead += [
-        Notice(f"In {count:,} ({code}), {_FLAGS[code]}")
+        Notice(f"In {count:,} ({code}), {_FLAGS.get(code, code)}")
         for code, count in batch.flagged.items()
         if count
     ]
@@ -49,11 +49,11 @@ def _batch(batch: Batch) -> Document:
     lead.append(Table(header, cells))
     if total > _SHOWN:
         lead.append(f"These are the first {_SHOWN}. --output table.csv saves them all.")
-    better = "; lower is better" if batch.lower_is_better else ""
-    rule = f"ship when {batch.rule.condition}{better}"
-    lead.append(Facts([Fact("Prior", str(batch.prior)), Fact("Rule", rule)]))
+    better = "; lower is better" if batch.criterion.lower_is_better else ""
+    rule = f"ship when {batch.criterion.rule.condition}{better}"
+    lead.append(Facts([Fact("Prior", str(batch.criterion.prior)), Fact("Rule", rule)]))
 
-    sections = [Section("How the data were read", [Bullets(batch.archive.notes)])]
+    sections = [Section("How the data were read", [Bullets(batch.read.notes)])]
     if batch.bad_rows:
         bad = [n for n, problem in enumerate(batch.problems) if problem][:5]
         reasons = [
@@ -68,7 +68,7 @@ def _batch(batch: Batch) -> Document:
 def _labels(batch: Batch) -> tuple[str, ...]:
     """The first few columns of names or ids that tell the comparisons apart."""
     table, labels = batch.table, []
-    for name in table.columns[: len(batch.archive.table.columns)]:
+    for name in table.columns[: len(batch.read.table.columns)]:
         kind = table.schema[name]
         naming = not kind.is_numeric() or _NUMBERED.search(name)
         if naming and not kind.is_nested() and (len(table) == 1 or table[name].n_unique() > 1):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.course import Course
 from bettest.tasks.analyze.cross_check import CrossCheck
-from bettest.tasks.analyze.findings import VERDICT_WORDS
 from bettest.tasks.analyze.keep_running import KeepRunning
 from bettest.tasks.analyze.sensitivity import Sensitivity
 from bettest.values import words
@@ -86,8 +86,10 @@ def course(found: Course) -> Document:
     headline = f"The lift of {words.quoted(found.arm)} from {rows[0][0]} to {rows[-1][0]}"
     headline += ", on its own two arms." if found.pairwise else ", as it stood each day."
     blocks: list[Block] = [Table(["Up to", "Visitors", *LIFT_HEADER], rows)]
-    if found.split_failed_on is not None:
-        headline += f" The split went wrong on {words.day(found.split_failed_on)}."
+    if found.split_failed_on == found.days[0].day:
+        headline += " The split missed the plan from the first day."
+    elif found.split_failed_on is not None:
+        headline += f" The split changed on {words.day(found.split_failed_on)}."
     return Document("The course of the test", headline, blocks)
 
 
@@ -111,10 +113,5 @@ def cross_check(found: CrossCheck) -> Document:
     else:
         headline += f"changes the decision: it says {says['normal']}, not {says['exact']}."
     problems = [answer.problem for answer in found.answers if answer.problem]
-    if found.many_arms:
-        problems.append(
-            "The approximation also takes each arm against the control alone, where the other "
-            "methods let all arms inform the baseline. That may be most of the gap."
-        )
     table = Table(["Method", *LIFT_HEADER, "Rule says"], rows)
     return Document("Cross-check", headline, [table, *problems])

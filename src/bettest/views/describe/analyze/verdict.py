@@ -1,10 +1,13 @@
 """The first screen of an analysis: one sentence and its figures."""
 
-from bettest.evidence.experiment import arm_names
-from bettest.tasks.analyze.decision import central_lift
+import math
+
+from bettest.decision.verdicts import central_lift
+from bettest.evidence.experiment import Experiment
 from bettest.tasks.analyze.result import Analysis
 from bettest.values import words
-from bettest.values.distribution import INTERVAL_KINDS
+from bettest.values.distribution import INTERVAL_KINDS, Distribution
+from bettest.values.findings import TABLE
 from bettest.values.rules import ChanceRule, IntervalRule, RopeRule
 from bettest.views.document import Fact, Facts, Tone
 
@@ -12,88 +15,114 @@ TONES: dict[str, Tone] = {
     "ship": "good",
     "keep_control": "bad",
     "undecided": "neutral",
+    "continue": "neutral",
     "withheld": "warning",
 }
-_WHY_WITHHELD = {
-    "sample_ratio_mismatch": "visitors were not split between the arms as expected",
-    "baseline_conflict": "the prior is wrong about the baseline, and that changes the answer",
-}
+# The chances at which an arm is called the best, and at which an effect is called probable.
+_SURELY_BEST, _PROBABLE = 0.9, 0.75
 
 
 def headline(result: Analysis) -> str:
-    name, treatments = words.quoted(result.candidate), len(result.lifts)
-    if reason := result.review.withheld_by:
-        return f"Verdict withheld: {_WHY_WITHHELD[reason]}, so do not act on these figures yet."
+    """The verdict in one sentence, which names the metric."""
+    name, several = words.quoted(result.candidate), len(result.lifts) > 1
+    if result.withheld_by:
+        reason = TABLE[result.withheld_by].reason
+        return f"Verdict withheld: {reason}, so do not act on the figures for {result.metric} yet."
+    change = effect(result.lift, result.metric)
     if result.verdict == "ship":
-        best = f", the best of {treatments} treatments" if treatments > 1 else ""
-        return f"Ship {name}{best}: it {_effect(result)}."
+        return f"Ship {name}: it {change}.{_standing_among_arms(result) if several else ''}"
     if result.verdict == "keep_control":
-        control = arm_names(result.data)[0]
-        which = "" if control.casefold() == "control" else f", {words.quoted(control)}"
-        subject = f"even the best treatment, {name}," if treatments > 1 else name
-        return f"Keep the control{which}: {subject} {_effect(result)}."
+        subject = f"even the leading treatment, {name}," if several else name
+        return f"{keep_the_control(result.decision.names[0])}: {subject} {change}."
+    return f"Undecided: {_why_undecided(result, f'the leading treatment, {name},' if several else name)}."
+
+
+def keep_the_control(name: str) -> str:
+    """The verdict, with the control's name if that says anything."""
+    return "Keep the control" + ("" if name.casefold() == "control" else f", {words.quoted(name)}")
+
+
+def _standing_among_arms(result: Analysis) -> str:
+    chance = result.arms[result.decision.candidate + 1]["prob_best"]
+    arms = f"{len(result.arms)} arms"
+    if chance is None:
+        return ""
+    if chance >= _SURELY_BEST:
+        return f" It is very likely the best of the {arms} ({words.chance(chance)})."
+    return f" Another of the {arms} may be better: its chance to be best is {words.chance(chance)}."
+
+
+def _why_undecided(result: Analysis, subject: str) -> str:
+    rule, metric = result.rule, result.metric
     if nobody_converted(result):
-        return "Undecided: nobody has converted in any arm, so check the tracking or wait for data."
-    if result.decision.alone is not None:
-        return f"Undecided: {name} leads, but whether it wins depends on the other arms."
-    subject = f"the leading treatment, {name}," if treatments > 1 else name
-    rule, why = result.rule, "which is not enough for the rule to pick either"
-    if (
-        isinstance(rule, RopeRule)
-        and max(map(abs, result.lift.interval(0.95, "hdi"))) < rule.half_width
-    ):
-        region = words.stated(rule.half_width)
-        return f"Undecided: the lift of {subject} is within ±{region}, too small to matter."
+        return f"no arm has any {metric} yet, so check the tracking or wait for data"
+    if isinstance(rule, RopeRule):
+        reach = max(map(abs, result.lift.interval(0.95, "hdi")))
+        if reach < rule.half_width:
+            region = words.stated(rule.half_width)
+            return f"{subject} moves {metric} by under {region}, too small to matter"
+    why = "which is not enough for the rule to pick either"
     if isinstance(rule, ChanceRule):
         why = f"and the rule needs {words.stated(rule.level)} to ship it"
         if result.prob_beats_control < 0.5:
             why = f"and the rule drops it only below {words.stated(1 - rule.level)}"
     chance = words.chance(result.prob_beats_control)
-    return f"Undecided: the chance that {subject} beats the control is {chance}, {why}."
+    return f"the chance that {subject} beats the control on {metric} is {chance}, {why}"
 
 
 def nobody_converted(result: Analysis) -> bool:
+    """Whether the data are conversions, and hold none."""
     return all(arm["conversions"] == 0 for arm in result.arms)
 
 
-def _effect(result: Analysis) -> str:
-    _, lift = central_lift(result.lift)
-    lower, upper = result.lift.interval()
-    if abs(lift) < min(upper - lower, 1) / 1000:
-        return f"is expected to leave {result.metric} about the same"
-    verb = "raise" if lift > 0 else "lower"
-    likely = (result.lift.prob_above(0.0) if lift > 0 else result.lift.cdf(0.0)) >= 0.75
+def effect(lift: Distribution, metric: str) -> str:
+    """What a treatment does to a metric, as the predicate of a sentence."""
+    _, size = central_lift(lift)
+    lower, upper = lift.interval()
+    if abs(size) < min(upper - lower, 1) / 1000:
+        return f"is expected to leave {metric} about the same"
+    verb = "raise" if size > 0 else "lower"
+    likely = (lift.prob_above(0.0) if size > 0 else lift.cdf(0.0)) >= _PROBABLE
     how = f"probably {verb}s" if likely else f"is expected to {verb}"
-    return f"{how} {result.metric} by about {words.percent(abs(lift))}"
+    return f"{how} {metric} by about {words.percent(abs(size))}"
 
 
 def interval_label(result: Analysis) -> str:
+    """The name of the interval that is shown."""
     return f"{words.stated(result.summaries.ci_prob)} {INTERVAL_KINDS[result.summaries.ci_kind]}"
 
 
 def key_figures(result: Analysis) -> Facts:
+    """The candidate's figures, the posterior lift first."""
     arm = result.arms[result.decision.candidate + 1]
     lower, upper = arm["ci_lower"], arm["ci_upper"]
     kind, lift = central_lift(result.lift)
-    observed = words.lift(result.observed_lift, upper - lower)
-    seen = "before allowing for noise"
-    if not observed.endswith("%"):
-        observed, seen = "none", "the control has no conversions"
-    interval = f"{interval_label(result)} {words.lift_range(lower, upper)}"
     facts = [
-        Fact("Observed lift", observed, seen),
         Fact(
             "Posterior lift" if kind == "mean" else "Posterior lift (median)",
             words.lift(lift, upper - lower),
-            interval,
+            f"{interval_label(result)} {words.lift_range(lower, upper)}",
         ),
         Fact(
             "Chance to beat the control",
             words.chance(result.prob_beats_control),
             "by being lower" if result.lower_is_better else "",
         ),
-        Fact("Expected loss", words.loss(result.expected_loss), "the average harm from shipping"),
+        Fact(
+            "Expected loss",
+            words.loss(result.expected_loss),
+            "the average harm from shipping, against keeping the control",
+        ),
     ]
+    if math.isfinite(result.observed_lift):
+        observed = words.lift(result.observed_lift, upper - lower)
+        adjusted = "adjusted, but " * is_adjusted(result)
+        facts.append(Fact("Observed lift", observed, f"{adjusted}before allowing for noise"))
+    elif result.arms[0]["conversions"] == 0:
+        facts.append(Fact("Observed lift", "none", "the control has no conversions"))
+    if "variance_removed" in arm:
+        facts.append(_variance_removed(arm["variance_removed"], arm["traffic_multiple"]))
+
     ci_prob, ci_kind, worthwhile, rope = result.summaries
     if isinstance(result.rule, IntervalRule) and (ci_prob, ci_kind) != (result.rule.mass, "eti"):
         ends = words.lift_range(*result.lift.interval(result.rule.mass))
@@ -107,3 +136,18 @@ def key_figures(result: Analysis) -> Facts:
         region = " to ".join(words.stated(bound, signed=True) for bound in rope)
         facts.append(Fact("Chance of no real change", words.chance(arm["prob_in_rope"]), region))
     return Facts(facts)
+
+
+def is_adjusted(result: Analysis) -> bool:
+    """Whether the lift is another than the one that the arms' totals give."""
+    return isinstance(result.data, Experiment) and result.data.likelihood.is_adjusted
+
+
+def _variance_removed(share: float, traffic: float) -> Fact:
+    label = "Variance removed by covariates"
+    if not share:
+        return Fact(label, "none", "there are too few users or conversions to fit them")
+    if not share > 0.005:
+        return Fact(label, "none", "they do not predict the metric")
+    worth = f"{traffic - 1:.0%} more" if traffic < 2 else f"{traffic:,.1f} times the"
+    return Fact(label, f"{share:.0%}", f"worth {worth} traffic")

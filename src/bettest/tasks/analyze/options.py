@@ -1,0 +1,64 @@
+"""The options of an analysis, which a scorecard and a protocol take under the same names."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from bettest.values.distribution import INTERVAL_KINDS
+from bettest.values.errors import BettestError, RandomSeed, finite, fraction, one_of, positive
+from bettest.values.rules import IntervalRule, RopeRule, Rule, RuleLike
+from bettest.values.split import SplitLike
+
+Method = Literal["exact", "normal", "pymc"]
+IntervalKind = Literal["eti", "hdi"]
+
+
+class Summaries(NamedTuple):
+    """Which summaries of the lift to show."""
+
+    ci_prob: float
+    ci_kind: Any
+    worthwhile: float | None
+    rope: tuple[float, float] | None
+
+
+def summaries_for(rule: Rule, ci_prob: Any, ci_kind: Any, worthwhile: Any, rope: Any) -> Summaries:
+    """Check the options. By default the interval shown is the one that the rule looks at."""
+    if ci_prob is None:
+        ci_prob = rule.mass if isinstance(rule, IntervalRule) else 0.95
+    if ci_kind is None:
+        ci_kind = "hdi" if isinstance(rule, RopeRule) else "eti"
+    if rope is not None:
+        if np.shape(rope) == ():
+            rope = -positive(rope, "The half width of the ROPE"), rope
+        if len(rope) != 2 or finite(rope[0], "The ROPE") >= finite(rope[1], "The ROPE"):
+            raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
+        rope = float(rope[0]), float(rope[1])
+    return Summaries(
+        fraction(ci_prob, "ci_prob"),
+        one_of(ci_kind, "ci_kind", INTERVAL_KINDS),
+        None if worthwhile is None else finite(worthwhile, "The worthwhile lift"),
+        rope,
+    )
+
+
+class AnalysisOptions(TypedDict, total=False):
+    """The keywords of `analyze` that apply to every metric of a scorecard."""
+
+    rule: RuleLike
+    method: Method
+    split: SplitLike
+    lower_is_better: bool
+    ci_prob: float | None
+    ci_kind: IntervalKind | None
+    worthwhile: float | None
+    rope: float | Sequence[float] | None
+    per_day: float | None
+    sensitivity: bool
+    cross_check: bool
+    draws: int
+    tune: int
+    chains: int
+    random_seed: RandomSeed
+    progressbar: bool
