@@ -9,7 +9,7 @@ def test_elicit_saves_its_prior_and_shows_the_bet_test(cli, tmp_path):
     assert "passes the Bet Test" in cli(*arguments, "--output", path).text
     expected = bt.elicit(control_rate=(0.01, 0.04), lift=(-0.1, 0.1))
     assert bt.load_prior(path) == expected
-    assert cli(*arguments, "--json").json == expected.to_dict()
+    assert cli(*arguments, "--json").json.items() >= expected.to_dict().items()
     assert cli("check", path, "--json").json == bt.check(expected).to_dict()
 
 

@@ -12,6 +12,8 @@ from scipy import special
 from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError, finite, positive
 
+# The ranges over which the exact method is tested. The centre stays above -100% even though the
+# lift of a mean may fall below that, so that every prior also serves a conversion rate.
 _LIMITS = {
     "alpha": (1e-6, 1e10),
     "beta": (1e-6, 1e10),
@@ -58,7 +60,17 @@ class Family(ABC):
 
 @dataclass(frozen=True, repr=False)
 class Beta(Family):
-    """A belief about a conversion rate, worth `alpha` conversions and `beta` misses."""
+    """A belief about a conversion rate.
+
+    Args:
+        alpha: The number of conversions that the belief is worth.
+        beta: The number of visitors who did not convert that it is worth.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.Beta(15, 600).quantile([0.03, 0.97]).round(3).tolist()
+        [0.014, 0.037]
+    """
 
     alpha: float
     beta: float
@@ -86,7 +98,17 @@ class Beta(Family):
 
 @dataclass(frozen=True, repr=False)
 class Normal(Family):
-    """A belief about the relative lift: `Normal(0, 0.1)` has a standard deviation of 10%."""
+    """A belief about the relative lift, with light tails.
+
+    Args:
+        mu: The centre: 0.01 is a lift of 1%.
+        sigma: The standard deviation.
+
+    Examples:
+        >>> import bettest as bt
+        >>> print(f"{bt.Normal(0, 0.1).quantile(0.975):.1%}")
+        19.6%
+    """
 
     mu: float
     sigma: float
@@ -105,7 +127,18 @@ class Normal(Family):
 
 @dataclass(frozen=True, repr=False)
 class StudentT(Family):
-    """A belief about the relative lift with heavy tails: the lower `nu`, the heavier."""
+    """A belief about the relative lift with heavy tails, which strong data can overrule.
+
+    Args:
+        nu: The degrees of freedom: the lower, the heavier the tails.
+        mu: The centre: 0.01 is a lift of 1%.
+        sigma: The scale, which is less than the standard deviation.
+
+    Examples:
+        >>> import bettest as bt
+        >>> print(f"{bt.StudentT(3, 0, 0.05).quantile(0.975):.1%}")
+        15.9%
+    """
 
     nu: float
     mu: float
@@ -129,7 +162,7 @@ LiftFamily = Normal | StudentT
 Chosen = TypeVar("Chosen", bound=Family)
 
 
-def as_family(value: Any, name: str, allowed: tuple[type[Chosen], ...]) -> Chosen:
+def as_family(value: object, name: str, allowed: tuple[type[Chosen], ...]) -> Chosen:
     """Take one of our families, or PreliZ's of the same name."""
     for family in allowed:
         if isinstance(value, family):

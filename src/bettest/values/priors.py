@@ -20,10 +20,12 @@ class _Prior:
     kind: ClassVar[str]
 
     def to_dict(self) -> dict[str, Any]:
+        """The prior in the layout of a prior file."""
         parts = {name: part.to_dict() for name, part in vars(self).items()}
         return {"format": FORMAT, "kind": self.kind, **parts}
 
     def to_toml(self) -> str:
+        """The text of the prior's file."""
         import tomlkit
 
         return tomlkit.dumps(self.to_dict())
@@ -36,7 +38,13 @@ class _Prior:
 
 @dataclass(frozen=True)
 class FlatPrior(_Prior):
-    """Every pair of rates is as likely as any other."""
+    """Every pair of rates is as likely as any other. It fails the Bet Test.
+
+    Examples:
+        >>> import bettest as bt
+        >>> print(f"{bt.check(bt.FlatPrior()).share(0.5):.0%} of tests move conversion by half")
+        58% of tests move conversion by half
+    """
 
     kind = "flat"
 
@@ -50,7 +58,16 @@ class FlatPrior(_Prior):
 
 @dataclass(frozen=True)
 class IndependentPrior(_Prior):
-    """Each arm's rate is drawn from the same Beta, on its own."""
+    """Each arm's rate is drawn from the same Beta, on its own, as in most other tools.
+
+    Args:
+        rate: The prior of either arm's conversion rate.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.check(bt.IndependentPrior(bt.Beta(15, 600))).passed
+        False
+    """
 
     rate: Beta
     kind = "independent"
@@ -68,7 +85,21 @@ class IndependentPrior(_Prior):
 
 @dataclass(frozen=True)
 class CorrelatedPrior(_Prior):
-    """The treatment's rate is the control's times 1 + lift, truncated to stay a rate."""
+    """A prior on the lift: the treatment's rate is the control's times 1 + lift.
+
+    For conversions the lift is truncated so that the treatment's rate stays between 0 and 1. For
+    a continuous metric it has no bounds, and `control_rate` plays no part.
+
+    Args:
+        control_rate: The prior of the control's conversion rate.
+        lift: The prior of the relative lift.
+
+    Examples:
+        >>> import bettest as bt
+        >>> prior = bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(0, 0.1))
+        >>> bt.check(prior).passed
+        True
+    """
 
     control_rate: Beta = UNIFORM
     lift: LiftFamily = StudentT(3, 0, 0.05)  # noqa: RUF009 (frozen, so safe to share)
@@ -93,7 +124,7 @@ _FAMILIES = {family.family: family for family in (Beta, Normal, StudentT)}
 _NAMED: dict[str, Prior] = {"default": DEFAULT_PRIOR, "flat": FlatPrior()}
 
 
-def as_prior(value: Any) -> Prior:
+def as_prior(value: object) -> Prior:
     """Take a prior, `None` or "default" for the default one, "flat", or a prior file's path."""
     if isinstance(value, FlatPrior | IndependentPrior | CorrelatedPrior):
         return value
@@ -107,7 +138,7 @@ def as_prior(value: Any) -> Prior:
     )
 
 
-def prior_files(*values: Any) -> tuple[Path, ...]:
+def prior_files(*values: object) -> tuple[Path, ...]:
     """The files among values that `as_prior` takes."""
     paths = (value for value in values if isinstance(value, str | PathLike))
     return tuple(Path(path).expanduser().absolute() for path in paths if path not in _NAMED)
@@ -125,19 +156,40 @@ def lift_prior(prior: Prior) -> LiftFamily:
 
 
 def load_prior(path: FilePath) -> Prior:
-    """Read a prior file."""
+    """Read a prior file.
+
+    Args:
+        path: A TOML file, as `prior.save`, `bettest elicit` and `bettest learn` write.
+
+    Returns:
+        The prior that it holds.
+
+    Examples:
+        >>> import tempfile
+        >>> import bettest as bt
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     bt.DEFAULT_PRIOR.save(f"{folder}/prior.toml")
+        ...     print(bt.load_prior(f"{folder}/prior.toml"))
+        lift StudentT(3, 0, 0.05), control rate Beta(1, 1)
+    """
     try:
-        layout = tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
-        version = layout.pop("format", FORMAT)
-        if version != FORMAT:
-            raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
-        prior: Prior = _build(layout, "kind", _KINDS)
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+        return prior_from_dict(tomllib.loads(text))
     except OSError as error:
         raise BettestError(f"Cannot read the prior file {path}: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BettestError(f"The prior file {path} is not TOML in UTF-8: {error}.") from None
     except BettestError as error:
         raise BettestError(f"In the prior file {path}: {error}") from None
+
+
+def prior_from_dict(table: Mapping[str, Any]) -> Prior:
+    """Make a prior from the layout of a prior file, whose `format` may be left out."""
+    layout = dict(table)
+    version = layout.pop("format", FORMAT)
+    if version != FORMAT:
+        raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
+    prior: Prior = _build(layout, "kind", _KINDS)
     return prior
 
 
