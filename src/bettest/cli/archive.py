@@ -8,7 +8,7 @@ import click
 
 import bettest
 from bettest.cli.output import Output
-from bettest.tasks.analyze.many import analyze_batch
+from bettest.tasks.analyze.many import Batch, analyze_batch
 from bettest.values.errors import BettestError
 from bettest.views import tables
 
@@ -16,14 +16,15 @@ from bettest.views import tables
 def analyze_archive(
     sources: Sequence[str],
     columns: Mapping[str, Any],
+    table_path: str | None,
+    output: Output,
     *,
     prior: str | None,
     rule: str | None,
     lower_is_better: bool,
     split: str | None,
-    table_path: str | None,
-    output: Output,
-) -> None:
+) -> list[str]:
+    """Analyze and show the archive, and return the verdicts that occur in it."""
     if output.plot:
         raise BettestError(
             "The table of an archive has no plot: drop --plot, or plot its lifts with "
@@ -40,10 +41,15 @@ def analyze_archive(
         tables.write_table(batch.table.to_arrow(), table_path)
     if not output.as_json:
         output.emit(batch, saved=table_path)
-        return
-    if output.report:
-        bettest.write_report(batch, output.report)
-    # As `to_dict()`, but streamed: a million rows as dicts would take gigabytes.
+    else:
+        if output.report:
+            bettest.write_report(batch, output.report)
+        _stream_json(batch)
+    return [verdict for verdict, count in batch.verdicts.items() if count]
+
+
+def _stream_json(batch: Batch) -> None:
+    """As `to_dict()`, but in pieces: a million rows as dicts would take gigabytes."""
     click.echo(
         json.dumps(batch.summary(), indent=2).removesuffix("\n}") + ',\n  "rows": ', nl=False
     )

@@ -81,7 +81,7 @@ def decide_archive(
         {name: np.zeros(size, dtype=bool) for name in TABLE},
         {**misfits, **likelihood.faults},
     )
-    groups = list(_groups(likelihood, list(decided.faults)))
+    groups = list(groups_of(likelihood, list(decided.faults)))
     # NumPy lets go of the interpreter for most of a group, and each group fills its own rows.
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
         done = pool.map(lambda group: _decide(criterion, group, shares, decided), groups)
@@ -120,10 +120,10 @@ def planned_shares(
     return weights / totals[experiment], dict.fromkeys(misfits, fault)
 
 
-def _groups(likelihood: Likelihood, faulty: list[int]) -> Iterator[Group]:
+def groups_of(likelihood: Likelihood, faulty: Sequence[int] = ()) -> Iterator[Group]:
     """The sound experiments, in groups of the size that is quickest and keeps memory flat."""
     sizes = np.bincount(likelihood.archive.experiment)
-    sizes[faulty] = 0
+    sizes[list(faulty)] = 0
     for size in np.bincount(sizes)[1:].nonzero()[0] + 1:
         alike = (sizes == size).nonzero()[0]
         step = exact.BATCH if size == 2 else max(exact.BATCH // (_JOINT_COST * (size - 1)), 1)

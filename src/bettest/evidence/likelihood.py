@@ -113,8 +113,14 @@ def unit_values(archive: Archive) -> tuple[Array, Array]:
     return form.value(means), form.variance(means) * archive.arms.count
 
 
-def likelihood_of(archive: Archive, *, stratify: bool = False) -> Likelihood:
-    """The likelihood of every lift. `stratify` compares within days even if no change shows."""
+def likelihood_of(
+    archive: Archive, *, stratify: bool = False, keep_faulty: bool = False
+) -> Likelihood:
+    """The likelihood of every lift.
+
+    Segments need the two options: `stratify` compares within days even where no change of the
+    split shows, and `keep_faulty` leaves an experiment with a fault its means and variances.
+    """
     arms = archive.arms
     if archive.kind == "estimate":
         return Likelihood(
@@ -159,7 +165,7 @@ def likelihood_of(archive: Archive, *, stratify: bool = False) -> Likelihood:
     else:
         variance = variances_for_small_arms(archive, variance, means.size) * widening
         faults = _near_zero(archive, value, variance, means.size) | faults
-        pairs = _as_means(archive, value, variance, means.size, faults)
+        pairs = _as_means(archive, value, variance, means.size, {} if keep_faulty else faults)
     balance = None if adjustment is None else adjustment.balance_p_value
     return Likelihood(archive, pairs, faults, stratified, means.size, dispersion, removed, balance)
 

@@ -84,9 +84,9 @@ def _second_look(case: _Case) -> str:
     verdict = VERDICTS[case.found.second_looks[case.name].ruling.verdict[0]]
     differs = case.name in case.found.withholding or case.name == "prior_decides.stands"
     return (
-        f"the posterior lift of {case.quoted(candidate + 1)} is {words.lift(central_lift(lift)[1])} "
-        f"({words.lift_range(*lift.interval())}), its chance to beat the control "
-        f"{words.chance(gain.prob_above())}, and the verdict "
+        f"the posterior lift of {case.quoted(candidate + 1)} is "
+        f"{words.lift(central_lift(lift)[1])} ({words.lift_range(*lift.interval())}), its "
+        f"chance to beat the control {words.chance(gain.prob_above())}, and the verdict "
         + (f"{words.quoted(VERDICT_WORDS[verdict])} instead" if differs else "the same")
     )
 

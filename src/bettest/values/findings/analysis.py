@@ -89,6 +89,12 @@ ROWS: dict[str, Row] = {
         "what was observed. The mean lies between them and misleads, so read the whole interval. "
         "More data will settle it.",
     ),
+    "segment_split_mismatch": Row(
+        "an arm's share of a segment is off the split",
+        "The split is off in {column} = {segments}. Users may have been lost from one arm there, "
+        "which would bias that segment's lift and the overall one: check its assignment and "
+        "logging.",
+    ),
     "too_little_data": Row(
         "a metric of a scorecard cannot be analyzed yet",
         "{problem} Its figures are the prior's alone.",
@@ -97,7 +103,7 @@ ROWS: dict[str, Row] = {
     ),
     "guardrail_on_prior": Row(
         "a guardrail would hold only because of its prior",
-        "The guardrail {metric} would hold on its prior, but the data do not yet show that it does.",
+        "The guardrail {metric} would hold on its prior alone, but the data do not show that yet.",
     ),
     "divergences": Row(
         "the sampler of your own model diverged",

@@ -31,7 +31,7 @@ def section(result: Analysis) -> Section:
         blocks = [by_arm, _lifts(result), _TWO_LOSSES, *blocks]
     if result.for_report and result.data is not None:
         blocks.append(_why_it_differs(result))
-    if result.arms[0]["rate_mean"] is not None and not result.withheld_by == "too_little_data":
+    if result.arms[0]["rate_mean"] is not None and result.withheld_by != "too_little_data":
         alt = "Each arm's posterior, with what was observed marked"
         blocks.append(Chart(alt, lambda ax: plots.rates(result, ax=ax), tall))
     if isinstance(result.data, Experiment):

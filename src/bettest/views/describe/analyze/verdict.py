@@ -1,6 +1,8 @@
 """The first screen of an analysis: one sentence and its figures."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from bettest.decision.verdicts import central_lift
 from bettest.evidence.experiment import Experiment
@@ -34,7 +36,8 @@ def headline(result: Analysis) -> str:
     if result.verdict == "keep_control":
         subject = f"even the leading treatment, {name}," if several else name
         return f"{keep_the_control(result.decision.names[0])}: {subject} {change}."
-    return f"Undecided: {_why_undecided(result, f'the leading treatment, {name},' if several else name)}."
+    subject = f"the leading treatment, {name}," if several else name
+    return f"Undecided: {_why_undecided(result, subject)}."
 
 
 def keep_the_control(name: str) -> str:
@@ -121,7 +124,7 @@ def key_figures(result: Analysis) -> Facts:
     elif result.arms[0]["conversions"] == 0:
         facts.append(Fact("Observed lift", "none", "the control has no conversions"))
     if "variance_removed" in arm:
-        facts.append(_variance_removed(arm["variance_removed"], arm["traffic_multiple"]))
+        facts.append(variance_removed(arm))
 
     ci_prob, ci_kind, worthwhile, rope = result.summaries
     if isinstance(result.rule, IntervalRule) and (ci_prob, ci_kind) != (result.rule.mass, "eti"):
@@ -143,7 +146,9 @@ def is_adjusted(result: Analysis) -> bool:
     return isinstance(result.data, Experiment) and result.data.likelihood.is_adjusted
 
 
-def _variance_removed(share: float, traffic: float) -> Fact:
+def variance_removed(arm: Mapping[str, Any]) -> Fact:
+    """What the covariates did for one treatment's comparison."""
+    share, traffic = arm["variance_removed"], arm["traffic_multiple"]
     label = "Variance removed by covariates"
     if not share:
         return Fact(label, "none", "there are too few users or conversions to fit them")

@@ -1,0 +1,1 @@
+"""Several metrics of one experiment, and one verdict over them."""

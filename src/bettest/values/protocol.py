@@ -1,0 +1,113 @@
+"""Protocols: an analysis written down before the test, as a TOML file."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bettest.values.errors import BettestError, one_of
+from bettest.values.files import FilePath
+from bettest.values.frozen import FrozenMapping
+from bettest.values.metric import Metric
+from bettest.values.priors import PriorLike, prior_files, prior_from_dict
+from bettest.values.rules import RuleLike
+from bettest.values.split import SplitLike
+from bettest.values.words import read_proportion
+
+if TYPE_CHECKING:
+    from bettest.values.policy import StoppingPolicy
+
+FORMAT = 1
+# TOML has no percent sign, so these may be text such as "10%".
+_PROPORTIONS = ("cap", "margin", "ci_prob", "worthwhile", "rope")
+
+
+@dataclass(frozen=True, eq=False)
+class Protocol:
+    """A protocol as it was read.
+
+    Attributes:
+        path: Its file.
+        metrics: The `[[metric]]` tables.
+        policy: The `[sequential]` table, if there is one.
+        options: The other keys, with priors built and paths taken from the protocol's folder.
+            The task that uses them checks their names and values.
+    """
+
+    path: Path
+    metrics: tuple[Metric, ...]
+    policy: "StoppingPolicy | None"
+    options: Mapping[str, Any]
+
+    @property
+    def prior(self) -> PriorLike:
+        """The prior of each goal that has none of its own, if it states one."""
+        return self.options.get("prior")
+
+    @property
+    def rule(self) -> RuleLike:
+        """When to ship, if it says."""
+        return self.options.get("rule")
+
+    @property
+    def split(self) -> SplitLike:
+        """The planned split, if it states one."""
+        return self.options.get("split")
+
+
+def load_protocol(path: FilePath) -> Protocol:
+    """Read a protocol file."""
+    file = Path(path).expanduser().absolute()
+    try:
+        return _protocol(file, tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise BettestError(f"Cannot read the protocol {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise BettestError(f"The protocol {path} is not TOML in UTF-8: {error}.") from None
+    except BettestError as error:
+        raise BettestError(f"In the protocol {path}: {error}") from None
+
+
+def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
+    if (version := layout.pop("format", FORMAT)) != FORMAT:
+        raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
+    if (kind := layout.pop("kind", "protocol")) != "protocol":
+        raise BettestError(f"its kind is {kind!r}, not 'protocol'. Is it a prior file?")
+    tables = layout.pop("metric", [])
+    tables = tables if isinstance(tables, list) else [tables]
+    lower_is_better = layout.get("lower_is_better", False)
+    metrics = tuple(_metric(table, file.parent, lower_is_better) for table in tables)
+    policy = None
+    if "sequential" in layout:
+        from bettest.values.policy import StoppingPolicy
+
+        policy = StoppingPolicy.from_dict(layout.pop("sequential"))
+    return Protocol(file, metrics, policy, FrozenMapping(_values(layout, file.parent)))
+
+
+def _metric(table: object, folder: Path, goals_fall: object) -> Metric:
+    """The direction at the top of a protocol is that of each goal that states none."""
+    if not isinstance(table, dict):
+        table = {"column": table}
+    for key in table:
+        one_of(key, "key of a metric", [field.name for field in fields(Metric)])
+    if "column" not in table:
+        raise BettestError(f"a metric needs the key 'column', and has only {', '.join(table)}.")
+    if table.get("role", "goal") == "goal":
+        table = {"lower_is_better": goals_fall, **table}
+    return Metric(**_values(table, folder))
+
+
+def _values(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    values = dict(table)
+    for key, value in table.items():
+        if key in _PROPORTIONS and isinstance(value, str):
+            values[key] = read_proportion(value)
+        elif key == "prior" and isinstance(value, dict):
+            values[key] = prior_from_dict(value)
+        elif (key == "prior" and prior_files(value)) or (
+            key == "assignments" and isinstance(value, str)
+        ):
+            values[key] = folder / Path(value).expanduser()
+    return values

@@ -1,0 +1,212 @@
+"""A scorecard in words: the verdict and its reason, one chart, then each metric."""
+
+from collections.abc import Sequence
+
+from bettest import plots
+from bettest.decision.verdicts import central_lift
+from bettest.tasks.scorecard.lines import Line
+from bettest.tasks.scorecard.result import Scorecard
+from bettest.values import words
+from bettest.values.findings import TABLE
+from bettest.views.describe import describe, description
+from bettest.views.describe.analyze import as_sections, estimate, optional_sections, setting
+from bettest.views.describe.analyze.verdict import (
+    TONES,
+    effect,
+    interval_label,
+    keep_the_control,
+    key_figures,
+    variance_removed,
+)
+from bettest.views.document import (
+    Block,
+    Bullets,
+    Chart,
+    Document,
+    Fact,
+    Facts,
+    Notice,
+    Section,
+    Table,
+)
+
+_NAMED_IN_A_SENTENCE = 3
+
+
+@description.register
+def _scorecard(card: Scorecard) -> Document:
+    alt = "Each metric's lift and interval, with the guardrails' margins"
+    height = max(2.6, 1.7 + 0.55 * len(card.metrics))
+    lead: list[Block] = [
+        Chart(alt, lambda ax: plots.scorecard(card, ax=ax), height),
+        _table(card),
+        *(Notice(found.message) for found in card.findings),
+    ]
+    if remarks := _remarks(card):
+        lead.append(Bullets(remarks))
+    sections = []
+    if card.sequential is not None:
+        from bettest.views.describe.plan import following
+
+        sections.append(following.section(card.sequential))
+    if len(card.arms) > 2:
+        sections.append(_by_arm(card))
+    for line in card.metrics:
+        sections += _details(card, line)
+    sections.append(_setting(card))
+    return Document("Scorecard", _headline(card), lead, sections, TONES[card.verdict])
+
+
+def _having(card: Scorecard, role: str, *statuses: str) -> list[Line]:
+    lines = (line for line in card.metrics if line.role == role)
+    return [line for line in lines if line.statuses[card.treatment] in statuses]
+
+
+def _joined(phrases: Sequence[str]) -> str:
+    if len(phrases) > _NAMED_IN_A_SENTENCE + 1:
+        phrases = [*phrases[:_NAMED_IN_A_SENTENCE], f"{len(phrases) - _NAMED_IN_A_SENTENCE} more"]
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
+
+
+def _effects(card: Scorecard, lines: Sequence[Line]) -> str:
+    return _joined(
+        [effect(line.analysis.posterior.lifts[card.treatment], line.name) for line in lines]
+    )
+
+
+def _headline(card: Scorecard) -> str:
+    name = words.quoted(card.candidate)
+    subject = name if len(card.arms) == 2 else f"even the leading treatment, {name},"
+    keep = keep_the_control(card.arms[0])
+    if card.verdict == "withheld":
+        assert card.withheld is not None and card.withheld.withheld_by is not None
+        reason = TABLE[card.withheld.withheld_by].reason
+        return f"Verdict withheld on {card.withheld.name}: {reason}, so do not act on this yet."
+    if card.verdict == "keep_control" and (breached := _having(card, "guardrail", "breached")):
+        what = "a guardrail" if len(breached) == 1 else f"{len(breached)} guardrails"
+        return f"{keep}: {subject} breaches {what}. It {_effects(card, breached)}."
+    if card.verdict == "ship":
+        return _ship(card, name)
+    if card.sequential is not None and card.sequential.verdict != "ship":
+        from bettest.views.describe.plan import following
+
+        return f"{following.headline(card.sequential)} The policy is for {card.followed}."
+    if card.verdict == "keep_control":
+        return f"{keep}: {subject} {_effects(card, _having(card, 'goal', 'loses'))}."
+    return f"{'Continue' if card.verdict == 'continue' else 'Undecided'}: {_waiting(card, name)}."
+
+
+def _ship(card: Scorecard, name: str) -> str:
+    guardrails = len(_having(card, "guardrail", "holds"))
+    held = {0: "", 1: "the guardrail holds", 2: "both guardrails hold"}.get(
+        guardrails, f"all {guardrails} guardrails hold"
+    )
+    goals = _having(card, "goal", "wins")
+    if not goals:
+        names = _joined([line.name for line in _having(card, "guardrail", "holds")])
+        return f"Ship {name}: {held} ({names})."
+    return f"Ship {name}: it {_effects(card, goals)}{f', and {held}' * bool(held)}."
+
+
+def _waiting(card: Scorecard, name: str) -> str:
+    won, lost = _having(card, "goal", "wins"), _having(card, "goal", "loses")
+    if lost:
+        return f"{name} {_effects(card, won + lost)}, so someone must weigh the goals"
+    awaited = []
+    if goals := _having(card, "goal", "undecided"):
+        awaited.append(f"for a clear result on {_joined([line.name for line in goals])}")
+    if guardrails := _having(card, "guardrail", "undecided"):
+        awaited.append(f"to rule out {_joined([*map(_harm, guardrails)])}")
+    so_far = f"{name} {_effects(card, won)}, but the test" if won else f"the test of {name}"
+    return f"{so_far} is waiting {', and '.join(awaited)}"
+
+
+def _worsening(line: Line) -> str:
+    return "rise" if line.analysis.lower_is_better else "fall"
+
+
+def _harm(line: Line) -> str:
+    size = f" of over {words.stated(line.margin)}" if line.margin else ""
+    return f"a {_worsening(line)}{size} in {line.name}"
+
+
+def _table(card: Scorecard) -> Table:
+    rows = []
+    for line in card.metrics:
+        arm = line.analysis.arms[card.treatment + 1]
+        lower, upper = arm["ci_lower"], arm["ci_upper"]
+        centre = central_lift(line.analysis.posterior.lifts[card.treatment])[1]
+        rows.append(
+            [
+                f"{line.name} ({line.part})",
+                words.lift(centre, upper - lower),
+                words.lift_range(lower, upper),
+                words.chance(arm["prob_beats_control"]),
+                line.statuses[card.treatment],
+            ]
+        )
+    interval = interval_label(card.metrics[0].analysis).replace("credible ", "")
+    return Table(["Metric", "Lift", interval, "Beats control", "Status"], rows)
+
+
+def _remarks(card: Scorecard) -> list[str]:
+    """How much harm each guardrail still allows, and what covariates bought."""
+    remarks = []
+    for line in card.metrics:
+        status, name = line.statuses[card.treatment], words.quoted(line.name)
+        if line.role == "guardrail" and status in ("holds", "undecided"):
+            harm = card.possible_harm(line)
+            possible = f"A {_worsening(line)} of up to {words.percent(harm)} is still possible."
+            terms = "no margin, so it holds unless it is breached"
+            if line.margin is not None:
+                terms = f"a margin of {words.stated(line.margin)}"
+            remarks.append(f"{name} has {terms}. {possible if harm else 'It shows no harm.'}")
+        arm = line.analysis.arms[card.treatment + 1]
+        if "variance_removed" in arm:
+            _, share, worth = variance_removed(arm)
+            remarks.append(f"Covariates removed {share} of the variance of {name}: {worth}.")
+    return remarks
+
+
+def _by_arm(card: Scorecard) -> Section:
+    rows = [
+        [arm, line.name, *_cells(line, treatment)]
+        for treatment, arm in enumerate(card.arms[1:])
+        for line in card.metrics
+    ]
+    return Section("Every treatment", [Table(["Arm", "Metric", "Lift", "Status"], rows)])
+
+
+def _cells(line: Line, treatment: int) -> list[str]:
+    arm = line.analysis.arms[treatment + 1]
+    centre = central_lift(line.analysis.posterior.lifts[treatment])[1]
+    return [words.lift(centre, arm["ci_upper"] - arm["ci_lower"]), line.statuses[treatment]]
+
+
+def _details(card: Scorecard, line: Line) -> list[Section]:
+    """A report has every metric's own figures; a terminal only the parts that were asked for."""
+    analysis, sections = line.analysis, []
+    if card.for_report:
+        alt = f"The lift of {line.name} under the prior and the posterior"
+        draw = plots.lift if len(card.arms) == 2 else plots.arms
+        blocks: list[Block] = [Chart(alt, lambda ax: draw(analysis, ax=ax), 3.2)]
+        if len(card.arms) == 2:
+            blocks.insert(0, key_figures(analysis))
+        if analysis.kind in ("conversions", "continuous"):
+            blocks.append(estimate.totals(analysis))
+        sections.append(Section(f"{line.role.capitalize()}: {line.name}", blocks))
+    parts = as_sections(describe(analysis.segments)) if analysis.segments else []
+    parts += optional_sections(analysis, course=card.for_report and line.role == "goal")
+    return sections + [Section(f"{line.name}: {part.title}", part.blocks) for part in parts]
+
+
+def _setting(card: Scorecard) -> Section:
+    rules = dict.fromkeys(line.analysis.rule for line in card.metrics)
+    priors: dict[str, list[str]] = {}
+    for line in card.metrics:
+        priors.setdefault(setting.prior_text(line.analysis), []).append(line.name)
+    facts = [
+        *(Fact("Rule", str(rule), f"a goal wins when {rule.condition}") for rule in rules),
+        *(Fact("Prior", prior, f"for {_joined(names)}") for prior, names in priors.items()),
+    ]
+    return Section("How it was analyzed", [Facts(facts), *[Bullets(card.notes)] * bool(card.notes)])
