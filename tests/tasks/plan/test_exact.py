@@ -11,9 +11,9 @@ import bettest as bt
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
 from bettest.inference import exact
-from bettest.tasks.plan.boundary import find_boundary
+from bettest.lookahead.boundary import find_boundary
 from bettest.tasks.plan.roots import find_roots
-from bettest.tasks.plan.trials import CountTrial
+from bettest.lookahead.trials import CountTrial
 from bettest.values.distribution import gain_of
 from bettest.values.rules import as_rule
 

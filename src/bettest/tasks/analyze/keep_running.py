@@ -10,7 +10,7 @@ from bettest.tasks.result import Result
 from bettest.values.errors import BettestError, option
 
 if TYPE_CHECKING:
-    from bettest.tasks.plan.more_data import Horizon
+    from bettest.lookahead.more_data import Horizon
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +38,7 @@ class KeepRunning(Result):
 
 
 def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
-    from bettest.tasks.plan.more_data import value_of_more_data
+    from bettest.lookahead.more_data import value_of_more_data
 
     posterior = decision.posterior
     data = posterior.data

@@ -7,9 +7,9 @@ from scipy import special
 
 from bettest.decision.criterion import Criterion
 from bettest.inference.normal import Gaussian
-from bettest.tasks.plan.impact import Impact
-from bettest.tasks.plan.shipping import Hurdles, exact_chance
-from bettest.tasks.plan.trials import MeanTrial
+from bettest.lookahead.impact import Impact
+from bettest.lookahead.shipping import Hurdles, exact_chance
+from bettest.lookahead.trials import MeanTrial
 from bettest.values.families import LiftFamily, Normal
 from bettest.values.priors import CorrelatedPrior, FlatPrior, Prior
 from bettest.values.rules import ChanceRule

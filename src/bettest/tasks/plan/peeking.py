@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.tasks.plan.boundary import find_boundary
+from bettest.lookahead.boundary import find_boundary
 from bettest.tasks.plan.setting import Setting
 from bettest.values.distribution import Array, Numbers
 from bettest.values.errors import BettestError, option

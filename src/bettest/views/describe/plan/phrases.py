@@ -8,6 +8,7 @@ from bettest.values import words
 from bettest.views.document import Fact
 
 ANALYSES = {"exact": "exact posterior", "normal": "delta method"}
+_SMALLEST_TAIL = 1e-5
 
 
 def impact_text(value: float) -> str:
@@ -47,3 +48,13 @@ def assumptions(setting: Setting) -> list[Fact]:
         Fact("Rule", str(decision.rule), f"ship when {decision.rule.condition}"),
         Fact("Method", setting.method, sampled if setting.method == "simulate" else ""),
     ]
+
+
+def threshold_text(chance: float | None) -> str:
+    """A chance with enough digits to tell 99.98% from 99.95%."""
+    if chance is None or math.isnan(chance):
+        return "none yet"
+    tail = min(chance, 1 - chance)
+    if tail < _SMALLEST_TAIL:
+        return "<0.001%" if chance < 0.5 else ">99.999%"
+    return words.percent(chance, resolution=tail)

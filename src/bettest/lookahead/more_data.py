@@ -14,10 +14,10 @@ from bettest.inference import exact
 from bettest.inference.joint import Joint
 from bettest.inference.outcomes import outcome_of
 from bettest.inference.quadrature import FAR
-from bettest.tasks.plan.boundary import find_boundary
-from bettest.tasks.plan.impact import lift_nodes, mean_of
-from bettest.tasks.plan.shipping import hurdles
-from bettest.tasks.plan.trials import CountTrial, MeanTrial, Trial
+from bettest.lookahead.boundary import find_boundary
+from bettest.lookahead.impact import lift_nodes, mean_of
+from bettest.lookahead.shipping import hurdles
+from bettest.lookahead.trials import CountTrial, MeanTrial, Trial
 from bettest.values.distribution import Array, gain_of
 from bettest.values.errors import positive, whole
 from bettest.values.priors import Prior

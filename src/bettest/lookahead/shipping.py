@@ -6,8 +6,8 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from bettest.decision.criterion import Criterion
-from bettest.tasks.plan.boundary import Boundary, find_boundary
-from bettest.tasks.plan.trials import Trial
+from bettest.lookahead.boundary import Boundary, find_boundary
+from bettest.lookahead.trials import Trial
 from bettest.values.distribution import Array
 
 _NODES = legendre.leggauss(10)[0]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
-from bettest.tasks.plan.shipping import Hurdles
+from bettest.lookahead.shipping import Hurdles
 from bettest.values.distribution import Array, Distribution, gain_of
 
 CAP = 1.0  # a gain of +100%

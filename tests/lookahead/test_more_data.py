@@ -5,7 +5,7 @@ from scipy import stats
 import bettest as bt
 from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.inference import exact
-from bettest.tasks.plan.more_data import value_of_more_data
+from bettest.lookahead.more_data import value_of_more_data
 from bettest.values.distribution import gain_of
 from bettest.values.rules import as_rule
 

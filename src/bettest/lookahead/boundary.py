@@ -12,8 +12,7 @@ from numpy.polynomial import chebyshev
 
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
-from bettest.tasks.plan.roots import find_roots
-from bettest.tasks.plan.trials import Trial
+from bettest.lookahead.trials import Trial
 from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.priors import CorrelatedPrior
 from bettest.values.rules import FunctionRule
@@ -98,14 +97,25 @@ def _solve(trial: Trial, decision: Criterion, control: Array) -> Boundary:
     before = ((ships[1:] != ships[:-1]) & (row[1:] == row[:-1])).nonzero()[0]
     owner, ends = row[before], np.array([before, before + 1])
 
-    def margin(treatment: Array, bracket: Index) -> Array:
-        return decision.margin(trial.pairs(control[owner[bracket]], treatment))
-
     order = np.arange(len(owner)) - owner.searchsorted(owner)
     flips = np.full((len(control), order.max(initial=-1) + 1), np.inf)
-    tolerance = _allowed_error(trial, control[owner]) / 10
-    flips[owner, order] = find_roots(margin, tried[ends], margins[ends], tolerance)
+    if len(owner):
+        flips[owner, order] = _flips_between(trial, decision, control[owner], tried[ends])
     return Boundary(control, ships[row.searchsorted(np.arange(len(control)))], flips)
+
+
+def _flips_between(trial: Trial, decision: Criterion, control: Array, ends: Array) -> Array:
+    from scipy.optimize.elementwise import find_root
+
+    # In units of the allowed error, so that one tolerance serves every bracket.
+    def margin(treatment: Array, control: Array, unit: Array) -> Array:
+        margins = decision.margin(trial.pairs(control, (treatment * unit).clip(*trial.limits)))
+        return margins.clip(-1e9, 1e9)  # a posterior mean can be infinite
+
+    unit = _allowed_error(trial, control)
+    found = find_root(margin, tuple(ends / unit), args=(control, unit), tolerances={"xatol": 0.1})
+    flips: Array = found.x * unit
+    return flips
 
 
 def _scan(trial: Trial, decision: Criterion, control: Array) -> Array:

@@ -1,0 +1,201 @@
+"""Optimal stopping by backward induction: when a test is no longer worth another look.
+
+Shipping pays E[gain] − harm_price × P(gain < 0), and is allowed only where the rule holds. Keeping
+the control pays nothing. Every day costs `day_price`.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bettest.lookahead.impact import CAP, mean_of
+from bettest.lookahead.scores import ScoreScale
+from bettest.lookahead.walk import Corridor, ScoreWalk
+from bettest.values.distribution import Array, Distribution
+
+# Below minus this score no gain is left to find, and above it no harm (under 3 in 10 million).
+DECISIVE_SCORE = 5.0
+# Where a rule asks for a higher score than this, the prior gives next to no test such a score.
+_HIGHEST_SCORE = 12.0
+# A policy aims a little to the safe side of its targets, and may miss its aim by as much.
+_IMPACT_SLACK, _HARM_SLACK = 0.001, 0.004
+# The cheapest day: running to the very end would cost this share of the target.
+_NEGLIGIBLE_COST = 0.01
+# The columns of the masses.
+_ANY, _VALUED_GAIN, _HARM, _GAIN, _NO_LIFT = range(5)
+
+
+class Performance(NamedTuple):
+    """What following a corridor delivers, over the lifts of the prior."""
+
+    expected_days: float
+    expected_impact: float
+    capped_impact: float
+    ship_probability: float
+    harm_probability: float
+    null_ship_probability: float  # of an A/A test
+    null_expected_days: float
+    ships: tuple[float, ...]  # the chance to ship at each look
+    stops: tuple[float, ...]  # and to keep the control
+
+
+class StoppingProblem:
+    """A test with looks on given days, whose true lift is drawn from `truth`.
+
+    With `capped`, gains count for at most `CAP`, as they do in sizing under a heavy tail.
+    """
+
+    def __init__(
+        self, scale: ScoreScale, truth: Distribution, days: Array, visitors: Array, capped: bool
+    ) -> None:
+        self._days, self._capped = days, capped
+        hurdles = scale.rule_holds_above(visitors)
+        self.hurdles = np.where(hurdles > _HIGHEST_SCORE, np.inf, hurdles)
+        # An analysis may refuse the first data of a noisy mean, and then nothing can end the test.
+        self._can_end = ~np.isnan(scale.chance(visitors, np.zeros(len(days))))
+        self._window = Corridor(
+            np.full(len(days), -DECISIVE_SCORE), (hurdles + 0.5).clip(DECISIVE_SCORE, _HIGHEST_SCORE)
+        )
+        self._walk = ScoreWalk(scale.design.information(visitors), self._window)
+        self._backwards = [bridge.T for bridge in self._walk.bridges]
+
+        lifts, weights = self._walk.true_lifts(scale.design, truth)
+        gains = scale.sign * lifts
+        columns = np.zeros((len(lifts) + 1, 5))
+        columns[:-1, _ANY], columns[:-1, _HARM] = weights, weights * (gains < 0)
+        columns[:-1, _GAIN] = weights * gains
+        columns[:-1, _VALUED_GAIN] = weights * (np.minimum(gains, CAP) if capped else gains)
+        columns[-1, _NO_LIFT] = 1
+        effect_sizes = scale.sign * scale.design.effect_size(np.r_[lifts, 0.0])
+        self._masses = self._walk.masses(effect_sizes, columns)
+        # The part of a very heavy tail that lies past the last node, and is sure to ship.
+        wins = 1.0 * (gains > 0)
+        self._far_gain = scale.sign * mean_of(truth, lifts, weights, wins) - weights @ (gains * wins)
+
+    def best_corridor(self, day_price: float, harm_price: float) -> Corridor:
+        """The corridor with the highest expected payoff at these prices."""
+        walk, last = self._walk, len(self._days) - 1
+        corridor = Corridor(*np.empty((2, last + 1)))
+        prices = np.zeros(5)
+        prices[[_VALUED_GAIN, _HARM]] = 1, -harm_price
+        # Values are per cell, times the chance of that cell, which the bridges carry backwards.
+        value = np.empty(0)
+        for look in range(last, -1, -1):
+            grid, mass = walk.grids[look], self._masses[look]
+            shipping = mass @ prices
+            break_even = max(self.hurdles[look], _last_rise(grid, shipping))
+            stop_below = ship_above = break_even
+            waiting = np.zeros(len(grid))
+            if look < last:
+                wait = self._days[look + 1] - self._days[look]
+                waiting = self._backwards[look] @ value - day_price * wait * mass[:, _ANY]
+                stop_below = min(_first_rise(grid, waiting), break_even, _HIGHEST_SCORE)
+                ship_above = max(_last_rise(grid, shipping - waiting), break_even)
+                if not self._can_end[look]:
+                    stop_below = -np.inf
+            corridor.stop_below[look], corridor.ship_above[look] = stop_below, ship_above
+            ships = walk.share_above(look, ship_above)
+            value = shipping * ships + waiting * (walk.share_above(look, stop_below) - ships)
+        return corridor
+
+    def performance(self, corridor: Corridor) -> Performance:
+        """What following a corridor delivers."""
+        ships, _, continues = self._walk.exits(corridor, self._masses)
+        shipped = ships.sum(axis=0).tolist()
+        days = (self._days[0] + np.diff(self._days) @ continues[:-1]).tolist()
+        ends = -np.diff(np.r_[1.0, continues[:-1, _ANY], 0.0])
+        impact = shipped[_GAIN] + float(self._far_gain)
+        return Performance(
+            expected_days=days[_ANY],
+            expected_impact=impact,
+            capped_impact=shipped[_VALUED_GAIN] if self._capped else impact,
+            ship_probability=min(shipped[_ANY], 1.0),
+            harm_probability=shipped[_HARM],
+            null_ship_probability=min(shipped[_NO_LIFT], 1.0),
+            null_expected_days=days[_NO_LIFT],
+            ships=tuple(ships[:, _ANY].tolist()),
+            stops=tuple(np.maximum(ends - ships[:, _ANY], 0.0).tolist()),
+        )
+
+    def quickest_corridor(self, impact: float, harm: float) -> Corridor:
+        """The fewest expected days with at least this impact and at most this chance of harm.
+
+        The two prices are the Lagrange multipliers of those constraints. If the looks cannot
+        deliver the impact, the corridor comes as close as it can.
+        """
+        usual_day_price = 0.5 * impact / self._days[-1]
+        usual_harm_price = 0.05 * impact / harm
+        latest = [0.0]  # the last harm price found, from which the next search starts
+
+        @cache
+        def solved(log_day_price: float, log_harm_price: float) -> tuple[Corridor, Performance]:
+            corridor = self.best_corridor(
+                usual_day_price * math.exp(log_day_price),
+                usual_harm_price * math.exp(log_harm_price),
+            )
+            return corridor, self.performance(corridor)
+
+        @cache
+        def safe(log_day_price: float) -> tuple[Corridor, Performance]:
+            def excess_harm(log_harm_price: float) -> float:
+                share = solved(log_day_price, log_harm_price)[1].harm_probability / harm
+                return math.log(max(share, 1e-9)) + _HARM_SLACK
+
+            latest[0] = _falls_to_zero(excess_harm, latest[0], (-12.0, 12.0), _HARM_SLACK)
+            return solved(log_day_price, latest[0])
+
+        def excess_impact(log_day_price: float) -> float:
+            return safe(log_day_price)[1].capped_impact / impact - 1 - _IMPACT_SLACK
+
+        cheapest = math.log(_NEGLIGIBLE_COST / 0.5)
+        return safe(_falls_to_zero(excess_impact, 0.0, (cheapest, 12.0), _IMPACT_SLACK))[0]
+
+
+def _falls_to_zero(
+    function: Callable[[float], float], start: float, limits: tuple[float, float], tolerance: float
+) -> float:
+    """Where a falling function is within `tolerance` of zero, or else the limit nearest to that."""
+    from scipy.optimize import brentq
+
+    def flattened(x: float) -> float:
+        return 0.0 if abs(value := function(x)) < tolerance else value
+
+    # Only one side needs searching, which halves the calls of SciPy's own search for a bracket.
+    near, direction = start, np.sign(flattened(start))
+    step = 0.4 * direction
+    while step:
+        far = min(max(near + step, limits[0]), limits[1])
+        if np.sign(flattened(far)) != direction:
+            return float(brentq(flattened, near, far, xtol=1e-6))
+        if far in limits:
+            return far
+        near, step = far, 3 * step
+    return start
+
+
+def _first_rise(grid: Array, values: Array) -> float:
+    """The lowest score within the window at which values turn positive, if they do."""
+    start = grid.searchsorted(-DECISIVE_SCORE)
+    positive = values[start:] > 0
+    first = positive.argmax()
+    if first == 0:
+        return -DECISIVE_SCORE if positive[0] else np.inf
+    return _zero_before(grid, values, start + first)
+
+
+def _last_rise(grid: Array, values: Array) -> float:
+    """The score within the window above which values stay positive."""
+    start, end = grid.searchsorted([-DECISIVE_SCORE, DECISIVE_SCORE])
+    negative = (values[start:end] < 0).nonzero()[0]
+    if not len(negative):
+        return -DECISIVE_SCORE
+    first = start + negative[-1] + 1
+    return DECISIVE_SCORE if first == end else _zero_before(grid, values, first)
+
+
+def _zero_before(grid: Array, values: Array, cell: int) -> float:
+    below, above = values[cell - 1], values[cell]
+    return float(grid[cell] - (grid[cell] - grid[cell - 1]) * above / (above - below))

@@ -1,0 +1,213 @@
+"""A sequential plan: the stopping policy that replaces a fixed test, and what it delivers."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bettest.lookahead.scores import SMALLEST_CHANCE, ScoreScale
+from bettest.lookahead.stopping import DECISIVE_SCORE, StoppingProblem
+from bettest.tasks.plan.planner import Planner, Point
+from bettest.values.distribution import Array
+from bettest.values.errors import BettestError, option, whole
+from bettest.values.policy import Look, StoppingPolicy
+from bettest.values.rules import FunctionRule
+
+MOST_LOOKS = 730
+MOST_DAYS = 36_500
+WEEK = 7
+_DIGITS = 5  # of a threshold's distance from 0 or 1
+# Under this chance to ship or to ship harm, a fixed test leaves a policy nothing to match.
+_NEGLIGIBLE = 1e-6
+
+
+class NoPolicyError(BettestError):
+    """A test for which there is no stopping policy."""
+
+
+class Schedule(NamedTuple):
+    """When a sequential test may be looked at. `None` takes the default."""
+
+    min_days: int | None = None
+    max_days: int | None = None
+    look_every: int | None = None
+
+    def days(self, fixed_days: int) -> Array:
+        """The days of the looks: the multiples of `look_every` in the range, and its end."""
+        first, last, every = (
+            None if value is None else whole(value, option(name), 1, MOST_DAYS)
+            for name, value in self._asdict().items()
+        )
+        if first is not None and last is not None and first > last:
+            raise BettestError(
+                f"A test cannot run for at least {first:,} days and at most {last:,}: lower "
+                f"{option('min_days')}, or raise the maximum."
+            )
+        first = first or min(WEEK, last or WEEK)
+        last = last or max(2 * fixed_days, first)
+        if last > MOST_DAYS:
+            raise NoPolicyError(
+                f"A test of up to {last:,} days is past the limit of {MOST_DAYS:,}: give fewer "
+                f"{option('days')}, or more traffic."
+            )
+        every = every or (1 if last <= MOST_LOOKS else WEEK * math.ceil(last / WEEK / MOST_LOOKS))
+        days = np.r_[np.arange(every * math.ceil(first / every), last, every), last].astype(float)
+        if len(days) > MOST_LOOKS:
+            raise BettestError(
+                f"{len(days):,} looks are past the limit of {MOST_LOOKS}: raise "
+                f"{option('look_every')}."
+            )
+        return days
+
+
+class RunTime(NamedTuple):
+    """The chances that a test ends at one look, in either way."""
+
+    day: int
+    ship_probability: float
+    keep_control_probability: float
+
+
+@dataclass(frozen=True)
+class SequentialPlan:
+    """A stopping policy, and what following it delivers over the lifts of the prior.
+
+    Attributes:
+        policy: The looks, with all that they assume.
+        fixed_days: The length of the fixed test that it replaces.
+        expected_days: How long a test runs on average.
+        expected_impact: The true gain if the test ships and zero if not, on average.
+        capped_impact: The same with each gain capped at +100%, if the plan's sizes go by that.
+        ship_probability: The chance to ship.
+        harm_probability: The chance to ship a negative gain.
+        null_ship_probability: The chance that an A/A test ships.
+        null_expected_days: How long an A/A test runs on average.
+        run_times: The chances to end at each look.
+        day_cost: The cost of a day, if the policy was made for one.
+    """
+
+    policy: StoppingPolicy
+    fixed_days: int
+    expected_days: float
+    expected_impact: float
+    capped_impact: float
+    ship_probability: float
+    harm_probability: float
+    null_ship_probability: float
+    null_expected_days: float
+    run_times: tuple[RunTime, ...]
+    day_cost: float | None
+
+    @property
+    def looks(self) -> tuple[Look, ...]:
+        """The day, the visitors and the two thresholds of each look."""
+        return self.policy.looks
+
+    @property
+    def min_days(self) -> int:
+        """The day of the first look."""
+        return self.looks[0].day
+
+    @property
+    def max_days(self) -> int:
+        """The day of the last look."""
+        return self.looks[-1].day
+
+    def days_until(self, share: float) -> int:
+        """The day by which this share of tests has ended."""
+        ended = np.cumsum([ships + stops for _, ships, stops in self.run_times])
+        return self.looks[int(ended[:-1].searchsorted(share))].day
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures, as the plan's own `to_dict` holds them."""
+        figures = {name: value for name, value in vars(self).items() if name != "policy"}
+        return figures | {
+            "min_days": self.min_days,
+            "max_days": self.max_days,
+            "median_days": self.days_until(0.5),
+            "run_times": [time._asdict() for time in self.run_times],
+            "looks": [look._asdict() for look in self.looks],
+        }
+
+
+def sequential_plan(
+    planner: Planner, fixed: Point, schedule: Schedule, day_cost: float | None = None
+) -> SequentialPlan:
+    """The quickest policy that matches `fixed`, or the one that pays most after `day_cost`."""
+    setting = planner.setting
+    assert setting.per_day is not None and fixed.days is not None
+    if setting.method == "simulate":
+        # Noisy targets would give a policy that depends on the seed.
+        planner = planner.by("exact")
+        fixed, setting = planner.at(fixed.visitors), planner.setting
+    per_day, fixed_days = setting.per_day or 0.0, fixed.days or 0
+    days = schedule.days(fixed_days)
+    visitors = np.round(days * per_day)
+    if visitors[0] < 2 or not np.diff(visitors).all():
+        raise NoPolicyError(
+            f"At {per_day:g} visitors a day, some looks would see nobody new: raise "
+            f"{option('look_every')}."
+        )
+    scale = ScoreScale(setting.design, replace(setting.criterion, method="exact"))
+    problem = StoppingProblem(scale, setting.truth, days, visitors, planner.capped)
+    _refuse_other_rules(scale, problem.hurdles[-1], visitors[-1])
+
+    impact = planner.sizing_impact(fixed)
+    if day_cost is not None:
+        corridor = problem.best_corridor(day_cost / planner.worth_of_impact(), 0.0)
+    elif impact > 0 and fixed.ship_probability > _NEGLIGIBLE:
+        corridor = problem.quickest_corridor(impact, max(fixed.harm_probability, _NEGLIGIBLE**2))
+    else:
+        raise NoPolicyError(
+            f"A fixed test of {fixed.visitors:,} visitors has no impact for a policy to match: "
+            "plan a larger test, or use a less strict rule."
+        )
+
+    stop_below, ship_above = (_as_chances(scale, visitors, scores) for scores in corridor)
+    looks = map(Look, map(round, days), map(round, visitors), ship_above, stop_below)
+    design, criterion = scale.design, scale.criterion
+    policy = StoppingPolicy(
+        looks=tuple(looks),
+        baseline=design.level,
+        sd=design.sd,
+        per_day=per_day,
+        prior=criterion.prior,
+        rule=criterion.rule,
+        lower_is_better=criterion.lower_is_better,
+        split=design.split,
+        variance_reduction=design.variance_reduction,
+    )
+    figures = problem.performance(corridor)._asdict()
+    run_times = tuple(map(RunTime, map(round, days), figures.pop("ships"), figures.pop("stops")))
+    return SequentialPlan(policy, fixed_days, **figures, run_times=run_times, day_cost=day_cost)
+
+
+def _refuse_other_rules(scale: ScoreScale, hurdle: float, visitors: float) -> None:
+    """A policy's thresholds are chances to beat the control, so its rule must act like one."""
+    rule = scale.criterion.rule
+    if hurdle > DECISIVE_SCORE:
+        raise NoPolicyError(
+            f"With {visitors:,.0f} visitors, the rule {rule} holds only for a lift of over "
+            f"{DECISIVE_SCORE:g} standard errors, if at all, which leaves a policy nothing to "
+            "weigh. Use a less strict rule, or another size of test."
+        )
+    if isinstance(rule, FunctionRule):
+        scores = max(hurdle, -DECISIVE_SCORE) + np.geomspace(0.1, 20, 30)
+        if not (scale.margin(scores, np.full(len(scores), visitors)) > 0).all():
+            raise NoPolicyError(
+                f"The rule {rule} ships on some data and not on better data, so no threshold "
+                "describes it: use a written rule, such as prob:0.95."
+            )
+
+
+def _as_chances(scale: ScoreScale, visitors: Array, scores: Array) -> list[float | None]:
+    chances = scale.chance(visitors, scores.clip(-2 * DECISIVE_SCORE, 3 * DECISIVE_SCORE))
+    return [
+        None if np.isinf(score) or np.isnan(chance) else _rounded(chance)
+        for score, chance in zip(scores, chances.clip(SMALLEST_CHANCE, 1 - SMALLEST_CHANCE).tolist(), strict=True)
+    ]
+
+
+def _rounded(chance: float) -> float:
+    return round(chance, _DIGITS - 1 - math.floor(math.log10(min(chance, 1 - chance))))
