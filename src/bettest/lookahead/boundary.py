@@ -13,7 +13,7 @@ from numpy.polynomial import chebyshev
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
 from bettest.lookahead.trials import Trial
-from bettest.values.distribution import Array, Index, Numbers
+from bettest.values.distribution import Array, Numbers
 from bettest.values.priors import CorrelatedPrior
 from bettest.values.rules import FunctionRule
 

@@ -57,7 +57,8 @@ class StoppingProblem:
         # An analysis may refuse the first data of a noisy mean, and then nothing can end the test.
         self._can_end = ~np.isnan(scale.chance(visitors, np.zeros(len(days))))
         self._window = Corridor(
-            np.full(len(days), -DECISIVE_SCORE), (hurdles + 0.5).clip(DECISIVE_SCORE, _HIGHEST_SCORE)
+            np.full(len(days), -DECISIVE_SCORE),
+            (hurdles + 0.5).clip(DECISIVE_SCORE, _HIGHEST_SCORE),
         )
         self._walk = ScoreWalk(scale.design.information(visitors), self._window)
         self._backwards = [bridge.T for bridge in self._walk.bridges]
@@ -73,7 +74,9 @@ class StoppingProblem:
         self._masses = self._walk.masses(effect_sizes, columns)
         # The part of a very heavy tail that lies past the last node, and is sure to ship.
         wins = 1.0 * (gains > 0)
-        self._far_gain = scale.sign * mean_of(truth, lifts, weights, wins) - weights @ (gains * wins)
+        self._far_gain = scale.sign * mean_of(truth, lifts, weights, wins) - weights @ (
+            gains * wins
+        )
 
     def best_corridor(self, day_price: float, harm_price: float) -> Corridor:
         """The corridor with the highest expected payoff at these prices."""

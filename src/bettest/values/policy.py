@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from bettest.values.errors import BettestError, finite, flag, fraction, one_of, positive, whole
-from bettest.values.priors import _KINDS, Prior, _build
+from bettest.values.priors import Prior, prior_from_dict
 from bettest.values.rules import FunctionRule, Rule, as_rule
 from bettest.values.split import Split, as_split
 
@@ -97,7 +97,7 @@ class StoppingPolicy:
             baseline=baseline,
             sd=sd,
             per_day=positive(table["per_day"], "per_day in [sequential]"),
-            prior=_build({k: v for k, v in table["prior"].items() if k != "format"}, "kind", _KINDS),
+            prior=prior_from_dict(table["prior"]),
             rule=as_rule(table["rule"]),
             lower_is_better=flag(table["lower_is_better"], "lower_is_better in [sequential]"),
             split=split,

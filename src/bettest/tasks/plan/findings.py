@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from bettest.decision.criterion import lift_before_data
 from bettest.evidence.arms import MAX_VISITORS
 from bettest.inference import normal
 from bettest.inference.outcomes import lift_given
-from bettest.tasks.check.prior_check import exact_lift
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.setting import Setting
 from bettest.values import words
@@ -49,7 +49,7 @@ def _before_data(setting: Setting) -> Distribution:
         return normal.Gaussian(0.0, 1e4)
     if setting.sd is not None:
         return lift_given(prior, None)
-    return exact_lift(prior, None)
+    return lift_before_data(prior, True)
 
 
 def of_tail(planner: Planner) -> Iterator[Finding]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bettest.inference.normal import Gaussian
-from bettest.tasks.plan.closed_form import in_closed_form
 from bettest.lookahead.impact import CAP, Ceiling, Impact, ceiling_of, impact_of, tally
+from bettest.tasks.plan.closed_form import in_closed_form
 from bettest.tasks.plan.setting import Setting
 from bettest.tasks.plan.sizing import Search
 from bettest.values.distribution import Array, Numbers, gain_of

@@ -205,7 +205,9 @@ def _as_chances(scale: ScoreScale, visitors: Array, scores: Array) -> list[float
     chances = scale.chance(visitors, scores.clip(-2 * DECISIVE_SCORE, 3 * DECISIVE_SCORE))
     return [
         None if np.isinf(score) or np.isnan(chance) else _rounded(chance)
-        for score, chance in zip(scores, chances.clip(SMALLEST_CHANCE, 1 - SMALLEST_CHANCE).tolist(), strict=True)
+        for score, chance in zip(
+            scores, chances.clip(SMALLEST_CHANCE, 1 - SMALLEST_CHANCE).tolist(), strict=True
+        )
     ]
 
 

@@ -12,9 +12,9 @@ from bettest.decision.criterion import Criterion
 from bettest.evidence.arms import MAX_VISITORS
 from bettest.inference.normal import Gaussian
 from bettest.inference.outcomes import lift_given
-from bettest.tasks.plan.closed_form import normal_chance
 from bettest.lookahead.shipping import Hurdles, exact_chance
 from bettest.lookahead.trials import CountTrial, MeanTrial, Trial
+from bettest.tasks.plan.closed_form import normal_chance
 from bettest.values.distribution import Array, Distribution, Numbers
 from bettest.values.errors import (
     BettestError,
