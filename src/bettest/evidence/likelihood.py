@@ -163,8 +163,8 @@ def likelihood_of(
             altered |= stratified[archive.experiment]
         pairs = _as_counts(archive, value, variance, means.size, altered, widening)
     else:
-        variance = variances_for_small_arms(archive, variance, means.size) * widening
         faults = _near_zero(archive, value, variance, means.size) | faults
+        variance = variances_for_small_arms(archive, value, variance, means.size) * widening
         pairs = _as_means(archive, value, variance, means.size, {} if keep_faulty else faults)
     balance = None if adjustment is None else adjustment.balance_p_value
     return Likelihood(archive, pairs, faults, stratified, means.size, dispersion, removed, balance)

@@ -9,8 +9,11 @@ from bettest.values.distribution import Array
 
 # From this many degrees of freedom on, a Gaussian 95% interval covers at least 94.75%.
 _ENOUGH_DEGREES = 120
-# An arm under this size, and under this share of the largest, may not show its own spread.
-_SMALL_ARM, _LOPSIDED = 100, 0.8
+# Welch's degrees of freedom are themselves too noisy if an arm has fewer units than this.
+_FEWEST_FOR_WELCH = 8
+# An arm may not show its own spread if it has under this share of the largest arm's units, and
+# few units or a noisy mean: a relative error of 7% is that of 200 buyers.
+_LOPSIDED, _SMALL_ARM, _NOISY_MEAN = 0.8, 100, 0.07
 
 
 def student_factor(degrees: Array) -> Array:
@@ -19,27 +22,35 @@ def student_factor(degrees: Array) -> Array:
     return factor
 
 
-def variances_for_small_arms(archive: Archive, variance: Array, size: Array) -> Array:
-    """The variances of the arms' means, widened so that A/A tests get at most 5% of verdicts.
+def variances_for_small_arms(archive: Archive, mean: Array, variance: Array, size: Array) -> Array:
+    """The variances of the arms' means, widened so that about 5% of A/A tests get a verdict."""
+    variance = _at_least_pooled(archive, mean, variance, size)
+    degrees = _degrees_of_freedom(archive, variance, size)
+    factor, few = np.ones(len(archive)), degrees < _ENOUGH_DEGREES - 1
+    factor[few] = student_factor(degrees[few])
+    widened: Array = variance * factor[archive.experiment]
+    return widened
 
-    This is Welch's correction. It is too hopeful where a small arm beside a large one happens to
-    show little spread, as skewed data usually do, so such an arm gets at least the pooled spread.
-    """
-    if size.min(initial=np.inf) > _ENOUGH_DEGREES:
-        return variance
-    experiment, controls, treatments = archive.experiment, archive.controls, archive.treatments
-    freedom = np.maximum(size - 1, 1)
+
+def _at_least_pooled(archive: Archive, mean: Array, variance: Array, size: Array) -> Array:
+    """A small arm of skewed data that misses the large values has a low mean and a low spread."""
+    experiment, freedom = archive.experiment, np.maximum(size - 1, 1)
     pooled = sum_by(experiment, variance * size * freedom, len(archive))
     pooled /= sum_by(experiment, freedom, len(archive))
-    largest = np.maximum.reduceat(size, controls)[experiment]
-    small = size < np.minimum(_SMALL_ARM, _LOPSIDED * largest)
-    variance = np.maximum(variance, small * pooled[experiment] / np.maximum(size, 1))
+    as_if_pooled = pooled[experiment] / np.maximum(size, 1)
+    lopsided = size < _LOPSIDED * np.maximum.reduceat(size, archive.controls)[experiment]
+    small = (size < _SMALL_ARM) | (as_if_pooled > (_NOISY_MEAN * mean) ** 2)
+    return np.maximum(variance, (lopsided & small) * as_if_pooled)
 
-    both = np.array([controls[experiment[treatments]], treatments])
+
+def _degrees_of_freedom(archive: Archive, variance: Array, size: Array) -> Array:
+    """Welch's, or the smaller arm's own. An experiment takes its comparisons' lowest."""
+    treatments = archive.treatments
+    both = np.array([archive.controls[archive.experiment[treatments]], treatments])
+    freedom, smaller = np.maximum(size - 1, 1)[both], size[both].min(axis=0)
     share = variance[both] / np.maximum(variance[both].sum(axis=0), 1e-300)
-    welch = 1 / np.maximum((share**2 / freedom[both]).sum(axis=0), 1 / _ENOUGH_DEGREES)
-    welch[~size[both].all(axis=0)] = _ENOUGH_DEGREES
-    # One factor serves all of an experiment's arms, since they share the control.
-    degrees = np.minimum.reduceat(welch, controls - np.arange(len(archive)))
-    factor = np.where(degrees < _ENOUGH_DEGREES, student_factor(degrees), 1.0)
-    return variance * factor[experiment]
+    degrees = 1 / np.maximum((share**2 / freedom).sum(axis=0), 1 / _ENOUGH_DEGREES)
+    degrees = np.where(smaller < _FEWEST_FOR_WELCH, freedom.min(axis=0), degrees)
+    degrees[smaller == 0] = _ENOUGH_DEGREES
+    lowest: Array = np.minimum.reduceat(degrees, archive.controls - np.arange(len(archive)))
+    return lowest
