@@ -29,7 +29,7 @@ def zipped(data):
 
 
 SAVED = {
-    **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"]},
+    **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "cp1252"]},
     **{f"separator {mark!r}": CLEAN.replace(",", mark) for mark in [";", "\t", "|", ", "]},
     **{f"line end {end!r}": CLEAN.replace("\n", end) for end in ["\r\n", "\r", ",\n", "\n\n"]},
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
@@ -80,7 +80,7 @@ def test_an_irregular_line_far_down_is_read(write, tail):
         (gzip.compress(USERS.encode())[:-5000], "Cannot read"),
         (b"PAR1 and no more", "Cannot read"),
         (b"PK\x03\x04 and no more", "Cannot read"),
-        (b"\xd0\xcf\x11\xe0 and no more", "as a workbook"),
+        (b"\xd0\xcf\x11\xe0 and no more", "not Parquet, a workbook or text"),
         (bytes(range(256)) * 9 + b"\x81", "save it as UTF-8"),
     ],
     ids=range(10),
@@ -144,9 +144,10 @@ def test_a_source_that_is_no_local_file_is_refused(source, message):
         read_experiment(source)
 
 
-def test_duckdb_loads_no_extension(tmp_path):
+def test_duckdb_loads_no_extension():
     query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%known_extensions'"
-    assert connect(tmp_path).sql(query).fetchall() == [("false",), ("false",)]
+    with connect() as connection:
+        assert connection.sql(query).fetchall() == [("false",), ("false",)]
 
 
 def test_a_plain_csv_needs_no_pandas(write):

@@ -93,8 +93,6 @@ def with_columns(command: Callable[..., None]) -> Callable[..., None]:
         elif settings:
             flag = _OPTIONS[next(iter(settings))][0]
             raise BettestError(f"{flag} applies to a metric: name one with --metric.")
-        if "where" in columns:
-            columns["where"] = dict(text.split("=", 1) for text in columns["where"])
         command(columns=columns, **arguments)
 
     for name, (flag, settings) in reversed(_OPTIONS.items()):

@@ -22,6 +22,7 @@ FLAGS |= dict.fromkeys(["0", "false", "f", "no", "n", "falsch", "nein", "faux", 
 BLANK = r"|na|n/a|#n/a|<na>|nan|null|\\n"
 # Either a thousand times larger or not, depending on the writer's country.
 TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0|REF|VALUE|NUM|NULL|SPILL|CALC)!|#NAME\?")
 _CURRENCY = "[$€£¥₹]"
 _GROUPED = re.compile(r"[1-9]\d{0,2}([., '\u2019])\d{3}(\1\d{3})*")
 _STYLES = {
@@ -93,6 +94,8 @@ def read_labels(column: Column, weights: Floats | None = None) -> tuple[Codes, l
     codes, values = encode(column)
     texts = [text_of(value).strip("\0\ufeff\u200b") for value in values.to_pylist()]
     texts = ["" if re.fullmatch(BLANK, text.casefold()) else text for text in texts]
+    for text in filter(_SPREADSHEET_ERROR.fullmatch, texts):
+        raise BettestError(f"A label is the spreadsheet error {text!r}: correct its formula.")
     # Arms numbered from 0 turn into floats beside a blank.
     if "0.0" in texts and all(re.fullmatch(r"(\d+\.0)?", text) for text in texts):
         texts = [text.removesuffix(".0") for text in texts]

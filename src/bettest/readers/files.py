@@ -1,181 +1,183 @@
-"""Files, globs and standard input, as one DuckDB relation that is read on demand."""
+"""Files and standard input, as one DuckDB query that reads them on demand."""
 
-import bz2
-import csv
 import glob
-import gzip
-import io
-import lzma
-import os
 import re
-import shutil
-import sys
-import zipfile
-import zlib
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from bettest.readers import sheets
 from bettest.readers.columns import Request
+from bettest.readers.csv_rows import CsvFile
+from bettest.readers.delimited import prepare_text
 from bettest.readers.names import listing
+from bettest.readers.paths import describe_path, partitions, short_names
+from bettest.readers.sheets import prepare_sheets
+from bettest.readers.unpacking import DAMAGE, unpack
 from bettest.values.errors import BettestError
-from bettest.values.files import FilePath
 
-STANDARD_INPUT = Path("-")
-_GZIP, _ZSTD, _ZIP, _OLD_EXCEL = (
-    b"\x1f\x8b",
-    b"\x28\xb5\x2f\xfd",
-    b"PK\x03\x04",
-    b"\xd0\xcf\x11\xe0",
-)
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error)
+# A column that says which file or sheet each row is from.
+Origin = Literal["file", "sheet"]
+# DuckDB knows zones only by name. These have kept their offsets all year for decades.
+_HALF_HOUR_ZONES = {
+    "+04:30": "Asia/Kabul",
+    "+05:30": "Asia/Kolkata",
+    "+05:45": "Asia/Kathmandu",
+    "+06:30": "Asia/Yangon",
+    "+09:30": "Australia/Darwin",
+}
 
 
 class Scan(NamedTuple):
+    """What follows FROM in a query, with the names of its columns."""
+
     query: str
     names: list[str]
+    label: str  # what messages call it
+    constants: dict[str, str | None]  # further columns, with one value in every row
     semicolons: bool = False
-    titled: bool = False
+    notes: tuple[str, ...] = ()
 
 
-def find_paths(sources: Sequence[FilePath]) -> list[Path]:
-    found: dict[Path, Path] = {}
-    for source in (os.fspath(source) for source in sources):
-        if re.match(r"[A-Za-z][\w+.-]+://", source):
-            raise BettestError(f"{source} is a URL, and only local files are read: download it.")
-        path = Path(source).expanduser()
-        if source == "-":
-            matches = [STANDARD_INPUT]
-        elif os.path.isdir(path):  # noqa: PTH112 (Path raises on an overlong name)
-            matches = sorted(path.rglob("[!._]*.parquet"))
-            if not matches:
-                raise BettestError(f"{path} is a folder with no Parquet files: name the files.")
-        elif os.path.exists(path):  # noqa: PTH110
-            matches = [path]
-        else:
-            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-            if not matches:
-                raise BettestError(f"There is no file {source}.")
-        found |= {match.resolve(): match for match in matches}
-    if not found:
-        raise BettestError("The list of files is empty.")
-    return list(found.values())
-
-
-def settle(path: Path, copy: Path) -> Path:
-    """A file that can be read twice: a pipe is copied."""
-    if path != STANDARD_INPUT and not path.is_fifo():
-        return path
-    with copy.open("wb") as file:
-        if path == STANDARD_INPUT:
-            shutil.copyfileobj(sys.stdin.buffer, file)
-        else:
-            with path.open("rb") as pipe:
-                shutil.copyfileobj(pipe, file)
-    return copy
-
-
-def connect(scratch: Path) -> Any:
+@contextmanager
+def connect() -> Iterator[Any]:
+    """A DuckDB of our own, which loads no extension and spills to a temporary folder."""
     import duckdb
 
-    connection = duckdb.connect(
-        config={
+    with tempfile.TemporaryDirectory(prefix="bettest-") as spill:
+        settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "temp_directory": str(scratch / "spill"),
+            "temp_directory": spill,
         }
-    )
-    return connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        with duckdb.connect(config=settings) as connection:
+            yield connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
 
 
 def scan_files(
-    files: dict[Path, str], connection: Any, scratch: Path, request: Request, *, tidy: bool
+    paths: Sequence[Path], connection: Any, scratch: Path, request: Request, origin: Origin | None
 ) -> Scan:
-    """One query for `files`, given with their names. `tidy` rewrites text before DuckDB sees it."""
+    """One query over all the files, whose columns are c0, c1, ... Copies go under `scratch`."""
     scans = []
-    for number, (path, name) in enumerate(files.items()):
+    for number, (path, short_name) in enumerate(zip(paths, short_names(paths), strict=True)):
         try:
-            scans.append(_scan(path, name, connection, scratch / f"{number}.csv", request, tidy))
-        except _DAMAGE as error:
+            parts = _scan_file(path, connection, scratch / str(number), request, origin)
+        except DAMAGE as error:
             reason = getattr(error, "strerror", None) or error
-            raise BettestError(f"Cannot read {name}: {reason}.") from None
-    first, selects = scans[0], []
-    wanted = [name.casefold() for name in first.names]
-    for scan, name in zip(scans, files.values(), strict=True):
-        own = [name.casefold() for name in scan.names]
-        if sorted(own) != sorted(wanted):
-            raise BettestError(
-                f"{name} has the columns {listing(scan.names)}, but the first file has "
-                f"{listing(first.names)}: give files with the same columns."
-            )
-        places = range(len(own)) if own == wanted else map(own.index, wanted)
-        picked = ", ".join(f"#{place + 1} AS c{n}" for n, place in enumerate(places))
-        selects.append(f"SELECT {picked} FROM {scan.query}")
-    semicolons, titled = any(s.semicolons for s in scans), any(s.titled for s in scans)
-    return Scan(_union(selects), first.names, semicolons, titled)
+            raise BettestError(f"Cannot read {describe_path(path)}: {reason}.") from None
+        for part in parts:
+            if origin == "file":
+                part.constants["file"] = short_name
+            scans.append(_with_constants(part))
+    first = scans[0]
+    joined = [f"Joined {len(scans)} {'sheets' if origin == 'sheet' else 'files'}."]
+    notes = joined * (len(scans) > 1) + [note for scan in scans for note in scan.notes]
+    return first._replace(
+        query=_union([_select_like(scan, first) for scan in scans]),
+        semicolons=any(scan.semicolons for scan in scans),
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def explain_csv_error(message: str, label: str) -> str | None:
+    """DuckDB's report of a bad line, in the words used for lines that are found here."""
+    if not (line := re.search(r"CSV Error on Line: (\d+)", message)):
+        return None
+    if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+        return (
+            f"Line {line[1]} of {label} has {widths[2]} fields, but the header has {widths[1]}: "
+            "put quotes around any value with the separator in it."
+        )
+    return f"Check the quotes in line {line[1]} of {label}." if "quote found" in message else None
+
+
+def _scan_file(
+    path: Path, connection: Any, scratch: Path, request: Request, origin: Origin | None
+) -> list[Scan]:
+    label = describe_path(path)
+    local, kind = unpack(path, scratch)
+    if kind == "workbook":
+        sheets = prepare_sheets(local, scratch, request, label, every=origin == "sheet")
+        if origin != "sheet":
+            return [_scan_csv(sheet, label, {}) for sheet in sheets.values()]
+        return [
+            _scan_csv(sheet, f"The sheet {title!r}", {"sheet": title})
+            for title, sheet in sheets.items()
+        ]
+    if kind == "parquet":
+        return [_scan_parquet(local, connection, label, partitions(path))]
+    return [_scan_csv(prepare_text(local, scratch.with_suffix(".csv"), request, label), label, {})]
+
+
+def _scan_csv(file: CsvFile, label: str, constants: dict[str, str | None]) -> Scan:
+    # All text, so that ids keep their zeros and no type is guessed from the first rows.
+    columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(file.names)))
+    query = (
+        f"read_csv({_path_literal(file.path)}, auto_detect = false, header = true, "
+        f"delim = '{file.separator}', quote = '\"', escape = '\"', columns = {{{columns}}}, "
+        f"null_padding = {not file.multiline}, compression = 'none', hive_partitioning = false)"
+    )
+    return Scan(query, file.names, label, constants, file.separator == ";", file.notes)
+
+
+def _scan_parquet(
+    path: Path, connection: Any, label: str, constants: dict[str, str | None]
+) -> Scan:
+    query = f"read_parquet({_path_literal(path)}, hive_partitioning = false)"
+    relation = connection.sql(f"FROM {query}")
+    if "TIMESTAMP WITH TIME ZONE" in map(str, relation.types):
+        _adopt_time_zone(path, connection)
+    return Scan(query, relation.columns, label, constants)
+
+
+def _adopt_time_zone(path: Path, connection: Any) -> None:
+    """Cut days in the zone that the file's writer recorded, which DuckDB does not look at."""
+    from pyarrow import parquet
+
+    zones = [getattr(kind, "tz", None) for kind in parquet.read_schema(path).types]
+    if zone := next((zone for zone in zones if zone not in (None, "UTC")), None):
+        zone = _HALF_HOUR_ZONES.get(zone, zone)
+        if offset := re.fullmatch(r"([-+]\d\d):00", zone):
+            zone = f"Etc/GMT{-int(offset[1]):+d}"  # these names have the opposite sign
+        connection.execute(f"SET TimeZone = {_literal(zone)}")
+
+
+def _with_constants(scan: Scan) -> Scan:
+    """Add the constant columns. A column that the file has itself always wins."""
+    own = {name.casefold() for name in scan.names}
+    added = {name: value for name, value in scan.constants.items() if name.casefold() not in own}
+    if not added:
+        return scan
+    values = ", ".join(f"{_literal(value)}::VARCHAR" for value in added.values())
+    query = f"(SELECT *, {values} FROM {scan.query})"
+    return scan._replace(query=query, names=[*scan.names, *added], constants={})
+
+
+def _select_like(scan: Scan, first: Scan) -> str:
+    """Select the columns of `scan` in the order that `first` has them."""
+    own, wanted = ([name.casefold() for name in each.names] for each in (scan, first))
+    if sorted(own) != sorted(wanted):
+        raise BettestError(
+            f"{scan.label} has the columns {listing(scan.names)}, but the first has "
+            f"{listing(first.names)}: give tables with the same columns."
+        )
+    places = range(len(own)) if own == wanted else map(own.index, wanted)
+    picked = ", ".join(f"#{place + 1} AS c{number}" for number, place in enumerate(places))
+    return f"SELECT {picked} FROM {scan.query}"
 
 
 def _union(selects: list[str]) -> str:
     """Joined by halves, since a chain of thousands would pass DuckDB's limit on depth."""
     half = len(selects) // 2
-    return (
-        f"({_union(selects[:half])}) UNION ALL ({_union(selects[half:])})" if half else selects[0]
-    )
+    if not half:
+        return selects[0]
+    return f"({_union(selects[:half])}) UNION ALL ({_union(selects[half:])})"
 
 
-def _scan(path: Path, name: str, connection: Any, copy: Path, request: Request, tidy: bool) -> Scan:
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == b"PAR1":
-        query = f"read_parquet({_literal(path)}, hive_types_autocast = false)"
-        return Scan(query, connection.sql(f"FROM {query}").columns)
-    if magic == _OLD_EXCEL or (magic == _ZIP and len(_members(path)) != 1):
-        return _csv(copy, sheets.tidy_workbook(path, copy, request, name), 0)
-    stream, compression = _unpacked(path, magic)
-    with stream:
-        start = stream.read(sheets.START)
-        top = start.decode("utf-8-sig", "replace")
-        if tidy or compression is None or "\ufffd" in top[:-1] or "\0" in top:
-            return _csv(copy, sheets.tidy_text(start + stream.read(), copy, request, name), 0)
-    header = sheets.find_header(io.StringIO(top, newline=None), request, name)
-    if header.row:
-        return _scan(path, name, connection, copy, request, tidy=True)
-    sheets.check_quotes(top, header, name)
-    return _csv(path, header, 1, compression)
+def _literal(text: str | None) -> str:
+    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
 
 
-def _members(path: Path) -> list[str]:
-    with zipfile.ZipFile(path) as archive:
-        return [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
-
-
-def _unpacked(path: Path, magic: bytes) -> tuple[Any, str | None]:
-    """The file's bytes, and DuckDB's name for its compression if it can undo that itself."""
-    if magic.startswith(_GZIP):
-        return gzip.open(path), "gzip"
-    if magic == _ZSTD:
-        import pyarrow
-
-        return pyarrow.input_stream(path, compression="zstd"), "zstd"
-    if magic == _ZIP:
-        with zipfile.ZipFile(path) as archive:
-            return archive.open(_members(path)[0]), None
-    if magic.startswith(b"BZh"):
-        return bz2.open(path), None
-    return (lzma.open(path), None) if magic == b"\xfd7zX" else (path.open("rb"), "none")
-
-
-def _csv(path: Path, header: sheets.Header, skip: int, compression: str = "none") -> Scan:
-    # All text, so that ids keep their zeros and no type is guessed from the first rows.
-    columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(header.names)))
-    query = (
-        f"read_csv({_literal(path)}, auto_detect = false, header = {bool(skip)}, "
-        f"delim = '{header.separator}', quote = '\"', escape = '\"', columns = {{{columns}}}, "
-        f"compression = '{compression}', hive_partitioning = false)"
-    )
-    return Scan(query, header.names, header.separator == ";", header.row > 0)
-
-
-def _literal(path: Path) -> str:
-    return "'" + glob.escape(str(path.absolute())).replace("'", "''") + "'"
+def _path_literal(path: Path) -> str:
+    return _literal(glob.escape(str(path.absolute())))

@@ -1,24 +1,16 @@
 """Any source as a Narwhals frame that stays in its own engine."""
 
-import os
-import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
-from bettest.readers import files
 from bettest.readers.cells import Column, Floats, as_column
-from bettest.readers.columns import Request
-from bettest.readers.conditions import filtered
-from bettest.readers.names import listing
 from bettest.values.errors import BettestError
 
 Read = TypeVar("Read")
 SAMPLE = 2000  # the first rows, which show how a table is written
+_SCRATCH_VIEW = "bettest_scratch_view"
 
 
 @dataclass(frozen=True)
@@ -125,91 +117,56 @@ def wall_clock(column: Any, dtype: Any) -> Any:
     return column.dt.replace_time_zone(None) if dtype.time_zone else column
 
 
-def collect(frame: Any) -> dict[str, Column]:
+def to_arrow(frame: Any) -> Any:
+    """Run a Narwhals frame's query, and give the result as a PyArrow table."""
     import narwhals as nw
 
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect(backend="pyarrow")
-    table = frame.to_arrow()
+    return (
+        frame.collect(backend="pyarrow") if isinstance(frame, nw.LazyFrame) else frame
+    ).to_arrow()
+
+
+def collect(frame: Any) -> dict[str, Column]:
+    table = to_arrow(frame)
     return {name: table[name].combine_chunks() for name in frame.columns}
 
 
-@np.errstate(all="ignore")  # bad cells flow through as NaN or infinity until they are named
-def read_source(source: Any, request: Request, read: Callable[[Table], Read]) -> Read:
-    """Call `read` on the rows of `source` that were asked for, while its files are open."""
-    sources = [source] if isinstance(source, str | os.PathLike) else source
-    if not isinstance(sources, list | tuple) or not all(
-        isinstance(item, str | os.PathLike) for item in sources
-    ):
-        try:
-            return read(filtered(_from_frame(source), request))
-        except (BettestError, MemoryError):
-            raise
-        except Exception as error:  # each engine has its own, for a type that it cannot convert
-            reason = str(error).strip().partition("\n")[0]
-            raise BettestError(
-                f"Cannot read this {type(source).__name__} ({type(error).__name__}: {reason}). "
-                "If a column has a rare type, cast it to text, 64-bit numbers or dates."
-            ) from error
-    import duckdb
+def beside(rows: Any, frame: Any) -> Any:
+    """The PyArrow table `rows` in the engine of the lazy `frame`, on its connection or session."""
     import narwhals as nw
 
-    paths = files.find_paths(sources)
-    with tempfile.TemporaryDirectory(prefix="bettest-") as folder:
-        scratch = Path(folder)
-        named = {
-            files.settle(path, scratch / f"pipe{number}"): (
-                "Standard input" if path == files.STANDARD_INPUT else str(path)
-            )
-            for number, path in enumerate(paths)
-        }
-        real = tuple(path for path in paths if path != files.STANDARD_INPUT)
-
-        def attempt(tidy: bool) -> Read:
-            with files.connect(scratch) as connection:
-                scan = files.scan_files(named, connection, scratch, request, tidy=tidy)
-                frame = nw.from_native(connection.sql(scan.query))
-                notes = [f"Joined {len(paths)} files."] * (len(paths) > 1)
-                notes += ["Skipped the lines above the header."] * scan.titled
-                table = Table(frame, scan.names, None, real, scan.semicolons, notes)
-                return read(filtered(table, request))
-
-        # DuckDB reads only regular text, and may meet an irregular line anywhere in the file.
-        with suppress(duckdb.Error):
-            return attempt(tidy=False)
-        try:
-            return attempt(tidy=True)
-        except duckdb.Error as error:
-            reason = str(error).splitlines()[0]
-            raise BettestError(
-                f"Cannot read {listing(list(named.values()), 3)}: {reason}"
-            ) from None
+    engine, native = frame.implementation, frame.to_native()
+    if engine.is_duckdb():
+        # A relation does not give out its connection, but runs a query on it. That query finds
+        # `rows` among the local variables, and leaves behind a view, which the second one drops.
+        relation = native.query(_SCRATCH_VIEW, "FROM rows")
+        native.query(_SCRATCH_VIEW, f"DROP VIEW {_SCRATCH_VIEW}")
+        return nw.from_native(relation.set_alias(f"rows_{id(rows)}"))
+    session = native.sparkSession if engine.is_spark_like() else None
+    return nw.from_native(rows).lazy(engine, session=session)
 
 
-def _from_frame(source: Any) -> Table:
+def like(source: Any, table: Any) -> Any:
+    """The eager Narwhals frame `table` in the library of `source`, or in pandas if that is a file.
+
+    A DuckDB result is on the connection of `source`, and a Spark one in its session.
+    """
     import narwhals as nw
 
-    if nw.dependencies.is_pandas_dataframe(source):
-        # A groupby leaves the variant in the index.
-        levels = [name for name in source.index.names if name and name not in source.columns]
-        flat = source.reset_index(levels) if levels else source
-        names = [str(name) for name in flat.columns]
-        native = flat.set_axis([f"c{n}" for n in range(len(names))], axis=1)
-        original = nw.from_native(source) if source.columns.is_unique else None
-        return Table(nw.from_native(native.reset_index(drop=True)), names, original)
     frame = nw.from_native(source, pass_through=True)
-    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
-        raise BettestError(
-            f"Cannot read a {type(source).__name__}: give a path, a list of paths, or a pandas, "
-            "Polars, PyArrow, DuckDB, Ibis or PySpark table."
-        )
-    native = frame.to_native()
-    names = list(native.columns if frame.implementation.is_spark_like() else frame.collect_schema())
-    aliases = [f"c{n}" for n in range(len(names))]
-    if frame.implementation.is_duckdb():
-        renamed = native.project(", ".join(f"#{n + 1} AS c{n}" for n in range(len(names))))
-    elif frame.implementation.is_spark_like():
-        renamed = native.toDF(*aliases)
-    else:
-        renamed = frame.rename(dict(zip(names, aliases, strict=True)))
-    return Table(nw.from_native(renamed), names, frame if isinstance(frame, nw.DataFrame) else None)
+    if isinstance(frame, nw.LazyFrame):
+        return beside(table.to_arrow(), frame).to_native()
+    if not isinstance(frame, nw.DataFrame):
+        return table.to_pandas()
+    if table.implementation == frame.implementation:
+        return table.to_native()
+    return nw.from_arrow(table.to_arrow(), backend=frame.implementation).to_native()
+
+
+def read_source(source: Any, request: Any, read: Callable[[Table], Read]) -> Read:
+    """Call `read` on the rows of `source` that were asked for, while its files are open."""
+    from bettest.readers.conditions import filtered
+    from bettest.readers.sources import open_tables
+
+    with open_tables(request, source) as (table,):
+        return read(filtered(table, request))

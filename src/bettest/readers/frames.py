@@ -1,0 +1,100 @@
+"""The caller's own table, of any library, as a `Table` that stays in its engine."""
+
+from typing import Any
+
+import numpy as np
+
+from bettest.readers.tables import Table
+from bettest.values.errors import BettestError
+
+# Where the digits of a UUID stand among its 36 letters. The others are dashes.
+_UUID_DIGITS = [place for place in range(36) if place not in (8, 13, 18, 23)]
+
+
+def from_frame(source: Any) -> Table:
+    import narwhals as nw
+
+    if nw.dependencies.is_pandas_dataframe(source):
+        return _from_pandas(source)
+    if nw.dependencies.is_pyarrow_table(source):
+        readable = type(source).from_arrays([*map(_readable, source.columns)], source.column_names)
+        renamed = nw.from_native(readable.rename_columns(_aliases(source.column_names)))
+        unique = len(set(source.column_names)) == source.num_columns
+        return Table(renamed, source.column_names, nw.from_native(readable) if unique else None)
+    frame = nw.from_native(source, pass_through=True)
+    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        raise BettestError(
+            f"Cannot read a {type(source).__name__}: give a path, a list of paths, or a pandas, "
+            "Polars, PyArrow, DuckDB, Ibis or PySpark table."
+        )
+    native = frame.to_native()
+    names = list(native.columns if frame.implementation.is_spark_like() else frame.collect_schema())
+    # DuckDB and Spark are given places, since they would read a name as code.
+    if frame.implementation.is_duckdb():
+        renamed = native.project(", ".join(f"#{n + 1} AS c{n}" for n in range(len(names))))
+    elif frame.implementation.is_spark_like():
+        renamed = native.toDF(*_aliases(names))
+    else:
+        renamed = frame.rename(dict(zip(names, _aliases(names), strict=True)))
+    return Table(nw.from_native(renamed), names, frame if isinstance(frame, nw.DataFrame) else None)
+
+
+def _aliases(names: list[str]) -> list[str]:
+    return [f"c{place}" for place in range(len(names))]
+
+
+def _from_pandas(source: Any) -> Table:
+    import narwhals as nw
+    import pandas as pd
+    import pyarrow as pa
+
+    if source.columns.nlevels > 1:
+        source = source.set_axis(_flat_names(source.columns), axis=1)
+    # A groupby leaves the variant in the index.
+    levels = [name for name in source.index.names if name and name not in source.columns]
+    flat = source.reset_index(levels) if levels else source
+    names = [str(name) for name in flat.columns]
+    native = flat.set_axis(_aliases(names), axis=1).reset_index(drop=True)
+    for alias, dtype in native.dtypes.items():
+        if isinstance(dtype, pd.ArrowDtype):
+            native[alias] = pd.arrays.ArrowExtensionArray(_readable(pa.array(native[alias].array)))
+    original = nw.from_native(source) if source.columns.is_unique else None
+    return Table(nw.from_native(native), names, original)
+
+
+def _flat_names(columns: Any) -> list[str]:
+    """One name for each column of a `groupby().agg()` or a pivot, such as `revenue_mean`."""
+    parts = [[str(level) for level in column if str(level)] for column in columns]
+    nested = [levels for levels in parts if len(levels) > 1]
+    # The figures of a single column are named as `groupby().column.agg()` names them.
+    single = len({levels[0] for levels in nested}) == 1
+    return ["_".join(levels[1:] if single and len(levels) > 1 else levels) for levels in parts]
+
+
+def _readable(column: Any) -> Any:
+    """A PyArrow column, as ordinary text if it is of a type that PyArrow cannot compute on."""
+    import pyarrow as pa
+
+    kind = column.type
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        return column.cast(pa.dictionary(kind.index_type, pa.large_string()))
+    if kind == pa.string_view():
+        return column.cast(pa.large_string())
+    if kind != pa.uuid():
+        return column
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    return pa.chunked_array([_uuid_text(chunk.storage) for chunk in chunks], pa.large_string())
+
+
+def _uuid_text(storage: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    size, width = len(storage), storage.type.byte_width
+    data = memoryview(storage.buffers()[1] or b"")[storage.offset * width :][: size * width]
+    letters = np.full((size, 36), ord("-"), np.uint8)
+    letters[:, _UUID_DIGITS] = np.frombuffer(data.hex().encode(), np.uint8).reshape(size, 2 * width)
+    text = pa.Array.from_buffers(pa.binary(36), size, [None, pa.py_buffer(letters)])
+    return pc.if_else(
+        storage.is_valid(), text.cast(pa.large_binary()).cast(pa.large_string()), None
+    )

@@ -1,0 +1,136 @@
+"""Any sources, opened as tables in one engine."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bettest.readers.columns import Request
+from bettest.readers.files import Origin, connect, explain_csv_error, scan_files
+from bettest.readers.frames import from_frame
+from bettest.readers.options import Source
+from bettest.readers.paths import STANDARD_INPUT, describe_path, find_paths
+from bettest.readers.tables import Table, beside, to_arrow
+from bettest.values.errors import BettestError
+
+_ENGINES = (
+    "duckdb",
+    "_duckdb",
+    "narwhals",
+    "pandas",
+    "polars",
+    "pyarrow",
+    "ibis",
+    "pyspark",
+    "py4j",
+)
+
+
+@contextmanager
+def open_tables(
+    request: Request, *sources: Source, origin: Origin | None = None
+) -> Iterator[list[Any]]:
+    """Yield a `Table` for each source, or None for None, while their files are open.
+
+    Tables that are all in memory stay as they are. Otherwise they all join the engine of the first
+    that is not, so that they can be joined. `origin` adds a column to the first source, which
+    names the file or the sheet of each row.
+    """
+    paths = [_paths(source) for source in sources]
+    if sum(STANDARD_INPUT in some for some in paths) > 1:
+        raise BettestError("Standard input can be read only once: name a file for one table.")
+    labels = [describe_path(path) for some in paths for path in some]
+    # Bad cells flow through as NaN or infinity until they are named.
+    with _naming_engine_errors(sources[0], labels), np.errstate(all="ignore"), ExitStack() as stack:
+        connection = stack.enter_context(connect()) if labels else None
+        tables: list[Table | None] = []
+        for source, own in zip(sources, paths, strict=True):
+            if own:
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="bettest-"))
+                wanted = None if tables else origin
+                tables.append(_from_files(own, connection, Path(scratch), request, wanted))
+            else:
+                tables.append(None if source is None and tables else from_frame(source))
+        yield _in_one_engine(tables, [bool(own) for own in paths])
+
+
+def _paths(source: Source) -> list[Path]:
+    """The files that a source names, or none if it is a table."""
+    items = source if isinstance(source, list | tuple) else [source]
+    return find_paths(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
+
+
+def _from_files(
+    paths: list[Path], connection: Any, scratch: Path, request: Request, origin: Origin | None
+) -> Table:
+    import narwhals as nw
+
+    scan = scan_files(paths, connection, scratch, request, origin)
+    return Table(
+        nw.from_native(connection.sql(scan.query)),
+        scan.names,
+        files=tuple(path for path in paths if path != STANDARD_INPUT),
+        semicolons=scan.semicolons,
+        notes=list(scan.notes),
+    )
+
+
+def _in_one_engine(tables: list[Table | None], from_files: list[bool]) -> list[Table | None]:
+    import narwhals as nw
+
+    lazy = [
+        place
+        for place, table in enumerate(tables)
+        if table is not None and isinstance(table.frame, nw.LazyFrame)
+    ]
+    host = tables[lazy[0]] if lazy else None
+    if host is None:
+        return tables
+
+    def moved(table: Table | None, is_file: bool) -> Table | None:
+        if table is None or (
+            isinstance(table.frame, nw.LazyFrame)
+            and table.frame.implementation == host.frame.implementation
+            and is_file == from_files[lazy[0]]
+        ):
+            return table
+        frame = table.frame
+        if frame.implementation.is_pandas():
+            # PyArrow cannot take a column of mixed objects, which `column` turns into text.
+            mixed = [
+                n
+                for n, kind in zip(table.names, frame.to_native().dtypes, strict=True)
+                if kind == "object"
+            ]
+            frame = frame.with_columns(table.column(name)[0] for name in dict.fromkeys(mixed))
+        return replace(table, frame=beside(to_arrow(frame), host.frame), original=None)
+
+    return list(map(moved, tables, from_files))
+
+
+@contextmanager
+def _naming_engine_errors(source: Source, labels: Sequence[str]) -> Iterator[None]:
+    """An engine meets a bad line, or a type that it cannot convert, only when a query runs."""
+    try:
+        yield
+    except (BettestError, MemoryError):
+        raise
+    except Exception as error:  # each engine has its own kinds, and some raise Python's
+        reason = str(error).strip().partition("\n")[0]
+        if not labels:
+            raise BettestError(
+                f"Cannot read this {type(source).__name__} ({type(error).__name__}: {reason}). "
+                "If a column has a rare type, cast it to text, 64-bit numbers or dates."
+            ) from error
+        if not (isinstance(error, OSError) or type(error).__module__.startswith(_ENGINES)):
+            raise
+        # DuckDB names the file among the details.
+        named = [label for label in labels if f"file = {Path(label).absolute()}\n" in str(error)]
+        label = (named or labels)[0] if named or len(labels) == 1 else "one of the files"
+        explained = explain_csv_error(str(error), label)
+        raise BettestError(explained or f"Cannot read {label}: {reason}") from error
