@@ -1,6 +1,6 @@
 """A table of many experiments as it was read: a row for each treatment against its control."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,9 @@ class ComparisonTable:
         findings: Rows and users that were left out, and why.
         concerns: For a finding that is about only some experiments, those, by its code.
         files: The files that it was read from.
+        keys: The columns of the table that name a comparison.
+        carried: For each row, the distinct values of the carried column on its control's rows
+            and on its treatment's. A row that is itself a comparison has only the latter.
     """
 
     table: Any
@@ -35,6 +38,8 @@ class ComparisonTable:
     findings: tuple[Finding, ...] = ()
     files: tuple[Path, ...] = ()
     concerns: Mapping[str, Index] = field(default_factory=dict)
+    keys: tuple[str, ...] = ()
+    carried: Sequence[tuple[tuple[str, ...], tuple[str, ...]]] = ()
 
     def __len__(self) -> int:
         return len(self.problems)
