@@ -10,8 +10,7 @@ from numpy.polynomial import polynomial
 from numpy.typing import ArrayLike
 
 from bettest.inference.quadrature import ORDER, TO_POWERS, WEIGHTS, Panels, to_integrals
-from bettest.values.distribution import Array, Distribution, Index, Numbers
-from bettest.values.errors import BettestError
+from bettest.values.distribution import LEAST_MODE_MASS, Array, Distribution, Index, Numbers
 
 _CELLS = 64
 _BLOCK = 192
@@ -66,46 +65,43 @@ class Tabulated(Distribution):
         return part
 
     def mean(self) -> Numbers:
-        return _plain(self._mean[self._rows])
+        return self._plain(self._mean[self._rows])
 
     def expected_loss(self) -> Numbers:
-        return _plain(self._loss[self._rows])
+        return self._plain(self._loss[self._rows])
 
     def expected_gain(self) -> Numbers:
-        return _plain(self._gain[self._rows])
+        return self._plain(self._gain[self._rows])
 
     def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
         if isinstance(x, float) and x == 0:
-            return _plain(np.minimum(self._chances[1, self._rows], 1.0))
+            return self._plain(np.minimum(self._chances[1, self._rows], 1.0))
         return super().prob_above(x)
 
     def cdf(self, x: ArrayLike) -> Numbers:
         if isinstance(x, float) and x == 0:
-            return _plain(np.minimum(self._chances[0, self._rows], 1.0))
-        x, row = self._broadcast(x)
+            return self._plain(np.minimum(self._chances[0, self._rows], 1.0))
+        x, row = self._with_rows(x, self._rows)
         with np.errstate(all="ignore"):
-            panel, place = self._panels.locate(self._link.axis(x.ravel()), row)
+            panel, place = self._panels.locate(self._link.axis(x.ravel()), row.ravel())
         inside, _ = _evaluate(self._polynomials(panel), place)
-        return _plain((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
+        return self._plain((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
 
     def pdf(self, x: ArrayLike) -> Numbers:
-        x, row = self._broadcast(x)
+        x, row = self._with_rows(x, self._rows)
         with np.errstate(all="ignore"):
             axis = self._link.axis(x.ravel())
-            panel, place = self._panels.locate(axis, row)
+            panel, place = self._panels.locate(axis, row.ravel())
             _, density = _evaluate(self._polynomials(panel), place)
             density /= self._stretch(axis, panel)
-        return _plain(np.where(density > 0, np.nan_to_num(density, posinf=0), 0).reshape(x.shape))
+        return self._plain(np.where(density > 0, np.nan_to_num(density, posinf=0), 0).reshape(x.shape))
 
     def quantile(self, q: ArrayLike) -> Numbers:
-        q, row = self._broadcast(q)
-        wanted = np.minimum(np.maximum(q.ravel(), 1e-10), 1 - 1e-10)
-        if np.abs(wanted - q.ravel()).max(initial=0) > 1e-9:
-            raise BettestError(f"A quantile is taken between 0 and 1, not at {q}.")
-        panels = self._panels
+        q, row = self._with_rows(self._checked_shares(q), self._rows)
+        wanted, row, panels = q.ravel(), row.ravel(), self._panels
         # Complex numbers sort by their real part first, so one search serves every row.
         panel = (panels.row + 1j * self._before).searchsorted(row + 1j * wanted) - 1
-        wanted -= self._before[panel]
+        wanted = wanted - self._before[panel]
         density = panels.density[0, panel]
 
         # A straight line within the right cell, then Newton's method on the polynomial.
@@ -125,16 +121,9 @@ class Tabulated(Distribution):
 
         v = panels.left[panel] + panels.half[panel] * (place + 1)
         axis = panels.centre[row] + panels.width[row] * np.sinh(v)
-        return _plain(self._link.value(axis).reshape(q.shape))
+        return self._plain(self._link.value(axis).reshape(q.shape))
 
-    def nodes(self) -> tuple[Array, Array]:
-        """Values and weights that integrate a smooth function against one distribution."""
-        panels = self._panels
-        own = (panels.row == self._rows) & (panels.mass[:2].max(axis=0) > 1e-15)
-        return self._link.value(panels.x[own]).ravel(), (panels.density[0, own] * WEIGHTS).ravel()
-
-    def has_two_modes(self, least_mass: float = 0.01) -> Numbers:
-        """Whether the density has a valley with at least `least_mass` on either side of it."""
+    def has_two_modes(self) -> Numbers:
         panels = self._panels
         # The last node of a panel repeats the first of the next.
         x = panels.x[:, :-1]
@@ -147,7 +136,7 @@ class Tabulated(Distribution):
                 self._before[panel]
                 + (panels.density[0, panel] * WEIGHTS).cumsum(axis=1)[np.arange(len(panel)), node]
             )
-            found[panels.row[panel[np.minimum(below, 1 - below) > least_mass]]] = True
+            found[panels.row[panel[np.minimum(below, 1 - below) > LEAST_MODE_MASS]]] = True
         return found[self._rows]
 
     @cached_property
@@ -156,15 +145,6 @@ class Tabulated(Distribution):
         row, mass = self._panels.row, self._panels.mass[0]
         running: Array = np.maximum.accumulate(mass.cumsum() - mass)
         return running - running[row.searchsorted(row)]
-
-    def _broadcast(self, x: ArrayLike) -> tuple[Array, Index]:
-        values = np.asarray(x, dtype=float)
-        if np.isnan(values).any():
-            raise BettestError("A distribution cannot be evaluated at NaN.")
-        if not self.shape:
-            return values, np.full(values.size, self._rows)
-        values, rows = np.broadcast_arrays(values, self._rows)
-        return values, rows.ravel()
 
     def _polynomials(self, panel: Index) -> Numbers:
         return _product(self._panels.density[0, panel], _TO_POLYNOMIALS).T.reshape(2, ORDER + 1, -1)
@@ -192,7 +172,3 @@ def _evaluate(polynomials: Array, place: Array) -> Numbers:
     for known in (1, 2, 4, 8):
         np.multiply(powers[1 : known + 1], powers[known], out=powers[known + 1 : 2 * known + 1])
     return np.einsum("ckp,kp->cp", polynomials, powers)
-
-
-def _plain(values: Numbers) -> Numbers:
-    return values if values.ndim else float(values)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bettest.values.errors import fraction, one_of
+from bettest.values.errors import BettestError, fraction, one_of
 
 Array = NDArray[np.float64]
 Index = NDArray[np.intp]
@@ -15,6 +15,8 @@ Mask = NDArray[np.bool_]
 Numbers = Any
 
 INTERVAL_KINDS = {"eti": "credible interval", "hdi": "highest-density interval"}
+# A bump in a density counts as a mode if it holds this much.
+LEAST_MODE_MASS = 0.01
 
 
 class Distribution(ABC):
@@ -88,6 +90,30 @@ class Distribution(ABC):
             left, right = self.pdf(self.quantile(np.array([middle, middle + mass])))
             low, high = np.where(left < right, (middle, high), (low, middle))
         return (low + high) / 2
+
+    @staticmethod
+    def _with_rows(x: ArrayLike, rows: Numbers) -> tuple[Array, Index]:
+        """An argument, and the row of a batch that each of its entries is for."""
+        values = np.asarray(x, dtype=float)
+        if np.isnan(values).any():
+            raise BettestError("A distribution cannot be evaluated at NaN.")
+        if not rows.ndim:
+            return values, np.full(values.shape, rows)
+        values, rows = np.broadcast_arrays(values, rows)
+        return values, rows
+
+    @staticmethod
+    def _checked_shares(q: ArrayLike) -> Array:
+        """The argument of `quantile`, kept just inside 0 and 1."""
+        given = np.asarray(q, dtype=float)
+        shares = np.minimum(np.maximum(given, 1e-10), 1 - 1e-10)
+        if np.abs(shares - given).max(initial=0) > 1e-9:
+            raise BettestError(f"A quantile is taken between 0 and 1, not at {given}.")
+        return shares
+
+    @staticmethod
+    def _plain(values: Numbers) -> Numbers:
+        return values if values.ndim else float(values)
 
     def __neg__(self) -> "Distribution":
         return _Mirrored(self)

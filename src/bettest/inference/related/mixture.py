@@ -1,0 +1,177 @@
+"""The lifts, levels, ranking and draws of the mixture."""
+
+import math
+from functools import cache, cached_property
+
+import numpy as np
+from numpy.polynomial import hermite_e
+from scipy import special
+
+from bettest.evidence.pairs import MeanPairs, Pairs
+from bettest.inference.interpolated import Interpolated, interpolate
+from bettest.inference.related.arms import ArmLikelihoods, MeanLikelihoods, RateLikelihoods
+from bettest.inference.related.grid import solve
+from bettest.inference.related.model import RelatedModel
+from bettest.inference.related.tables import LevelTables, over_level, tables_of
+from bettest.inference.tabulated import IDENTITY, LOG_RATIO
+from bettest.values.distribution import Array
+from bettest.values.priors import Prior, lift_prior
+
+# Gauss-Hermite nodes over the narrower of two levels: more where a bound cuts a level off.
+_SMOOTH_NODES, _BOUNDED_NODES = 5, 13
+# A rate is under this share of its mean with about that chance, even after no conversions.
+_LEAST_SHARE = 1e-6
+# Under a narrow prior a level hardly varies given a node. So levels take a finer grid, and each
+# node is widened to this share of the scatter between nodes, about two thirds of their spacing.
+_LEVEL_GRID, _LEVEL_SMOOTHING = 72, 0.22
+_RANKING_CELLS = 40
+
+
+class RelatedArms:
+    """The joint posterior of one experiment, whose `pairs` have an entry for each treatment."""
+
+    def __init__(self, prior: Prior, pairs: Pairs) -> None:
+        arms: ArmLikelihoods = (
+            MeanLikelihoods(pairs)
+            if isinstance(pairs, MeanPairs)
+            else RateLikelihoods(pairs, prior.control_rate)
+        )
+        self._unit, self._are_rates = arms.unit, isinstance(arms, RateLikelihoods)
+        self._model = RelatedModel(lift_prior(prior), arms)
+        with np.errstate(all="ignore"):
+            self._grid = solve(self._model)
+
+    @property
+    def means(self) -> Array:
+        """The posterior mean of each arm's level."""
+        tables = tables_of(self._grid.levels)
+        return np.array([table.mean for table in tables]) @ self._grid.weights * self._unit
+
+    def lifts(self) -> Interpolated:
+        """A batch with the lift of each treatment."""
+        control, *treatments = tables_of(self._grid.levels)
+        control, inverse = self._without_gaps(control), self._over_control()[0]
+        with np.errstate(divide="ignore"):
+            lifts = Interpolated.joined([self._lift(control, one, inverse) for one in treatments])
+        return lifts if self._unit > 0 else -lifts
+
+    def _without_gaps(self, control: LevelTables) -> LevelTables:
+        return control.moved(control.mean, np.maximum(control.sd, self._grid.least_control_sd))
+
+    def _over_control(self) -> tuple[Array, LevelTables]:
+        low, high, density = self._grid.levels
+        return over_level(low[0], high[0], density[:, 0])
+
+    def _lift(self, control: LevelTables, treatment: LevelTables, inverse: Array) -> Interpolated:
+        """P(treatment ≤ ratio * control): the wider level's table, averaged over the narrower."""
+        weights, ratio = self._grid.weights, treatment.mean * inverse
+        own, other = treatment.sd * inverse, np.abs(ratio) * control.sd * inverse
+        over_control = weights @ (own > other) > 0.5
+        narrower, wider = (control, treatment) if over_control else (treatment, control)
+        cut_off = (wider.mean - wider.low < 2.5 * wider.sd) | (wider.high - wider.mean < 2.5 * wider.sd)
+        shares, chances = _hermite(_BOUNDED_NODES if weights @ cut_off > 0.05 else _SMOOTH_NODES)
+        points = narrower.quantile(shares, np.arange(len(weights))[:, None]).T.copy()
+        masses = (chances[:, None] * weights).ravel()
+
+        def cdf(lift: Array) -> Array:
+            ratios = 1 + lift.reshape(-1, 1, 1)
+            below = wider.cdf(points * (ratios if over_control else 1 / ratios))
+            total = below.reshape(lift.size, -1) @ masses
+            return total[None] if over_control else np.where(lift >= -1, 1 - total, total)
+
+        ends = np.array([treatment.low, treatment.high])
+        if self._are_rates:
+            ends = np.maximum(ends, _LEAST_SHARE * treatment.mean)
+        least = np.maximum(control.low, 1e-3 * control.mean)
+        extremes = np.array([ends / least, ends / control.high]) - 1
+        link, sd = LOG_RATIO if self._are_rates else IDENTITY, np.hypot(own, other)
+        places = link.axis(ratio - 1)
+        middle, width = _core(weights, places, sd / link.slope(places))
+        low, high = link.axis(extremes.min()), link.axis(extremes.max())
+        return interpolate(cdf, link, low, high, middle, width, weights @ ratio - 1)
+
+    def levels(self) -> Interpolated:
+        """A batch with each arm's rate or mean."""
+        with np.errstate(all="ignore"):
+            weights, levels, _ = solve(self._model, _LEVEL_GRID)
+        return Interpolated.joined([self._level(weights, one) for one in tables_of(levels)])
+
+    def _level(self, weights: Array, table: LevelTables) -> Interpolated:
+        mean = weights @ table.mean
+        offset = table.mean - mean
+        sd = np.maximum(table.sd, _LEVEL_SMOOTHING * 1.25 * (weights @ np.abs(offset)))
+        # The nodes move inwards by as much variance as the widening adds.
+        added = weights @ (sd**2 - table.sd**2) / (weights @ offset**2 + 1e-300)
+        table = table.moved(mean + offset * math.sqrt(1 - added), sd)
+        arms, unit = self._model.arms, self._unit
+        low, high = max(table.low.min(), arms.floor), min(table.high.max(), arms.ceiling)
+        middle, width = _core(weights, table.mean, table.sd)
+        size = abs(unit)
+
+        def cdf(level: Array) -> Array:
+            return (table.cdf(level.reshape(-1, 1) / size) @ weights)[None]
+
+        level = interpolate(cdf, IDENTITY, *size * np.array([low, high, middle, width, mean]))
+        return level if unit > 0 else -level
+
+    def ranking(self, lower_is_better: bool) -> tuple[Array, float]:
+        """Each arm's chance to be best, and the mean gain of the best over the control."""
+        weights, (inverse, weighted) = self._grid.weights, self._over_control()
+        control, *treatments = tables_of(self._grid.levels)
+        # Gains are over the control's level, so their mean takes it weighted by its inverse.
+        tables = [self._without_gaps(weighted), self._without_gaps(control), *treatments]
+        if lower_is_better == (self._unit > 0):
+            tables = [-table for table in tables]
+        edges = _edges_of_best(tables[1:])
+        below = np.array([table.cdf(edges) for table in tables]).clip(1e-12, 1)
+
+        # The chance that the best level lies in a cell is shared by the arms' reversed hazards.
+        hazards = np.maximum(np.diff(np.log(below[1:]), axis=1), 0) + 1e-300
+        others = below[2:].prod(axis=0)
+        cells = np.diff(others * below[1], axis=0) * weights / hazards.sum(axis=0)
+        chances = np.maximum(np.einsum("acn,cn->a", hazards, cells), 0)
+
+        # The best level is that of the arm whose range starts last, plus what the rest add to it.
+        arms, nodes = np.r_[0, 2 : len(tables)], np.arange(len(weights))
+        leader = arms[np.argmax([tables[arm].low for arm in arms], axis=0)]
+        gap = below[leader, :, nodes].T - others * below[0]
+        added = (np.diff(edges, axis=0) * (gap[1:] + gap[:-1])).sum(axis=0) / 2
+        best = np.array([table.mean for table in tables])[leader, nodes] + added
+        return chances / chances.sum(), float(weights @ ((best - tables[0].mean) * inverse))
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        """Independent draws of every arm's level, (arms, count)."""
+        with np.errstate(all="ignore"):
+            weights, levels, _ = solve(self._model, _LEVEL_GRID)
+        node = rng.choice(len(weights), count, p=weights)
+        tables = tables_of(levels)
+        return np.array([table.quantile(rng.random(count), node) for table in tables]) * self._unit
+
+
+@cache
+def _hermite(count: int) -> tuple[Array, Array]:
+    """The quantiles at which to take a distribution, and their weights."""
+    scores, weights = hermite_e.hermegauss(count)
+    return special.ndtr(scores).clip(1e-4, 1 - 1e-4), weights / weights.sum()
+
+
+def _core(weights: Array, mean: Array, sd: Array) -> tuple[float, float]:
+    """The middle and width of a mixture's core, whatever its tails do."""
+    middle = (weights / sd) @ mean / (weights / sd).sum()
+    return middle, 3 * math.exp(weights @ np.log(np.hypot(sd, mean - middle)))
+
+
+def _edges_of_best(tables: list[LevelTables]) -> Array:
+    """Cells (edges, nodes) over the range of the highest level, fine enough for every arm.
+
+    That range starts inside the range of every arm that can be best, so narrow arms are all at
+    its start, and the cells can grow geometrically. The control may be a spike, and has its own.
+    """
+    low, high = np.array([table[:2] for table in tables]).swapaxes(0, 1)
+    start, end = low.max(axis=0), high.max(axis=0)
+    length = end - start
+    narrowest = np.where(high[1:] > start, (high - low)[1:], length).min(axis=0)
+    growth = np.log1p(length / narrowest)
+    steps = np.linspace(0, 1, math.ceil(_RANKING_CELLS * max(1, growth.max() / 2)))[:, None]
+    own = np.linspace(start, np.maximum(high[0], start), _RANKING_CELLS // 2)[1:]
+    return np.sort(np.concatenate([start + narrowest * np.expm1(steps * growth), own]), axis=0)
