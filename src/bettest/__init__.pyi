@@ -1,15 +1,16 @@
 from . import plots as plots
+from .decision.bets import Belief as Belief
 from .evidence.arms import LiftEstimate as LiftEstimate
 from .evidence.arms import Measurements as Measurements
 from .evidence.experiment import Experiment as Experiment
 from .inference.models import pymc_model as pymc_model
 from .inference.revenue_model import revenue_model as revenue_model
 from .inference.segment_model import segment_model as segment_model
+from .lookahead.following import PolicyStatus as PolicyStatus
 from .readers.experiment import read_experiment as read_experiment
 from .tasks.analyze.analysis import analyze as analyze
 from .tasks.analyze.many import analyze_many as analyze_many
 from .tasks.analyze.result import Analysis as Analysis
-from .decision.bets import Belief as Belief
 from .tasks.check.calibration import Calibration as Calibration
 from .tasks.check.calibration import calibrate as calibrate
 from .tasks.check.comparison import PriorComparison as PriorComparison
@@ -36,6 +37,7 @@ from .values.families import Normal as Normal
 from .values.families import StudentT as StudentT
 from .values.findings import Finding as Finding
 from .values.metric import Metric as Metric
+from .values.policy import StoppingPolicy as StoppingPolicy
 from .values.priors import DEFAULT_PRIOR as DEFAULT_PRIOR
 from .values.priors import CorrelatedPrior as CorrelatedPrior
 from .values.priors import FlatPrior as FlatPrior

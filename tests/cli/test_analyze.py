@@ -63,7 +63,7 @@ def test_means_and_lift_estimates_can_be_typed(cli):
         ("2.5/100 3/100", "not 2.5"),
         ("nan/100 3/100", "finite"),
         ("300/100 3/100", "more conversions"),
-        ("0/0 3/100", "at least 1"),
+        ("0/0 0/0", "No arm has any visitors"),
         ("3/100", "only one"),
         ("3/100 4-100", "'4-100'"),
         ("a=3/100 a=4/100", "Two arms are called 'a'"),

@@ -30,7 +30,12 @@ def test_the_summary_leads_with_the_verdicts_and_names_bad_rows(cli, archive):
 
 def test_json_is_strict_and_is_to_dict(cli, archive):
     found = cli("analyze", archive, "--by", "id", "--prior", "flat", "--json").json
-    assert found == analyze_batch(archive, {"by": "id"}, "flat", None, None, False).to_dict()
+    assert (
+        found
+        == analyze_batch(
+            archive, "flat", by="id", rule=None, split=None, lower_is_better=False
+        ).to_dict()
+    )
     assert [row["id"] for row in found["rows"]] == IDS
     assert found["rows"][2]["lift_mean"] is None  # infinite
 

@@ -111,14 +111,21 @@ def test_five_conversions_against_none_are_no_surprise():
 
 
 def test_other_arms_cannot_make_a_winner():
-    assert analyze(1000, 1030, visitors=50_000).prob_beats_control == pytest.approx(0.69, abs=0.01)
     result = analyze(1000, 1030, *[880] * 6, visitors=50_000)
-    assert result.prob_beats_control == pytest.approx(0.99, abs=0.01)
-    assert (result.verdict, result.candidate, codes(result)) == (
-        "undecided",
-        "1",
-        ["arms_disagree"],
-    )
+    assert result.prob_beats_control == pytest.approx(0.70, abs=0.01)
+    assert (result.verdict, result.candidate) == ("undecided", "1")
+
+
+def test_a_small_noisy_arm_does_not_hide_a_clear_winner():
+    arms = {"control": (10_000, 200_000), "big": (10_500, 200_000), "small": (125, 2000)}
+    result = bt.analyze(arms, split="100/100/1")
+    assert result.lifts["small"].mean() > result.lifts["big"].mean()
+    assert (result.verdict, result.candidate) == ("ship", "big")
+
+
+def test_an_arm_is_not_called_the_best_on_a_slim_chance():
+    assert "may be better" in repr(analyze(1000, 1200, 1205, visitors=50_000))
+    assert "very likely the best" in repr(analyze(1000, 1000, 1250, visitors=50_000))
 
 
 @pytest.mark.parametrize(

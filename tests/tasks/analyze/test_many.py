@@ -79,7 +79,7 @@ def test_lift_estimates_match_analyze_and_need_a_lift_prior():
 
 def test_bad_rows_keep_their_place_and_get_a_reason():
     good = AWKWARD[0]
-    rows = [good, (20, 10, 1, 10), (None, 10, 1, 10), (-1, 10, 1, 10), (0, 0, 1, 10), good] * 400
+    rows = [good, (20, 10, 1, 10), (None, 10, 1, 10), (-1, 10, 1, 10), (0, 0, 0, 0), good] * 400
     table = bt.analyze_many(wide(rows))
     bad = np.array([row != good for row in rows])
     assert (table["problem"].notna() == bad).all()

@@ -1,11 +1,9 @@
 import datetime
-from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import bettest as bt
-from bettest.evidence.arms import Counts
 
 DATA = {"control": (1000, 10_000), "treatment": (1095, 10_000)}
 
@@ -30,13 +28,15 @@ def test_a_continuous_metric_has_no_flat_case():
     assert all(case.scale for case in bt.analyze(arms, sensitivity=True).sensitivity.cases)
 
 
-def daily(treatment_visitors):
+def daily(treatment_visitors, *more_rows):
     rows = [
         (datetime.date(2026, 3, day), arm, visitors, visitors // one_in)
         for day, count in enumerate(treatment_visitors, 1)
         for arm, visitors, one_in in (("a", 1000, 10), ("b", count, 9))
     ]
-    table = pd.DataFrame(rows, columns=["date", "variant", "visitors", "conversions"])
+    table = pd.DataFrame(
+        [*rows, *more_rows], columns=["date", "variant", "visitors", "conversions"]
+    )
     return bt.read_experiment(table, cumulative=False)
 
 
@@ -56,13 +56,12 @@ def test_each_day_is_the_analysis_as_it_stood():
 def test_the_day_on_which_the_split_went_wrong(treatment, day):
     result = bt.analyze(daily(treatment))
     assert result.course.split_failed_on == datetime.date(2026, 3, day)
-    assert f"went wrong on 2026-03-0{day}" in repr(result)
+    said = f"changed on 2026-03-0{day}" if day > 1 else "missed the plan from the first day"
+    assert said in " ".join(repr(result).split())
 
 
 def test_a_day_with_an_empty_arm_is_listed_without_figures():
-    data = daily([1000] * 3)
-    first = data.history[0]._replace(arms={"a": Counts(1, 5), "b": Counts(0, 0)})
-    days = bt.analyze(replace(data, history=(first, *data.history[1:]))).course.days
+    days = bt.analyze(daily([0, 1000, 1000])).course.days
     assert [bool(day.figures) for day in days] == [False, True, True]
 
 
@@ -80,6 +79,5 @@ def test_a_split_that_fails_both_ways_is_a_finding_though_the_totals_pass():
 
 
 def test_a_stray_late_row_does_not_set_the_traffic():
-    data = daily([1000] * 9)
-    stray = data.history[-1]._replace(day=datetime.date(2026, 6, 1))
-    assert bt.analyze(replace(data, history=(*data.history, stray))).course.recent_per_day == 2000
+    data = daily([1000] * 9, (datetime.date(2026, 6, 1), "a", 1, 0))
+    assert bt.analyze(data).course.recent_per_day == 2000

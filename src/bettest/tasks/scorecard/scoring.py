@@ -81,6 +81,9 @@ def scorecard_of(
         if protocol.metrics and (entries or given.get("lower_is_better")):
             raise BettestError("The protocol lists its metrics and their directions: add none.")
         given = _with_protocol(protocol, given)
+        if policy := protocol.policy:
+            planned = ("prior", "rule", "split", "lower_is_better")
+            given = {name: getattr(policy, name) for name in planned} | given
         if protocol.metrics:
             entries = protocol.metrics
             given.pop("lower_is_better", None)

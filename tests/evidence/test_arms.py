@@ -15,7 +15,6 @@ GOOD = (20, 100)
         ((2.5, 100), "whole number, not 2.5"),
         ((101, 100), r"more conversions \(101\) than visitors"),
         ((math.nan, 100), "finite"),
-        ((0, 0), "at least 1"),
         ((1, 10**10 + 1), "limit of 10,000,000,000"),
         (("20", 100), "must be a number"),
         (20, r"give \(conversions, visitors\)"),
@@ -31,7 +30,9 @@ def test_bad_counts_are_named(arm, message):
     ("control", "prior", "message"),
     [
         (bt.Measurements(100, 0.2, 1), None, "not clearly positive"),
-        (bt.Measurements(100, -5, 1), None, "not clearly positive"),
+        (bt.Measurements(100, -0.2, 1), None, "not clearly positive or negative"),
+        (bt.Measurements(1, 5, 1), None, "at least 2"),
+        (bt.Measurements(100, 1e200, 1), None, "past the limits"),
         (bt.Measurements(100, 5, 0), None, "no variance"),
         (bt.Measurements(100, 5, 1), "flat", "needs a prior on the lift"),
     ],

@@ -1,0 +1,48 @@
+"""A scorecard under a protocol's stopping policy, which is for one of its goals."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bettest.evidence.experiment import Experiment
+from bettest.lookahead.following import follow
+from bettest.tasks.analyze.course import history_of
+from bettest.tasks.scorecard.lines import Line
+from bettest.tasks.scorecard.result import Scorecard
+from bettest.values.errors import BettestError, one_of
+from bettest.values.policy import StoppingPolicy
+
+
+def under_policy(card: Scorecard, policy: StoppingPolicy) -> Scorecard:
+    """The scorecard with the standing of the policy's goal: the one it names, or else the first."""
+    goals = {line.name: line for line in card.metrics if line.role == "goal"}
+    if not goals:
+        raise BettestError("A stopping policy is for a goal, and the protocol has none: add one.")
+    goal = next(iter(goals.values()))
+    if policy.goal is not None and goal.analysis.definition is not None:
+        goal = goals[one_of(policy.goal, "goal of [sequential]", goals)]
+    data = _followed_data(goal, policy)
+
+    days, visitors, path = None, data.archive.arms.count.sum(keepdims=True), data.likelihood.pairs
+    if data.days:
+        days, so_far, earlier, _ = history_of(data, 0)
+        # Today is the whole of the data, which includes any units with no date.
+        visitors = np.r_[so_far[:-1], visitors]
+        path = type(path)(*(np.r_[past[:-1], now] for past, now in zip(earlier, path, strict=True)))
+    return replace(card, sequential=follow(policy, path, visitors, days), followed=goal.name)
+
+
+def _followed_data(goal: Line, policy: StoppingPolicy) -> Experiment:
+    analysis = goal.analysis
+    if not isinstance(analysis.data, Experiment) or len(analysis.data) != 2:
+        raise BettestError(
+            f"A stopping policy is for the data of two arms, and {goal.name!r} has "
+            f"{len(analysis.lifts) + 1}. Pick two with --where, or drop [sequential]."
+        )
+    for what in ("prior", "rule", "lower_is_better"):
+        if (used := getattr(analysis, what)) != (planned := getattr(policy, what)):
+            raise BettestError(
+                f"The stopping policy was planned with {what} = {planned}, but {goal.name!r} has "
+                f"{used}, so its thresholds do not apply. Plan again with --sequential --output."
+            )
+    return analysis.data

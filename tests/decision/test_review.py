@@ -1,0 +1,168 @@
+"""The findings that change a verdict, and that every task reaches the same one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulated import daily_archive, experiment, two_arm_archive
+
+import bettest as bt
+from bettest.decision.criterion import Criterion
+from bettest.evidence.pairs import CountPairs
+from bettest.values.rules import as_rule
+
+OPTIMIST = bt.CorrelatedPrior(bt.Beta(30, 970), bt.StudentT(3, 0.06, 0.013))
+PESSIMIST = bt.CorrelatedPrior(lift=bt.Normal(-0.06, 0.02))
+SAME = {"control": (630, 21_000), "new": (630, 21_000)}
+
+
+def codes(result):
+    return [finding.code for finding in result.findings]
+
+
+def text(result):
+    return " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize("rule", ["interval:0.95", "prob:0.9", "rope:0.01"])
+@pytest.mark.parametrize("prior", [OPTIMIST, PESSIMIST])
+def test_a_verdict_that_the_prior_gives_alone_is_withheld(prior, rule):
+    result = bt.analyze(SAME, prior, rule=rule)
+    assert (result.verdict, codes(result)) == ("withheld", ["prior_decides"])
+    counts = CountPairs(*np.array([[630.0], [21_000], [630], [21_000]]))
+    assert not np.any(Criterion(prior, as_rule(rule), False).verdicts(counts))
+
+
+def test_under_a_rule_that_claims_no_evidence_it_stands_with_the_finding():
+    result = bt.analyze({**SAME, "new": (620, 21_000)}, OPTIMIST, rule="mean")
+    assert (result.verdict, codes(result)) == ("ship", ["prior_decides"])
+    assert "shrunk" not in text(result.in_full())
+
+
+def test_an_optimist_may_ship_what_the_data_bear_out():
+    result = bt.analyze({**SAME, "new": (790, 21_000)}, OPTIMIST)
+    assert result.verdict == "ship"
+    assert "prior_decides" not in codes(result)
+
+
+@pytest.mark.parametrize("split", [None, "any"])
+@pytest.mark.parametrize(
+    "arms",
+    [
+        [(500, 5000), (600, 5000), (0, 0)],
+        [(0, 0), (600, 5000)],
+        [bt.Measurements(900, 5, 2), bt.Measurements(900, 6, 2), bt.Measurements(0, 0, 0)],
+        [bt.Measurements(0, 0, 0), bt.Measurements(900, 6, 2)],
+    ],
+)
+def test_an_empty_arm_withholds_the_verdict(arms, split):
+    result = bt.analyze(dict(enumerate(arms)), split=split)
+    assert (result.verdict, codes(result)) == ("withheld", ["sample_ratio_mismatch"])
+    assert "got no visitors" in text(result)
+
+
+def test_a_ramp_over_a_drifting_baseline_does_not_ship_a_null_effect():
+    visitors = np.array([[9000] * 7 + [5000] * 7, [1000] * 7 + [5000] * 7])
+    data = experiment(daily_archive([visitors * np.repeat([0.04, 0.06], 7)], [visitors]))
+    result = bt.analyze(data, split="any")
+    assert data["1"].mean / data["control"].mean > 1.15
+    assert (result.verdict, codes(result)) == ("undecided", ["split_changed"])
+    assert result.observed_lift == pytest.approx(0, abs=1e-9)
+    assert result.course.days[-1].figures["lift_mean"] == pytest.approx(result.lift.mean())
+    assert "changed on day 7" in text(result)
+
+
+def test_arms_that_never_ran_together_get_no_verdict():
+    visitors = np.array([[5000, 5000, 0, 0], [0, 0, 5000, 5000]])
+    result = bt.analyze(
+        experiment(daily_archive([visitors * [0.04, 0.04, 0.06, 0.06]], [visitors]))
+    )
+    assert (result.verdict, codes(result)) == ("withheld", ["split_changed"])
+
+
+@pytest.mark.parametrize(
+    ("lifts", "said"),
+    [
+        (np.linspace(0.5, 0, 12), "is fading"),
+        (np.linspace(0, 0.5, 12), "is growing"),
+        (np.tile([0.4, -0.3], 6), "no trend"),
+    ],
+)
+def test_days_that_disagree_widen_the_interval_and_name_the_trend(lifts, said):
+    visitors = np.full((2, 12), 10_000)
+    data = experiment(daily_archive([np.round(1000 * (1 + [[0], [1]] * lifts))], [visitors]))
+    result, pooled = bt.analyze(data), bt.analyze(dict(data))
+    assert "days_disagree" in codes(result)
+    assert said in text(result)
+    assert result.arms[1]["standard_error"] > 2 * pooled.arms[1]["standard_error"]
+
+
+def test_a_covariate_measured_after_assignment_withholds_the_verdict():
+    rng = np.random.default_rng(0)
+    visits = rng.poisson([[5], [5.5]], (2, 4000))
+    arms = np.dstack([visits + rng.normal(10, 1, visits.shape), visits])
+    metric = bt.Metric("spent", covariates=["visits"])
+    result = bt.analyze(experiment(two_arm_archive("continuous", [arms], metric)))
+    assert (result.verdict, codes(result)) == ("withheld", ["covariate_imbalance"])
+
+
+@pytest.mark.parametrize(("lift", "verdict"), [(0.0, "undecided"), (0.1, "withheld")])
+def test_an_outlier_is_shown_and_withholds_a_verdict_that_it_changes(lift, verdict):
+    rng = np.random.default_rng(1)
+    control, treatment = rng.exponential([[10], [10 * (1 + lift)]], (2, 10_000))
+    trimmed = two_arm_archive("continuous", [(control, treatment)])
+    whole = two_arm_archive("continuous", [(np.r_[control, 9000], treatment)])
+    result = bt.analyze(experiment(replace(whole, without_outliers=trimmed)))
+    assert (result.verdict, codes(result)) == (verdict, ["outliers"])
+    expected = bt.analyze(experiment(trimmed)).lift.mean()
+    assert result.to_dict()["without_outliers"]["lift_mean"] == pytest.approx(expected)
+
+
+@st.composite
+def archives(draw):
+    """Experiments of two to four arms, with real effects, broken splits and odd baselines."""
+    rng = np.random.default_rng(draw(st.integers(0, 10**6)))
+    rows = []
+    for test in range(6):
+        size, rate = 10 ** rng.uniform(2.5, 5), rng.choice([0.03, 0.03, 0.05])
+        for arm in ["control", "b", "c", "d"][: rng.integers(2, 5)]:
+            visitors = rng.poisson(size * rng.choice([1, 1, 1, 1, 1, 1, 0.8]))
+            rows.append(
+                (f"t{test}", arm, visitors, rng.binomial(visitors, rate * rng.normal(1, 0.1)))
+            )
+    return pd.DataFrame(rows, columns=["experiment", "variant", "visitors", "conversions"])
+
+
+@settings(max_examples=8)
+@given(archives(), st.sampled_from([None, OPTIMIST, "flat"]), st.booleans())
+def test_an_archive_agrees_with_each_of_its_experiments(table, prior, lower_is_better):
+    many = bt.analyze_many(table, prior, by="experiment", lower_is_better=lower_is_better)
+    for name, rows in table.groupby("experiment"):
+        arms = {row.variant: (row.conversions, row.visitors) for row in rows.itertuples()}
+        one = bt.analyze(arms, prior, lower_is_better=lower_is_better)
+        own = many[many["experiment"] == name]
+        (candidate,) = own[own["candidate"]].itertuples()
+        assert candidate.variant == one.candidate
+        assert own["lift_mean"].tolist() == pytest.approx([a["lift_mean"] for a in one.arms[1:]])
+        assert set(", ".join(own["findings"]).split(", ")) - {""} == set(codes(one))
+        assert (own["verdict"] == "keep_control").all() == (one.verdict == "keep_control")
+        for verdict in ("ship", "withheld"):
+            assert (own["verdict"] == verdict).any() == (one.verdict == verdict)
+
+
+def test_an_archive_takes_a_split_of_three_arms():
+    table = pd.DataFrame(
+        {
+            "experiment": [1, 1, 1, 2, 2],
+            "variant": ["control", "b", "c", "control", "b"],
+            "visitors": [20_000, 10_000, 10_000, 500, 500],
+            "conversions": [2000, 1200, 1000, 50, 50],
+        }
+    )
+    many = bt.analyze_many(table, by="experiment", split="50/25/25")
+    assert many["verdict"].tolist()[:2] == ["ship", "undecided"]
+    assert "weight for each arm" in many["problem"][2]
+    assert bt.analyze_many(table, by="experiment")["verdict"].tolist()[:2] == ["withheld"] * 2

@@ -1,0 +1,148 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bettest as bt
+from bettest.inference.normal import Gaussian
+from bettest.values.shifted import Shifted
+
+USERS = 20_000
+WIN, FLAT, LOSS = (2000, 2400), (2000, 2000), (2000, 1600)
+
+
+def users(**counts):
+    """A row a user, with so many conversions of each metric in each arm."""
+    arms = ["control", "b", "c"][: len(next(iter(counts.values())))]
+    table = {"user_id": np.arange(USERS * len(arms)), "variant": np.repeat(arms, USERS)}
+    for metric, totals in counts.items():
+        table[metric] = np.concatenate([np.arange(USERS) < total for total in totals])
+    return pd.DataFrame(table)
+
+
+def guardrail(margin=None, **settings):
+    return bt.Metric("safe", role="guardrail", margin=margin, **settings)
+
+
+def text(result):
+    return " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        (WIN, WIN, "ship"),
+        (WIN, FLAT, "undecided"),
+        (WIN, LOSS, "undecided"),
+        (FLAT, LOSS, "keep_control"),
+        (FLAT, FLAT, "undecided"),
+    ],
+)
+def test_every_goal_must_win(first, second, verdict):
+    card = bt.scorecard(users(first=first, second=second), ["first", "second"])
+    assert card.verdict == verdict
+    assert "second" in text(card).partition("Metric")[0]
+
+
+@pytest.mark.parametrize(
+    ("safe", "metric", "status", "verdict"),
+    [
+        (FLAT, guardrail(), "holds", "ship"),
+        (LOSS, guardrail(), "breached", "keep_control"),
+        (FLAT, guardrail(0.1), "holds", "ship"),
+        (FLAT, guardrail(0.02), "undecided", "undecided"),
+        (LOSS, guardrail(0.1), "breached", "keep_control"),
+        (LOSS, guardrail(0.2), "undecided", "undecided"),
+        (LOSS, guardrail(0.3), "holds", "ship"),
+        (WIN, guardrail(0.1, lower_is_better=True), "breached", "keep_control"),
+        (LOSS, bt.Metric("safe", role="watch"), "loses", "ship"),
+    ],
+)
+def test_a_guardrail_is_judged_on_its_gain_plus_its_margin(safe, metric, status, verdict):
+    card = bt.scorecard(users(goal=WIN, safe=safe), ["goal", metric])
+    assert (card.status("safe"), card.verdict) == (status, verdict)
+    assert card.to_dict()["waiting_for"] == ["safe"] * (verdict == "undecided")
+
+
+def test_a_guardrail_gets_a_wide_prior_and_says_what_harm_is_possible():
+    narrow = bt.CorrelatedPrior(lift=bt.Normal(0, 0.02))
+    card = bt.scorecard(users(goal=WIN, safe=FLAT), ["goal", guardrail()], narrow)
+    assert (card["goal"].prior, card["safe"].prior.lift) == (narrow, bt.StudentT(3, 0, 0.3))
+    harm = card.to_dict()["metrics"][1]["possible_harm"]
+    assert harm == pytest.approx(-card["safe"].lift.interval()[0])
+    assert f"fall of up to {harm:.1%}" in text(card)
+
+
+@pytest.mark.parametrize(
+    ("safe", "metric", "rule"),
+    [
+        ((3, 3), guardrail(0.05, prior=bt.CorrelatedPrior(lift=bt.Normal(0, 0.01))), None),
+        ((300, 200), guardrail(prior=bt.CorrelatedPrior(lift=bt.Normal(0, 0.005))), None),
+        ((0, 0), guardrail(0.05), "mean"),
+        ((0, 0), guardrail(3, lower_is_better=True), None),
+    ],
+)
+def test_a_guardrail_never_holds_on_its_prior_alone(safe, metric, rule):
+    card = bt.scorecard(users(goal=WIN, safe=safe), ["goal", metric], rule=rule)
+    assert (card.status("safe"), card.verdict) == ("undecided", "undecided")
+    assert "guardrail_on_prior" in [finding.code for finding in card.findings]
+
+
+def test_the_arm_that_ships_is_the_best_one_that_is_safe():
+    table = users(goal=(2000, 2600, 2400), safe=(2000, 1500, 2000))
+    card = bt.scorecard(table, ["goal", guardrail()])
+    assert (card.verdict, card.candidate, card["goal"].candidate) == ("ship", "c", "b")
+
+
+def test_a_broken_split_withholds_the_scorecard_and_is_said_once():
+    card = bt.scorecard(users(goal=WIN, safe=FLAT)[:-2000], ["goal", guardrail()])
+    assert card.verdict == "withheld"
+    assert [finding.code for finding in card.findings] == ["sample_ratio_mismatch"]
+
+
+def test_a_metric_with_too_little_data_is_waited_for(tmp_path):
+    table = users(goal=WIN, safe=(2, 3)).assign(safe=lambda table: 2.5 * table["safe"])
+    card = bt.scorecard(table, ["goal", guardrail()])
+    assert (card.verdict, card.waiting_for) == ("undecided", ("safe",))
+    bt.write_report(card, tmp_path / "report.html")
+    assert "not clearly positive" in (tmp_path / "report.html").read_text()
+
+
+def test_each_metric_is_the_analysis_that_it_would_be_alone():
+    table = users(goal=WIN, safe=LOSS)
+    card = pickle.loads(pickle.dumps(bt.scorecard(table, ["goal", "safe"])))
+    alone = bt.analyze(bt.read_experiment(table, metric="safe")).to_dict()
+    line = card.to_dict()["metrics"][1]
+    assert (line["name"], line["role"], line["status"]) == ("safe", "goal", "loses")
+    assert line["arms"][1] == alone["arms"][1] | {"status": "loses"}
+    assert card.to_frame()["status"].tolist() == ["wins", "loses"]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"),
+    [(["goal", "goal"], "Two metrics"), ([guardrail()], "add a goal"), (7, "in a list")],
+)
+def test_a_scorecard_that_cannot_decide_is_refused(metrics, message):
+    with pytest.raises(bt.BettestError, match=message):
+        bt.scorecard(users(goal=WIN, safe=FLAT), metrics)
+
+
+def test_a_shifted_distribution_has_the_closed_form_loss():
+    shifted = Shifted(Gaussian(-0.03, 0.02), 0.05)
+    loss = 0.02 * stats.norm.pdf(1) - 0.02 * stats.norm.cdf(-1)
+    assert shifted.expected_loss() == pytest.approx(loss, rel=1e-4)
+    assert shifted.interval() == pytest.approx(stats.norm.interval(0.95, 0.02, 0.02))
+
+
+def test_the_command_takes_goals_guardrails_and_directions(cli, tmp_path):
+    users(goal=WIN, safe=WIN).to_csv(path := tmp_path / "users.csv", index=False)
+    arguments = ["analyze", path, "--metric", "goal", "--guardrail", "safe", "--json"]
+    assert cli(*arguments).json["verdict"] == "ship"
+    assert cli(*arguments, "--lower", "safe").json["verdict"] == "keep_control"
+    assert cli(*arguments, "--lower", "safe", "--margin", "safe=40%").json["verdict"] == "ship"
+    assert "--lower METRIC" in cli(*arguments, "--lower-is-better").error
+    assert cli(*arguments, "--fail-on", "withheld").code == 0
+    failed = cli(*arguments, "--fail-on", "withheld", "--fail-on", "ship")
+    assert (failed.code, failed.out[0]) == (3, "{")
