@@ -61,7 +61,7 @@ def test_means_and_lift_estimates_can_be_typed(cli):
     [
         ("-5/100 3/100", "at least 0, not -5"),
         ("2.5/100 3/100", "not 2.5"),
-        ("nan/100 3/100", "finite"),
+        ("nan/100 3/100", "not a number"),
         ("300/100 3/100", "more conversions"),
         ("0/0 0/0", "No arm has any visitors"),
         ("3/100", "only one"),

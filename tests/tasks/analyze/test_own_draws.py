@@ -45,7 +45,7 @@ def test_a_function_names_the_lift_and_lower_may_be_better():
     ("groups", "code"),
     [
         ({"sample_stats": {"diverging": np.eye(4, 1000, dtype=bool)}}, "divergences"),
-        ({"posterior": {"lift": lifts(0.1) + [[0], [0], [0], [0.01]]}}, "not_converged"),
+        ({"posterior": {"lift": lifts(0.1) + 0.01 * np.eye(4, 1)}}, "not_converged"),
         ({"posterior": {"lift": lifts(0.1), "s": lifts(0) + np.eye(4, 1)}}, "not_converged"),
         ({"posterior": {"lift": lifts(0.1, (4, 70))}}, "few_effective_draws"),
         ({"posterior": {"lift": lifts(0.01 * stats.norm.ppf(0.975))}}, "monte_carlo_error"),
