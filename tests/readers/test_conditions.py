@@ -12,7 +12,7 @@ import pytest
 from bettest import BettestError
 from bettest.readers.columns import Request
 from bettest.readers.conditions import filtered, parse_condition, where_conditions
-from bettest.readers.tables import read_source
+from bettest.readers.sources import open_tables
 
 OPERATORS = {
     "=": operator.eq,
@@ -42,12 +42,9 @@ CASES = [
 def kept(source, *wheres, **options):
     """The numbers of the rows that each `where` keeps."""
     request = Request({}, **options)
-
-    def read(table):
+    with open_tables(request, source) as (table,):
         parts = [filtered(table, request, where_conditions(w, table.names)) for w in wheres]
         return [sorted(map(int, part.fetch(["row"])["row"].to_pylist())) for part in parts]
-
-    return read_source(source, request, read)
 
 
 def test_every_operator_in_every_engine(engine):

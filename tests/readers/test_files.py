@@ -9,10 +9,13 @@ import zipfile
 import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from bettest import BettestError, read_experiment
+from bettest.readers.columns import Request
 from bettest.readers.files import connect
+from bettest.readers.sources import open_tables
 
 CLEAN = "variant,visitors,conversions\ncontrol,50000,2000\nvariée,50120,2185\n"
 TOTALS = {"control": (2000, 50000), "variée": (2185, 50120)}
@@ -156,3 +159,119 @@ def test_a_plain_csv_needs_no_pandas(write):
         output = subprocess.check_output([sys.executable, "-c", script, write(content)], text=True)
         assert "duckdb" in output.split()
         assert "pandas" not in output.split()
+
+
+def test_an_encoding_can_be_named(write):
+    text = CLEAN.replace("variée", "対照")
+    for encoding in ("shift_jis", "utf-16-le"):
+        assert list(read_experiment(write(text.encode(encoding)), encoding=encoding))[1] == "対照"
+    with pytest.raises(BettestError, match="--encoding"):
+        read_experiment(write(text.encode("utf-16-le")))
+    for wrong in ("ascii", "no-such-encoding"):
+        with pytest.raises(BettestError, match=f"as {wrong} .* --encoding"):
+            read_experiment(write(text), encoding=wrong)
+
+
+def test_windows_1252_is_named_in_the_notes(write):
+    experiment = read_experiment(write(CLEAN.replace("variée", "€5 off").encode("cp1252")))
+    assert list(experiment) == ["control", "€5 off"]
+    assert any("Windows-1252" in note for note in experiment.notes)
+
+
+def with_comments(comments):
+    """USERS with a column of free text, which is `comments` by row and otherwise plain."""
+    header, *rows = USERS.splitlines()
+    lines = [f"{row},{comments.get(number, 'none')}" for number, row in enumerate(rows)]
+    return "\n".join([f"{header},comment", *lines, ""])
+
+
+@pytest.mark.parametrize("opens", [3, 39_000])
+@pytest.mark.parametrize("swallowed", [1, 2, 500, None])
+def test_a_stray_quote_anywhere_is_refused(write, opens, swallowed):
+    comments = {opens: '"tv'} | ({opens + swallowed: '27"'} if swallowed else {})
+    with pytest.raises(BettestError, match=f"quotes in line {opens + 2} "):
+        read_experiment(write(with_comments(comments)))
+
+
+def test_line_breaks_and_inch_marks_in_free_text_are_kept(write):
+    comments = {5: '27" tv', 39_000: '"Sizes:\nS, M, L, XL\n""thanks"""', 39_001: '"a\nb,c,d,e"'}
+    experiment = read_experiment(write(with_comments(comments)))
+    assert dict(experiment) == {"a": (4000, 20000), "b": (4000, 20000)}
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zstd", "bz2"])
+@pytest.mark.parametrize("lost", [1, 8, 2000])
+def test_a_stream_that_is_cut_off_is_refused(write, codec, lost):
+    buffer = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(buffer, codec) as stream:
+        stream.write(USERS.encode())
+    with pytest.raises(BettestError, match="Cannot read"):
+        read_experiment(write(buffer.getvalue().to_pybytes()[:-lost]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "variant    visitors  conversions\ncontrol       50000         2000\nvariée   50120 2185\n",
+        " variant | visitors | conversions\n---------+----------+------\n"
+        " control |    50000 |  2000\n variée  |    50120 |  2185\n(2 rows)\n",
+        "| variant | visitors | conversions |\n|:--|---:|---:|\n"
+        "| control | 50000 | 2000 |\n| variée | 50120 | 2185 |\n",
+    ],
+    ids=["spaces", "psql", "markdown"],
+)
+def test_a_table_as_a_console_prints_it(write, text):
+    assert dict(read_experiment(write(text))) == TOTALS
+
+
+def test_aligned_columns_with_a_gap_are_refused(write):
+    with pytest.raises(BettestError, match=r"Line 3 .* commas or tabs"):
+        read_experiment(write("arm  visitors  conversions\nA         900   30\nB             41\n"))
+
+
+def save_parquet(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path)
+
+
+def test_copies_in_scratch_folders_are_not_read(tmp_path):
+    root = tmp_path / ".cache" / "_export"
+    for folder in ("", "_temporary/0", ".ipynb_checkpoints"):
+        save_parquet(root / folder / "0.parquet", arm=["a", "b"], users=[9, 8], conversions=[1, 2])
+    for source in (root, root / "**" / "*.parquet"):
+        assert read_experiment(source).files == (root / "0.parquet",)
+    (root / "_delta_log").mkdir()
+    with pytest.raises(BettestError, match="Delta Lake"):
+        read_experiment(root)
+
+
+def test_a_parent_folder_never_overwrites_a_column(tmp_path):
+    path = tmp_path / "Arm=all" / "conversions=0" / "0.parquet"
+    save_parquet(path, arm=["a", "b"], users=[9, 8], conversions=[1, 2])
+    assert dict(read_experiment(path)) == {"a": (1, 9), "b": (2, 8)}
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#REF!"])
+@pytest.mark.parametrize("column", [1, 2])
+def test_an_error_cell_is_no_blank(tmp_path, error, column):
+    book = openpyxl.Workbook()
+    book.active.append(["user_id", "variant", "converted"])
+    for number in range(20):
+        book.active.append([number, "ab"[number % 2], number % 3 // 2])
+    book.active.cell(7, column + 1).value = error
+    book.save(path := tmp_path / "book.xlsx")
+    with pytest.raises(BettestError, match=error):
+        read_experiment(path)
+
+
+def test_rows_can_name_their_file_or_sheet(write, tmp_path):
+    book = openpyxl.Workbook()
+    for title in ("old", "it's new"):
+        write("users,conversions\n9,1\n", f"{title}.csv")
+        sheet = book.create_sheet(title)
+        sheet.append(["users", "conversions"])
+        sheet.append([9, 1])
+    book.save(tmp_path / "book.xlsx")
+    for origin, name in (("file", "*.csv"), ("sheet", "book.xlsx")):
+        with open_tables(Request({}), tmp_path / name, origin=origin) as (table,):
+            assert sorted(table.fetch([origin])[origin].to_pylist()) == ["it's new", "old"]

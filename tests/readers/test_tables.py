@@ -1,7 +1,11 @@
 """The same rows give the same totals through every engine and format."""
 
 import datetime
+import uuid
+from pathlib import Path
 
+import duckdb
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,6 +14,10 @@ import pytest
 
 from bettest import BettestError, read_experiment
 from bettest.readers.archive import read_archive
+from bettest.readers.columns import Request
+from bettest.readers.conditions import filtered
+from bettest.readers.sources import open_tables
+from bettest.readers.tables import collect, like, to_arrow
 
 ODD = ['the "arm".x', "^re[v].*$", "it's `ok`", "*"]
 ARMS = ["control", "o'b [*]"]
@@ -124,3 +132,87 @@ def test_a_nested_column_is_refused():
 def test_a_filter_that_leaves_nothing_lists_the_values():
     with pytest.raises(BettestError, match=r"No row has '07' .* one of '007', '7'"):
         read_experiment(USERS, metric="flag", where={"site": "07"})
+
+
+@pytest.mark.parametrize("other", ["same", "file", "pandas"])
+def test_two_sources_can_be_joined(engine, write, other):
+    arms = pa.table({"user": ["x", "y"], "arm": ["a", "b"], "site": ["s", "t"]})
+    source = engine(pa.table({"user": ["x", "x", "z"], "page": ["1", "2", "3"], "site": [*"sss"]}))
+    second = write("user,arm\nx,a\ny,b\n", "arms.csv") if other == "file" else arms.to_pandas()
+    with open_tables(Request({}), source, source if other == "same" else second) as tables:
+        frames = [table.frame.select(user=table.column("user")[0]) for table in tables]
+        if isinstance(frames[0], nw.DataFrame):
+            frames = [nw.from_native(frame.to_pandas()) for frame in frames]
+        assert len(to_arrow(frames[0].join(frames[1], on="user"))) == (5 if other == "same" else 2)
+
+
+def test_a_result_comes_back_in_the_library_of_its_source(engine):
+    source, result = engine(USERS), pa.table({"lift": [0.1, 0.2]})
+    found = like(source, nw.from_native(result))
+    expected = pd.DataFrame if isinstance(source, Path) else source.__class__
+    assert nw.from_native(found).lazy().collect()["lift"].to_list() == [0.1, 0.2]
+    assert type(found).__module__.split(".")[0] == expected.__module__.split(".")[0]
+
+
+def test_a_duckdb_result_is_on_the_connection_of_its_source():
+    connection = duckdb.connect()
+    connection.execute("CREATE TABLE owners AS SELECT 1 AS id, 'web' AS team")
+    result = like(connection.table("owners"), nw.from_native(pa.table({"id": [1], "lift": [0.5]})))
+    assert result.join(connection.table("owners"), "id").fetchall() == [(1, 0.5, "web")]
+    assert connection.sql("SHOW TABLES").fetchall() == [("owners",)]
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "pandas", "duckdb", "parquet"])
+def test_string_views_and_uuids_are_text(library, tmp_path):
+    ids = [uuid.UUID(int=number * 7**40) for number in range(3)]
+    source = pa.table(
+        {
+            "id": pa.array([bytes(16), *(each.bytes for each in ids), None], pa.uuid())[1:],
+            "arm": pa.array([*"aba", None], pa.string() if library == "parquet" else "string_view"),
+        }
+    )
+    if library == "parquet":
+        duckdb.from_arrow(source).to_parquet(str(source := tmp_path / "ids.parquet"))
+    elif library != "pyarrow":
+        pandas = library == "pandas"
+        source = (
+            source.to_pandas(types_mapper=pd.ArrowDtype) if pandas else duckdb.from_arrow(source)
+        )
+    request = Request({}, where="arm!=b")
+    with open_tables(request, source) as (table,):
+        kept = filtered(table, request).fetch(["id"])["id"]
+    assert kept.to_pylist() == [str(ids[0]), str(ids[2]), None]
+
+
+LATE_EVENING = pd.to_datetime(["2024-05-01 23:30", "2024-05-02 00:30"])
+
+
+def days_of(source):
+    """The days that a group-by, a fetch of totals and a filter each see."""
+    request = Request({}, where=["time<=2024-05-01", "time>2024-05-01 23:00"])
+    with open_tables(request, source) as (table,):
+        grouped = collect(table.frame.select(day=table.day("time")))["day"]
+        columns = (grouped, *(t.fetch(["time"])["time"] for t in (table, filtered(table, request))))
+    return [[moment.day for moment in column.to_pylist()] for column in columns]
+
+
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", "+09:00", "+05:30"])
+def test_days_are_cut_in_the_zone_of_the_data(zone, tmp_path):
+    frame = pd.DataFrame({"time": LATE_EVENING.tz_localize(zone)})
+    frame.to_parquet(path := tmp_path / "times.parquet")
+    sources = [frame, pa.table(frame), path]
+    if "/" in zone:
+        connection = duckdb.connect().execute(f"SET TimeZone = '{zone}'")
+        sources += [pl.from_pandas(frame), pl.scan_parquet(path), connection.from_df(frame)]
+    for source in sources:
+        assert days_of(source) == [[1, 2], [1, 2], [1]]
+
+
+@pytest.mark.slow
+def test_spark_cuts_days_in_the_zone_of_its_session(spark):
+    earlier = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", "America/Los_Angeles")
+    frame = pd.DataFrame({"time": LATE_EVENING.tz_localize("America/Los_Angeles")})
+    days = days_of(spark.createDataFrame(pa.table(frame)))
+    spark.conf.set("spark.sql.session.timeZone", earlier)
+    assert days == [[1, 2], [1, 2], [1]]

@@ -48,6 +48,11 @@ def _from_pandas(source: Any) -> Table:
     import pandas as pd
     import pyarrow as pa
 
+    for place, dtype in enumerate(source.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):
+            column = _readable(pa.array(source.iloc[:, place].array))
+            source = source.copy(deep=False)
+            source.isetitem(place, pd.arrays.ArrowExtensionArray(column))
     if source.columns.nlevels > 1:
         source = source.set_axis(_flat_names(source.columns), axis=1)
     # A groupby leaves the variant in the index.
@@ -55,9 +60,6 @@ def _from_pandas(source: Any) -> Table:
     flat = source.reset_index(levels) if levels else source
     names = [str(name) for name in flat.columns]
     native = flat.set_axis(_aliases(names), axis=1).reset_index(drop=True)
-    for alias, dtype in native.dtypes.items():
-        if isinstance(dtype, pd.ArrowDtype):
-            native[alias] = pd.arrays.ArrowExtensionArray(_readable(pa.array(native[alias].array)))
     original = nw.from_native(source) if source.columns.is_unique else None
     return Table(nw.from_native(native), names, original)
 
