@@ -15,6 +15,8 @@ COMMANDS = {
     "no conversions": "analyze 0/1000 0/1000",
     "many arms": f"analyze {FOURTEEN}",
     "names": f"analyze <script>=5+-20/9000 对照=6+-20/9000 {'W' * 90}=4+-20/9000 --lower-is-better",
+    "scorecard": "analyze orders.csv --assignments assignments.csv --protocol checkout.toml",
+    "segments": "analyze orders.csv --assignments assignments.csv --metric spent --segment platform",
     "check": "check flat --visitors 20000",
     "plan": "plan --baseline 2.4% --per-day 5000",
     "learn": "learn archive.csv --by experiment",
@@ -59,7 +61,7 @@ def assert_figures_match(page, found):
     facts = page.locator("dl").first
     box = facts.bounding_box()
     assert box["y"] + box["height"] < 740
-    _, lift, chance, loss = facts.locator("dd").all_inner_texts()
+    lift, chance, loss, *_ = facts.locator("dd").all_inner_texts()
     figure = r"([<>]?)([-+]?[\d,]+\.?(\d*))%"
     mean, _, lower, upper = re.findall(figure, lift)
     shown = [mean, lower, upper, *re.findall(figure, chance), *re.findall(figure, loss)]

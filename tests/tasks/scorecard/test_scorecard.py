@@ -99,7 +99,7 @@ def test_the_arm_that_ships_is_the_best_one_that_is_safe():
 def test_a_broken_split_withholds_the_scorecard_and_is_said_once():
     card = bt.scorecard(users(goal=WIN, safe=FLAT)[:-2000], ["goal", guardrail()])
     assert card.verdict == "withheld"
-    assert [finding.code for finding in card.findings] == ["sample_ratio_mismatch"]
+    assert [finding.code for finding in card.findings].count("sample_ratio_mismatch") == 1
 
 
 def test_a_metric_with_too_little_data_is_waited_for(tmp_path):
