@@ -7,9 +7,8 @@ from scipy import special
 from bettest.plots import style
 from bettest.plots.curves import Window, curve, finish_density, wrong_result
 from bettest.tasks.learn.backtesting import Backtest
-from bettest.tasks.learn.learning import LearntPrior
+from bettest.tasks.learn.learnt import LearntPrior, Shrinkage
 from bettest.values import words
-from bettest.values.distribution import Array
 
 _PRIOR_LEVELS = (np.arange(400) + 0.5) / 400
 
@@ -22,33 +21,49 @@ def _learnt(result: LearntPrior | Backtest) -> LearntPrior:
     return result
 
 
-def _view(observed: Array, most: float) -> tuple[Window, str]:
+def _view(lifts: Shrinkage, most: float) -> tuple[Window, str]:
     """A range that outliers cannot stretch past `most` interquartile ranges, and its label."""
+    observed = lifts.observed
     low, first, third, high = np.quantile(np.r_[observed, 0.0], [0, 0.25, 0.75, 1])
     reach = most * (third - first)
     low, high = max(low, min(first - reach, 0)), min(high, max(third + reach, 0))
     spare = (high - low) / 20 or 0.05
-    low, high = max(low - spare, -1), high + spare
+    low, high = max(low - spare, -1 if lifts.of_rates else -np.inf), high + spare
     outside = float(np.mean((observed < low) | (observed > high)))
     return (low, high), f" ({words.percent(outside)} lie outside this range)" if outside else ""
 
 
 def prior_fit(result: LearntPrior | Backtest, *, ax: Axes | None = None) -> Axes:
-    """The observed lifts, the prior on true lifts, and what it predicts once noise is added."""
+    """The observed lifts, the prior on true lifts, and what it predicts once noise is added.
+
+    Args:
+        result: What `learn_prior` or `backtest` returned.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.learn_prior("examples/quarter.csv", by="experiment")
+        >>> bt.plots.prior_fit(result).get_title("left")
+        'Observed lifts are true lifts plus noise'
+    """
     learnt = _learnt(result)
-    observed, errors, _ = learnt.shrinkage
-    within, outside = _view(observed, 4)
+    observed, errors, _, of_rates = lifts = learnt.shrinkage
+    within, outside = _view(lifts, 4)
     ax = style.canvas(ax, "Observed lifts are true lifts plus noise", f"Lift{outside}")
     bins = int(np.clip(2.5 * len(observed) ** 0.5, 8, 60))
     counts, edges = np.histogram(observed, bins, within)
     heights = counts / len(observed) / np.diff(edges)
     ax.stairs(heights, edges, fill=True, color=style.GREY, alpha=0.35, label="observed")
 
-    lift = learnt.check.lift
+    lift = learnt.lift
     x = np.linspace(*within, 202)[1:-1]
-    true = np.log1p(lift.quantile(_PRIOR_LEVELS))[:, None]
+    scaled = np.log1p if of_rates else np.asarray  # the scale that the errors are on
+    true = scaled(lift.quantile(_PRIOR_LEVELS))[:, None]
     noise = np.quantile(errors, (np.arange(25) + 0.5) / 25)[:, None, None]
-    below = special.ndtr((np.log1p(x) - true) / noise).mean(axis=(0, 1))
+    below = special.ndtr((scaled(x) - true) / noise).mean(axis=(0, 1))
     # Averaged over a bin's width, as the histogram is.
     half = (edges[1] - edges[0]) / 2
     predicted = (np.interp(x + half, x, below) - np.interp(x - half, x, below)) / (2 * half)
@@ -65,9 +80,23 @@ def prior_fit(result: LearntPrior | Backtest, *, ax: Axes | None = None) -> Axes
 
 
 def shrinkage(result: LearntPrior | Backtest, *, ax: Axes | None = None) -> Axes:
-    """Each comparison's observed lift against its posterior mean under the learnt prior."""
-    observed, errors, shrunk = _learnt(result).shrinkage
-    within, outside = _view(observed, 5)
+    """Each comparison's observed lift against its posterior mean under the learnt prior.
+
+    Args:
+        result: What `learn_prior` or `backtest` returned.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.learn_prior("examples/quarter.csv", by="experiment")
+        >>> bt.plots.shrinkage(result).get_title("left")
+        'Noisy lifts shrink the most'
+    """
+    observed, errors, shrunk, _ = lifts = _learnt(result).shrinkage
+    within, outside = _view(lifts, 5)
     title = "Noisy lifts shrink the most"
     ax = style.canvas(ax, title, f"Observed lift{outside}", "Posterior mean lift")
     ax.plot(within, within, color=style.INK, linewidth=1, linestyle="--", label="no shrinkage")
@@ -97,7 +126,21 @@ def _by_prior(result: Backtest, ax: Axes | None, title: str, xlabel: str) -> Axe
 
 
 def backtest_errors(result: Backtest, *, ax: Axes | None = None) -> Axes:
-    """Each prior's squared error on held-out experiments, as a share of the observed lift's."""
+    """Each prior's squared error on held-out experiments, as a share of the observed lift's.
+
+    Args:
+        result: What `backtest` returned.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.backtest("examples/quarter.csv", by="experiment", family="normal")
+        >>> bt.plots.backtest_errors(result).get_title("left")
+        'The error of the estimated lift'
+    """
     xlabel = "Squared error as a share of the observed lift's, ± its SE"
     ax = _by_prior(result, ax, "The error of the estimated lift", xlabel)
     ratios = np.array([score.error_ratio for score in result.scores.values()])
@@ -111,7 +154,21 @@ def backtest_errors(result: Backtest, *, ax: Axes | None = None) -> Axes:
 
 
 def winners_curse(result: Backtest, *, ax: Axes | None = None) -> Axes:
-    """The winner's curse: the mean gain that shipped arms claimed, and what they delivered."""
+    """The winner's curse: the mean gain that shipped arms claimed, and what they delivered.
+
+    Args:
+        result: What `backtest` returned.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.backtest("examples/quarter.csv", by="experiment", family="normal")
+        >>> bt.plots.winners_curse(result).get_title("left")
+        'What winners claimed, and delivered'
+    """
     ax = _by_prior(result, ax, "What winners claimed, and delivered", "Mean gain of what shipped")
     first = [score.rules[0] for score in result.scores.values()]
     rows = np.arange(len(first))

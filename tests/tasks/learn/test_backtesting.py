@@ -6,13 +6,17 @@ from scipy import stats
 
 import bettest as bt
 from bettest import plots
+from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs
-from bettest.tasks.learn import backtesting, halves
+from bettest.readers.archive import read_archive
+from bettest.tasks.learn import scoring, split_half
+from bettest.tasks.learn.history import history_of
+from bettest.values.rules import as_rule
 
 
 @pytest.fixture(autouse=True)
 def few_splits(monkeypatch):
-    monkeypatch.setattr(backtesting, "_MOST_SPLITS", 1)
+    monkeypatch.setattr(scoring, "_MOST_SPLITS", 1)
 
 
 def normal(rng, size):
@@ -59,6 +63,30 @@ def test_on_counts_the_true_prior_wins_and_an_experiment_ships_one_arm(simulate)
     assert len(result.to_frame()) == 6 * 3
 
 
+def test_negative_means_with_huge_lifts_are_scored():
+    rng = np.random.default_rng(0)
+    lifts, noise = rng.normal(0, 1, 300), rng.normal(0, 0.04, (2, 300))
+    archive = pd.DataFrame({"control_mean": noise[0] - 1, "treatment_mean": lifts + noise[1] - 1})
+    for arm in ("control", "treatment"):
+        archive[f"{arm}_sd"], archive[f"{arm}_visitors"] = 4, 10_000
+    learnt = bt.backtest(archive, rule="mean", lower_is_better=True).scores["learnt"]
+    assert learnt.coverage == pytest.approx(0.95, abs=0.03)
+    assert learnt.rules[0].delivered == pytest.approx(-lifts[lifts < 0].mean(), rel=0.05)
+    assert learnt.rules[0].claimed == pytest.approx(learnt.rules[0].delivered, rel=0.05)
+
+
+def test_a_half_ships_what_analyze_many_would(simulate):
+    table = read_archive(simulate(40, normal, arms=3, visitors=(2e4, 2e5)), by="experiment")
+    history = history_of(table, likelihood_of(table.archive), None)
+    trial = scoring.SplitHalfTrial(history, [as_rule("prob:0.8")], False, np.random.default_rng(0))
+    marks = trial.blank_marks()
+    trial.mark(bt.DEFAULT_PRIOR, np.ones(120, dtype=bool), marks)
+    halves = pd.DataFrame(trial.seen._asdict()).assign(experiment=np.arange(80).repeat(3))
+    decided = bt.analyze_many(halves, by="experiment", rule="prob:0.8", split="any")
+    assert (marks.shipped[0] == (decided["verdict"] == "ship") & decided["candidate"]).all()
+    assert marks.shipped.sum() > 10
+
+
 def test_lower_is_better_ships_the_falls(simulate):
     archive = simulate(30, lambda rng, n: rng.normal(-0.1, 0.01, n), visitors=(1e6, 2e6))
     rises, falls = (bt.backtest(archive, lower_is_better=lower) for lower in (False, True))
@@ -81,9 +109,8 @@ def test_no_experiment_is_scored_under_a_prior_that_saw_it():
 
 
 def test_halves_add_up_and_arms_share_their_control():
-    pairs = CountPairs(*np.array([[4e9, 1e10, 70, 900], [4e9, 1e10, 50, 900]]).T)
-    control = halves.first_with_control(pairs, np.zeros(2, dtype=int))
-    first, second = halves.halve(pairs, control, np.random.default_rng(0))
+    pairs = CountPairs(*np.array([[4e9, 1e10, 70, 900], [4e9, 1e10, 50.5, 900.25]]).T)
+    first, second = split_half.split_in_half(pairs, np.zeros(2, int), np.random.default_rng(0))
     assert (np.add(first, second) == pairs).all()
     assert first.control_conversions[0] == first.control_conversions[1] != 2e9
 

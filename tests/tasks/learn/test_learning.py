@@ -1,8 +1,10 @@
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import bettest as bt
 from bettest.tasks.learn import history
@@ -113,8 +115,56 @@ def test_rows_that_are_left_out_are_counted(simulate):
     assert codes(bt.learn_prior(archive, split="any")) == ["bad_rows"]
 
 
+def test_a_split_may_have_a_weight_for_each_arm(simulate):
+    archive = simulate(30, heavy, arms=2, visitors=(1e4, 1e5))
+    archive[["control_conversions", "control_visitors"]] *= 2
+    archive.loc[0, "treatment_visitors"] *= 2
+    learnt = bt.learn_prior(archive, by="experiment", split="50/25/25")
+    assert (learnt.comparisons, codes(learnt)[-1]) == (58, "sample_ratio_mismatch")
+
+
+@pytest.mark.parametrize("control", [1.0, -1.0])
+def test_means_of_either_sign_with_lifts_past_minus_100_percent(control):
+    rng = np.random.default_rng(0)
+    lifts, noise = rng.normal(-0.3, 1.2, 600), rng.normal(0, 0.04, (2, 600))
+    means = {"control_mean": control + noise[0], "treatment_mean": control + lifts + noise[1]}
+    archive = pd.DataFrame(means).assign(control_sd=4, treatment_sd=4)
+    learnt = bt.learn_prior(archive.assign(control_visitors=10_000, treatment_visitors=10_000))
+    assert learnt.prior.lift.mu == pytest.approx(lifts.mean(), abs=0.02)
+    assert learnt.prior.lift.sigma == pytest.approx(lifts.std(), rel=0.03)
+    assert bt.plots.shrinkage(learnt, ax=Figure().add_subplot()).get_xlim()[0] < -2
+
+
+def test_covariates_sharpen_what_is_learnt():
+    rng = np.random.default_rng(0)
+    lifts = rng.normal(0, 0.03, 40)
+    experiment, treated = np.arange(40).repeat(1000), np.arange(40_000) % 2
+    before = rng.normal(0, 5, 40_000)
+    spent = 10 * (1 + treated * lifts[experiment]) + before + rng.normal(0, 0.5, 40_000)
+    variant = np.where(treated, "treatment", "control")
+    users = pd.DataFrame({"test": experiment, "variant": variant, "spent": spent, "pre": before})
+    metric = bt.Metric("spent", covariates=["pre"])
+    sharp, plain = (
+        bt.learn_prior(users, by="test", metric=each, family="normal") for each in (metric, "spent")
+    )
+    assert sharp.prior.lift.sigma == pytest.approx(lifts.std(), rel=0.05)
+    assert np.ptp(sharp.intervals["mu"]) < 0.85 * np.ptp(plain.intervals["mu"])
+
+
+def test_lifts_that_look_like_percentages_are_flagged():
+    lifts = pd.DataFrame({"lift": [-2.5, 3.1, 1.8, -2.2, 0.4], "standard_error": 1.0})
+    assert "huge_lifts" in codes(bt.learn_prior(lifts))
+
+
+def test_the_result_cannot_be_changed_and_can_be_pickled(simulate):
+    learnt = bt.learn_prior(simulate(30, heavy))
+    with pytest.raises(TypeError):
+        learnt.intervals["sigma"] = 0, 1
+    assert pickle.loads(pickle.dumps(learnt)).to_dict() == learnt.to_dict()
+
+
 def test_a_huge_archive_is_sampled_by_whole_experiments(simulate, monkeypatch):
-    monkeypatch.setattr(history, "_MOST_COMPARISONS", 300)
+    monkeypatch.setattr(history, "MOST_COMPARISONS", 300)
     learnt = bt.learn_prior(simulate(400, heavy, arms=3))
     assert codes(learnt) == ["sampled"]
     assert learnt.comparisons == 3 * learnt.experiments == pytest.approx(300, abs=80)

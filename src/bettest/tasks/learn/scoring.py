@@ -1,21 +1,33 @@
 """How well a prior estimates and decides on one half of a test, as judged by the other half."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import hermite_e
 from scipy import special
 
-from bettest.evidence.pairs import Pairs, rows_of
+from bettest.decision.archives import groups_of
+from bettest.decision.criterion import Criterion
+from bettest.decision.review import Group, review, solve
+from bettest.decision.verdicts import SHIP
+from bettest.evidence.pairs import rows_of
 from bettest.inference import exact
-from bettest.tasks.learn.halves import log_lift, unbiased_lift
-from bettest.values.distribution import Array, Index, Numbers, gain_of
+from bettest.tasks.learn.history import History
+from bettest.tasks.learn.split_half import (
+    as_likelihood,
+    score_of_data,
+    score_of_lift,
+    split_in_half,
+    unbiased_lift,
+)
+from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.priors import Prior
 from bettest.values.rules import Rule
 
+# A small archive is split many times, to average out the luck of one split.
+_SPLIT_COMPARISONS, _MOST_SPLITS = 2500, 20
 # Quantiles of a posterior, with the weights that average a smooth function over it.
 _NODES, _WEIGHTS = hermite_e.hermegauss(7)
 _LEVELS, _WEIGHTS = special.ndtr(_NODES)[:, None], _WEIGHTS / _WEIGHTS.sum()
@@ -32,95 +44,131 @@ class Shipping(NamedTuple):
 
 
 class Score(NamedTuple):
+    """How one prior did."""
+
     name: str
-    squared_error: float  # of log(1 + lift), net of the scoring half's noise
+    squared_error: float  # net of the scoring half's noise; of log(1 + lift) for conversions
     error_ratio: float  # to that of the observed lift
     error_ratio_se: float  # its standard error, from the differences between experiments
     coverage: float  # of the other half's lift, by the 95% predictive interval
     log_score: float  # of the other half's data, a comparison
-    rules: list[Shipping]
+    rules: tuple[Shipping, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """Comparisons, and their halves: all of one round, then all of the next, and so on."""
+class Marks:
+    """What one prior has made of each half so far."""
 
-    whole: Pairs
-    experiment: Index  # of each whole comparison
-    first: Pairs
-    second: Pairs
-    rules: Sequence[Rule]
-    lower_is_better: bool
+    def __init__(self, halves: int, rules: int) -> None:
+        self.squared_error, self.log_score, self.claim = np.zeros((3, halves))
+        self.covered = np.zeros(halves, dtype=bool)
+        self.shipped = np.zeros((rules, halves), dtype=bool)
+
+
+class SplitHalfTrial:
+    """Experiments split in half, a few times over. A round has one half of each comparison.
+
+    Each split makes two rounds, with its halves in either role: `seen` by a prior, or `held_out`.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        rules: Sequence[Rule],
+        lower_is_better: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self.history, self.rules, self.lower_is_better = history, rules, lower_is_better
+        self.splits = min(math.ceil(_SPLIT_COMPARISONS / history.comparisons), _MOST_SPLITS)
+        self.rounds = 2 * self.splits
+        halves = [split_in_half(history.pairs, history.experiment, rng) for _ in range(self.splits)]
+        one, other = zip(*halves, strict=True)
+        kind = type(history.pairs)
+        self.seen, self.held_out = kind(*np.hstack(one + other)), kind(*np.hstack(other + one))
+        offsets = np.arange(self.rounds)[:, None] * history.experiments
+        self._experiment = (history.experiment + offsets).ravel()
+
+    def blank_marks(self) -> Marks:
+        """For `mark` to fill."""
+        return Marks(len(self._experiment), len(self.rules))
+
+    def mark(self, prior: Prior, chosen: Mask, marks: Marks) -> None:
+        """Estimate and decide under `prior` on every half of the `chosen` comparisons."""
+        halves = np.tile(chosen, self.rounds).nonzero()[0]
+        likelihood = as_likelihood(rows_of(self.seen, halves), self._experiment[halves])
+        for group in groups_of(likelihood):
+            self._mark_group(prior, group, halves[group.comparisons], marks)
+        # P(held-out half | seen half) = P(both) / P(seen half)
+        wholes = exact.batches(rows_of(self.history.pairs, chosen))
+        both = np.hstack([exact.posterior(prior, batch).log_evidence for batch in wholes])
+        marks.log_score[halves] += np.tile(both, self.rounds)
+
+    def _mark_group(self, prior: Prior, group: Group, places: Index, marks: Marks) -> None:
+        # Accuracy is that of each comparison on its own, so that it judges the stated prior alone.
+        halves = places.ravel()
+        posterior = exact.posterior(prior, rows_of(self.seen, halves))
+        lift: Distribution = posterior.lift
+        later, noise = score_of_data(rows_of(self.held_out, halves))
+        possible = score_of_lift(self.seen, lift.quantile(_LEVELS))
+        rank = _WEIGHTS @ special.ndtr((later - possible) / np.sqrt(noise))
+        marks.covered[halves] = np.abs(rank - 0.5) < 0.95 / 2
+        marks.squared_error[halves] = (
+            score_of_lift(self.seen, _estimate(lift)) - later
+        ) ** 2 - noise
+        marks.log_score[halves] = -posterior.log_evidence
+
+        criteria = [Criterion(prior, rule, self.lower_is_better) for rule in self.rules]
+        if places.shape[1] > 1:
+            lift = solve(criteria[0], group.pairs)
+        marks.claim[halves] = _estimate(lift)
+        for criterion, shipped in zip(criteria, marks.shipped, strict=True):
+            found = review(criterion, group, [lift], None)
+            candidates = places[np.arange(len(places)), found.ruling.candidate]
+            shipped[candidates] = found.verdict == SHIP
 
     @property
-    def rounds(self) -> int:
-        return len(self.first[0]) // len(self.experiment)
+    def observed_squared_error(self) -> Array:
+        """That of each half's observed lift, which is its sampling variance."""
+        return score_of_data(self.seen)[1]
 
-    def judge(self, prior: Prior, chosen: Numbers) -> Array:
-        """What `_judge` finds for the `chosen` comparisons, by (figure, round, comparison)."""
-        rows = np.tile(chosen, self.rounds)
-        parts = (exact.batches(rows_of(half, rows)) for half in (self.first, self.second))
-        judged = np.hstack([self._judge(prior, *part) for part in zip(*parts, strict=True)])
-        judged = judged.reshape(len(judged), self.rounds, -1)
-        # The second half's chance given the first is that of both over that of the first.
-        wholes = exact.batches(rows_of(self.whole, chosen))
-        judged[0] += np.hstack([exact.posterior(prior, part).log_evidence for part in wholes])
-        return judged
-
-    def _judge(self, prior: Prior, first: Pairs, second: Pairs) -> Array:
-        posterior = exact.posterior(prior, first)
-        lift = posterior.lift
-        quantiles = lift.quantile(_LEVELS)
-        # A flat prior has no mean when the control has no conversions: the median stands in.
-        claim = np.where(np.isfinite(lift.mean()), lift.mean(), quantiles[len(_LEVELS) // 2])
-        true, (seen, noise) = np.log1p(np.maximum(quantiles, -1 + 1e-12)), log_lift(second)
-        rank = _WEIGHTS @ special.ndtr((seen - true) / np.sqrt(noise))
-        error = (np.log1p(claim) - seen) ** 2 - noise
-        ships = [rule.ships(gain_of(lift, self.lower_is_better)) for rule in self.rules]
-        return np.array([-posterior.log_evidence, error, np.abs(rank - 0.5) < 0.475, claim, *ships])
-
-    @cached_property
-    def observed_errors(self) -> Array:
-        """The observed lift's squared error is its sampling variance."""
-        return log_lift(self.first)[1].reshape(self.rounds, -1)
-
-    def _without_luck(self, errors: Array) -> Array:
-        """Regress out how far the halves fell apart beyond what was expected, which averages 0."""
-        (first, noise), (second, other_noise) = log_lift(self.first), log_lift(self.second)
-        luck = ((first - second) ** 2 - noise - other_noise).reshape(errors.shape)
-        return errors - luck * float(np.vdot(errors, luck) / np.vdot(luck, luck))
-
-    def score(self, name: str, judged: Array) -> Score:
-        """Sum up what `judge` gave for every comparison."""
-        log_score, errors, covered, claim, *ships = judged
-        errors = self._without_luck(errors)
+    def score(self, name: str, marks: Marks) -> Score:
+        """Sum up the marks of every half."""
+        errors = self._without_luck(marks.squared_error)
+        experiment = np.tile(self.history.experiment, self.rounds)
         own, observed = (
-            np.bincount(self.experiment, each.sum(axis=0))
-            for each in (errors, self.observed_errors)
+            np.bincount(experiment, each) for each in (errors, self.observed_squared_error)
         )
         ratio = own.sum() / observed.sum()
         # Taking off the noise can leave less than nothing, by chance.
         return Score(
             name,
-            max(errors.mean(), 0.0),
-            max(ratio, 0.0),
-            np.linalg.norm(own - ratio * observed) / observed.sum(),
-            covered.mean(),
-            log_score.mean(),
-            self._shipping(claim.ravel(), [passes.ravel() > 0 for passes in ships]),
+            max(float(errors.mean()), 0.0),
+            max(float(ratio), 0.0),
+            float(np.linalg.norm(own - ratio * observed) / observed.sum()),
+            float(marks.covered.mean()),
+            float(marks.log_score.mean()),
+            self._shipping(marks),
         )
 
-    def _shipping(self, claim: Array, ships: list[Numbers]) -> list[Shipping]:
-        gains = np.array([claim, unbiased_lift(self.second)]) * (-1 if self.lower_is_better else 1)
-        # An experiment ships one arm at most: the one that looks best.
-        test = (self.experiment * self.rounds + np.arange(self.rounds)[:, None]).ravel()
-        order = np.lexsort((-gains[0], test))
-        best = order[np.unique(test[order], return_index=True)[1]]
+    def _without_luck(self, errors: Array) -> Array:
+        """A control variate: how far the halves fell apart beyond expectation, which averages 0."""
+        (seen, noise), (later, later_noise) = map(score_of_data, (self.seen, self.held_out))
+        luck: Array = (seen - later) ** 2 - noise - later_noise
+        return errors - luck * float(errors @ luck / (luck @ luck))
+
+    def _shipping(self, marks: Marks) -> tuple[Shipping, ...]:
+        gains = np.array([marks.claim, unbiased_lift(self.held_out)])
+        gains *= -1 if self.lower_is_better else 1
         shipping = []
-        for rule, passes in zip(self.rules, ships, strict=True):
-            count = int(passes[best].sum())
-            totals = gains[:, best[passes[best]]].sum(axis=1)
-            claimed, delivered = totals / (count or np.nan)
-            shipped, impact = count / self.rounds, totals[1] / self.rounds
-            shipping.append(Shipping(str(rule), shipped, claimed, delivered, impact))
-        return shipping
+        for rule, shipped in zip(self.rules, marks.shipped, strict=True):
+            count, (claimed, delivered) = int(shipped.sum()), gains[:, shipped].sum(axis=1).tolist()
+            means = claimed / (count or math.nan), delivered / (count or math.nan)
+            shipping.append(
+                Shipping(str(rule), count / self.rounds, *means, delivered / self.rounds)
+            )
+        return tuple(shipping)
+
+
+def _estimate(lift: Distribution) -> Array:
+    """The mean. A flat prior has none when the control has no conversions: the median stands in."""
+    mean: Array = lift.mean()
+    return mean if np.isfinite(mean).all() else np.where(np.isfinite(mean), mean, lift.median())

@@ -3,11 +3,11 @@
 from bettest import plots
 from bettest.tasks.learn.backtesting import Backtest
 from bettest.tasks.learn.fitting import FOLDS
-from bettest.tasks.learn.learning import LearntPrior
+from bettest.tasks.learn.learnt import LearntPrior
 from bettest.tasks.learn.scoring import Score, Shipping
 from bettest.values import words
 from bettest.views.describe import description
-from bettest.views.describe.check import bet_blocks
+from bettest.views.describe.check import prior_blocks
 from bettest.views.document import (
     Block,
     Bullets,
@@ -27,7 +27,7 @@ _FAMILIES = {"student_t": "Student-t", "normal": "Normal"}
 
 @description.register
 def _learnt(learnt: LearntPrior) -> Document:
-    typical, rare = (words.percent(bet.lift) for bet in learnt.check.bets[:2])
+    typical, rare = (words.percent(bet.lift) for bet in learnt.bets[:2])
     headline = (
         f"Going by {words.counted(learnt.experiments, 'experiment')}, half of true lifts are "
         f"within ±{typical}, and 1 in 20 is beyond ±{rare}."
@@ -84,15 +84,16 @@ def _estimate(name: str, value: float, learnt: LearntPrior) -> tuple[str, str]:
 
 
 def _sections(learnt: LearntPrior) -> list[Section]:
-    bets = bet_blocks(learnt.check)
-    if not learnt.check.passed:
+    bet_test = learnt.bet_test
+    bets = prior_blocks(learnt.bets, bet_test)
+    if not bet_test.passed:
         bets.append("That belief is only a common one: these experiments speak against it.")
     sections = [
         Section("The prior as bets", bets),
         Section("The prior file", [Code(learnt.prior.to_toml().rstrip())]),
     ]
-    if learnt.history.notes:
-        sections.append(Section("How the data were read", [Bullets(learnt.history.notes)]))
+    if learnt.notes:
+        sections.append(Section("How the data were read", [Bullets(learnt.notes)]))
     return sections
 
 
@@ -110,9 +111,9 @@ def _backtest(backtest: Backtest) -> Document:
         *(Notice(finding.message) for finding in backtest.findings),
         method,
         Table(["Prior", "Squared error", "Coverage", "Log score"], [*map(_accuracy, scores)]),
-        "Squared error is that of the log lift, as a share of the observed lift's, with its "
-        "standard error. Coverage is of the 95% predictive interval. The log score is the gain "
-        "over the flat prior in predicting one comparison: higher is better.",
+        "Squared error is that of the lift (of its log, for conversions), as a share of the "
+        "observed lift's, with its standard error. Coverage is of the 95% predictive interval. The "
+        "log score is the gain over the flat prior in predicting one comparison: higher is better.",
         Chart(
             "The error of the lift under each prior",
             lambda ax: plots.backtest_errors(backtest, ax=ax),

@@ -6,9 +6,8 @@ from scipy import stats
 
 import bettest as bt
 from bettest.evidence.pairs import CountPairs, MeanPairs
-from bettest.inference import exact
-from bettest.tasks.learn import likelihoods
-from bettest.tasks.learn.likelihoods import Likelihoods
+from bettest.inference import exact, likelihood_panels
+from bettest.inference.likelihood_tables import LikelihoodTables
 
 
 def against_wide(evidence, lift):
@@ -21,7 +20,7 @@ def test_priors_far_narrower_or_wider_than_the_noise_match_the_closed_form(mu, l
     errors = np.geomspace(1e-5, 0.1, 9)
     sigma = 10**log_sigma
     seen = mu + np.hypot(errors, sigma) * np.linspace(-3, 3, 9)
-    reduced = Likelihoods(MeanPairs.of_estimates(seen, errors))
+    reduced = LikelihoodTables(MeanPairs.of_estimates(seen, errors))
     found = against_wide(lambda lift: reduced.log_evidence([lift])[:, 0], bt.Normal(mu, sigma))
     expected = against_wide(
         lambda lift: stats.norm.logpdf(seen, lift.mu, np.hypot(errors, lift.sigma)),
@@ -32,7 +31,7 @@ def test_priors_far_narrower_or_wider_than_the_noise_match_the_closed_form(mu, l
 
 def test_outliers_keep_their_weight_far_in_a_normal_tail():
     seen, errors = np.array([0.6, 0.12]), np.array([1e-4, 0.01])
-    reduced = Likelihoods(MeanPairs.of_estimates(seen, errors))
+    reduced = LikelihoodTables(MeanPairs.of_estimates(seen, errors))
     found = against_wide(lambda lift: reduced.log_evidence([lift])[:, 0], bt.Normal(0, 0.01))
     expected = against_wide(
         lambda lift: stats.norm.logpdf(seen, 0, np.hypot(errors, lift.sigma)), bt.Normal(0, 0.01)
@@ -46,10 +45,10 @@ def test_outliers_keep_their_weight_far_in_a_normal_tail():
 )
 def test_small_counts_match_the_exact_kernel(lift, monkeypatch):
     # With an endless spread the control rate is uniform, as it is in an analysis.
-    monkeypatch.setattr(likelihoods, "_rough_variance", lambda pairs: 1e12)
+    monkeypatch.setattr(likelihood_panels, "_variance_of_true_lifts", lambda pairs: 1e12)
     rows = [(0, 900, 3, 900), (4, 500, 0, 700), (1, 800, 1, 80), (3e4, 1e6, 3.1e4, 1e6)]
     pairs = CountPairs(*np.array(rows, dtype=float).T)
-    reduced = Likelihoods(pairs)
+    reduced = LikelihoodTables(pairs)
     found = against_wide(lambda one: reduced.log_evidence([one])[:, 0], lift)
     expected = against_wide(
         lambda one: exact.posterior(bt.CorrelatedPrior(lift=one), pairs).log_evidence, lift
@@ -57,7 +56,33 @@ def test_small_counts_match_the_exact_kernel(lift, monkeypatch):
     assert found == pytest.approx(expected, abs=1e-4)
 
 
+MEANS = MeanPairs(
+    *np.array(
+        [(1, 0.005, -2, 0.005), (-4, 0.01, -3.8, 0.02), (-1, 0.08, 1, 0.3), (5, 0, 5.1, 1e-4)]
+    ).T
+)
+COUNTS = CountPairs(*np.array([(20.5, 900.2, 31.7, 880.1), (3e4, 1e6, 3.1e4, 1e6)]).T)
+
+
+@pytest.mark.parametrize("lift", [bt.StudentT(2, 0.01, 0.02), bt.Normal(-0.3, 1.5)])
+def test_means_of_either_sign_match_the_exact_kernel(lift):
+    wide, tables = bt.StudentT(3, 0, 1), LikelihoodTables(MEANS)
+    found = tables.log_evidence([lift]) - tables.log_evidence([wide])
+    own, other = (exact.posterior(bt.CorrelatedPrior(lift=one), MEANS) for one in (lift, wide))
+    assert found[:, 0] == pytest.approx(own.log_evidence - other.log_evidence, abs=1e-3)
+
+
+@pytest.mark.parametrize("pairs", [MEANS, COUNTS])
+@pytest.mark.parametrize("lift", [bt.StudentT(3, 0, 0.003), bt.StudentT(30, 0.02, 0.5)])
+def test_quantiles_are_those_of_the_exact_posterior(pairs, lift, monkeypatch):
+    monkeypatch.setattr(likelihood_panels, "_variance_of_true_lifts", lambda pairs: 1e12)
+    rows, levels = np.arange(len(pairs[0]))[::-1], np.array([[0.025], [0.3], [0.5], [0.975]])
+    found = LikelihoodTables(pairs).quantiles(lift, rows, levels.repeat(len(rows), axis=1))
+    exact_lift = exact.posterior(bt.CorrelatedPrior(lift=lift), pairs).lift[rows]
+    assert np.abs(exact_lift.cdf(found) - levels).max() < 0.01
+
+
 def test_absurd_estimates_stay_finite():
     seen, errors = np.array([[-3, -1, 0, 0.1, 1e6], [0.01, 1e-3, 1e-12, 1e4, 1]])
-    reduced = Likelihoods(MeanPairs.of_estimates(seen, errors))
+    reduced = LikelihoodTables(MeanPairs.of_estimates(seen, errors))
     assert np.isfinite(reduced.log_evidence([bt.StudentT(3, 0, 0.05)])).all()
