@@ -1,91 +1,93 @@
 """The analysis of an archive, in words."""
 
-import re
 from typing import Any
+
+import numpy as np
 
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.many import Batch
+from bettest.tasks.labels import comparison_labels
 from bettest.values import words
+from bettest.values.distribution import Index
+from bettest.values.findings import TABLE
 from bettest.views.describe import description
 from bettest.views.describe.cells import LIFT_HEADER, lift_cells
-from bettest.views.document import Block, Bullets, Document, Fact, Facts, Notice, Section, Table
+from bettest.views.describe.listing import PAGE_ROWS, TERMINAL_ROWS, listing
+from bettest.views.document import Block, Bullets, Document, Fact, Facts, Notice, Section
 
-_SHOWN = 25
-_NUMBERED = re.compile(r"id$|^(experiment|test|variant)$", re.IGNORECASE)
-_FLAGS = {
-    "sample_ratio_mismatch": "the arms' sizes do not match the planned split, so the verdict is "
-    "withheld. State a planned split with --split 90/10, or skip the check with --split any.",
-    "baseline_conflict": "the control's rate is not what its prior expects. The verdict is "
-    "withheld where a flat control prior would change it.",
-    "lift_conflict": "the lift is in the outer 1% of what the prior predicts. If that is far over "
-    "1 in 100, the prior is too narrow: bettest learn fits one to the archive.",
-    "two_modes": "the lift has two peaks, so its mean misleads: read the interval.",
+# Rows are shown in this order, so that a table which is cut short hides no winner.
+_OUTCOMES = {
+    "ship": "to ship",
+    "keep_control": "to keep the control",
+    "undecided": "undecided",
+    "withheld": "withheld",
 }
+_EFFECTS = {
+    "stands": "",
+    "withholds": " The verdict is withheld.",
+    "withholds if the verdict differs": " The verdict is withheld where that would change it.",
+}
+_PROBLEMS_QUOTED = 5
 
 
 @description.register
 def _batch(batch: Batch) -> Document:
-    total, verdicts = len(batch.read), batch.verdicts
-    counts = [
-        (verdicts["ship"], "to ship"),
-        (verdicts["keep_control"], "to keep the control"),
-        (verdicts["undecided"], "undecided"),
-        (verdicts["withheld"], "withheld"),
-        (batch.bad_rows, "not analyzed"),
-    ]
-    tally = ", ".join(f"{count:,} {outcome}" for count, outcome in counts if count)
+    total, criterion = len(batch.problems), batch.criterion
+    counts = {outcome: batch.verdicts[verdict] for verdict, outcome in _OUTCOMES.items()}
+    counts["not analyzed"] = batch.bad_rows
+    tally = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
     headline = f"{words.counted(total, 'comparison')}: {tally}."
 
-    lead: list[Block] = [Notice(finding.message) for finding in batch.read.findings]
-    lead += [
-        Notice(f"In {count:,} ({code}), {_FLAGS.get(code, code)}")
-        for code, count in batch.flagged.items()
-        if count
-    ]
-    rows = list(batch.table.head(_SHOWN).iter_rows(named=True))
-    labels = _labels(batch)
-    cells = [[_name(row, labels, n), *_figures(row)] for n, row in enumerate(rows)]
-    header = [" / ".join(labels) or "Row", *LIFT_HEADER, "Verdict"]
-    lead.append(Table(header, cells))
-    if total > _SHOWN:
-        lead.append(f"These are the first {_SHOWN}. --output table.csv saves them all.")
-    better = "; lower is better" if batch.criterion.lower_is_better else ""
-    rule = f"ship when {batch.criterion.rule.condition}{better}"
-    lead.append(Facts([Fact("Prior", str(batch.criterion.prior)), Fact("Rule", rule)]))
+    lead: list[Block] = [Notice(finding.message) for finding in batch.findings]
+    lead += [Notice(_flag(name, count)) for name, count in batch.flagged.items() if count]
+    places = _winners_first(batch)[:PAGE_ROWS]
+    rows = zip(
+        comparison_labels(batch.read, places),
+        batch.table[places].iter_rows(named=True),
+        strict=True,
+    )
+    cells = [[label, *_figures(row)] for label, row in rows]
+    header = [" / ".join(batch.read.keys) or "Comparison", *LIFT_HEADER, "Verdict"]
+    lead += listing(header, cells, total, "--output table.csv saves them all.")
+    if total > TERMINAL_ROWS:
+        lead.append("Winners come first, then losers, then the rest.")
+    better = "; lower is better" if criterion.lower_is_better else ""
+    rule = f"ship when {criterion.rule.condition}{better}"
+    lead.append(Facts([Fact("Prior", str(criterion.prior)), Fact("Rule", rule)]))
 
-    sections = [Section("How the data were read", [Bullets(batch.read.notes)])]
-    if batch.bad_rows:
-        bad = [n for n, problem in enumerate(batch.problems) if problem][:5]
-        reasons = [
-            f"{_name(row, labels, n)}: {row['problem']}"
-            for n, row in zip(bad, batch.table[bad].iter_rows(named=True), strict=True)
-        ]
-        more = [f"And {batch.bad_rows - len(bad):,} more."] * (batch.bad_rows > len(bad))
-        sections.insert(0, Section("Not analyzed", [Bullets(reasons), *more]))
+    sections = [_not_analyzed(batch)] if batch.bad_rows else []
+    sections.append(Section("How the data were read", [Bullets(batch.notes)]))
     return Document("Archive", headline, lead, sections, "warning" if batch.bad_rows else "neutral")
 
 
-def _labels(batch: Batch) -> tuple[str, ...]:
-    """The first few columns of names or ids that tell the comparisons apart."""
-    table, labels = batch.table, []
-    for name in table.columns[: len(batch.read.table.columns)]:
-        kind = table.schema[name]
-        naming = not kind.is_numeric() or _NUMBERED.search(name)
-        if naming and not kind.is_nested() and (len(table) == 1 or table[name].n_unique() > 1):
-            labels.append(name)
-            if len(labels) == 3 or len(table.select(labels).unique()) == len(table):
-                break
-    return tuple(labels)
+def _flag(name: str, count: int) -> str:
+    """A finding of many comparisons, with the table's advice for archives if it has any."""
+    row, advice = TABLE[name], TABLE.get(f"{name}.archive")
+    text = f"In {count:,} ({name.partition('.')[0]}), {row.test}.{_EFFECTS[row.effect]}"
+    return f"{text} {advice.wording}" if advice else text
 
 
-def _name(row: dict[str, Any], labels: tuple[str, ...], place: int) -> str:
-    return (
-        " / ".join("" if row[label] is None else str(row[label]) for label in labels)
-        or f"{place + 1:,}"
-    )
+def _winners_first(batch: Batch) -> Index:
+    """By verdict, each experiment's candidate ahead of other arms, and then as in the table."""
+    ranks = {verdict: rank for rank, verdict in enumerate(_OUTCOMES)}
+    rank = np.array([ranks.get(verdict, len(ranks)) for verdict in batch.table["verdict"]])
+    beaten = (rank == 0) & ~batch.table["candidate"].fill_null(False).to_numpy().astype(bool)
+    return np.lexsort((beaten, rank))
 
 
 def _figures(row: dict[str, Any]) -> list[str]:
     if row["problem"]:
         return [*lift_cells({}), "not analyzed"]
+    if row["verdict"] == "ship" and not row["candidate"]:
+        return [*lift_cells(row), "ship (runner-up)"]
     return [*lift_cells(row), VERDICT_WORDS[row["verdict"]]]
+
+
+def _not_analyzed(batch: Batch) -> Section:
+    bad = np.flatnonzero([bool(problem) for problem in batch.problems])[:_PROBLEMS_QUOTED]
+    labels = comparison_labels(batch.read, bad)
+    reasons = [f"{label}: {batch.problems[row]}" for label, row in zip(labels, bad, strict=True)]
+    blocks: list[Block] = [Bullets(reasons)]
+    if more := batch.bad_rows - len(bad):
+        blocks.append(f"And {more:,} more. --output table.csv saves the reason for each.")
+    return Section("Not analyzed", blocks)
