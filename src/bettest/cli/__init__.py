@@ -19,7 +19,7 @@ import bettest
 from bettest.values.errors import BettestError
 from bettest.values.words import printable
 
-_COMMANDS = ["elicit", "learn", "check", "plan", "power", "analyze"]
+_COMMANDS = ["elicit", "learn", "check", "plan", "power", "analyze", "impact"]
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 

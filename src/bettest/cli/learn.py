@@ -1,5 +1,6 @@
 """`bettest learn`"""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,6 +11,24 @@ from bettest.cli.output import Output, with_output
 from bettest.cli.reading import with_columns
 from bettest.values.errors import BettestError
 
+_ARCHIVE_OPTIONS = (
+    click.option(
+        "--split",
+        metavar="WEIGHTS",
+        help="The planned split, as 50/50, to leave out tests that miss it; 'any' skips the check.",
+    ),
+    options.random_seed,
+    click.option("--lift", metavar="COLUMN", help="The lifts, if they stand for the counts."),
+    click.option("--standard-error", metavar="COLUMN", help="Their standard errors."),
+)
+
+
+def archive_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that `learn` and `impact` share."""
+    for option in reversed(_ARCHIVE_OPTIONS):
+        command = option(command)
+    return command
+
 
 @click.command("learn")
 @click.argument("sources", nargs=-1, required=True, metavar="FILES...")
@@ -17,18 +36,11 @@ from bettest.values.errors import BettestError
 @click.option("--family", metavar="NAME", help="student_t or normal. By default the better one.")
 @click.option("--mu", type=options.PROPORTION, help="Fix the centre of the lifts, as --mu 0.")
 @click.option("--control-rate", is_flag=True, help="Learn a prior for the control's rate too.")
-@click.option(
-    "--split",
-    metavar="WEIGHTS",
-    help="The planned split, as 50/50, to leave out tests that miss it; 'any' skips the check.",
-)
 @click.option("--backtest", is_flag=True, help="Show what the prior is worth on held-out tests.")
 @click.option("--prior", metavar="FILE", help="A prior of your own, for the backtest to compare.")
 @options.rule
 @options.lower_is_better
-@options.random_seed
-@click.option("--lift", metavar="COLUMN", help="The column of lifts, if they stand for the counts.")
-@click.option("--standard-error", metavar="COLUMN", help="The column of their standard errors.")
+@archive_options
 @with_columns
 @with_output
 def command(

@@ -1,0 +1,130 @@
+"""Which treatments shipped, from the user's column: yes or no, or the name of an arm."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from bettest.evidence.comparisons import ComparisonTable
+from bettest.readers.cells import FLAGS
+from bettest.values.distribution import Mask
+from bettest.values.errors import BettestError, option
+
+# Verdicts are among these, so that a table that `analyze_many` wrote can be totalled.
+_YES = {"ship", "shipped", "launch", "launched", "rolled out", "x"}
+_NO = {"keep_control", "undecided", "withheld", "continue", "not shipped", "none", "-"}
+_ANSWERS = (
+    {word: bool(value) for word, value in FLAGS.items()}
+    | dict.fromkeys(_YES, True)
+    | dict.fromkeys(_NO, False)
+)
+_HOW = "Write yes on the rows of the one arm that shipped and no on the others, or name that arm."
+
+
+def shipped_rows(table: ComparisonTable, column: str, labels: Sequence[str]) -> Mask:
+    """The rows of the table whose treatment shipped, at most one an experiment.
+
+    Args:
+        table: An archive that was read with `column` carried.
+        column: Its name, for messages.
+        labels: What messages call each row.
+    """
+    reading = _Column(table, column, labels)
+    values = {value for both in reading.values for side in both for value in side}
+    if not values <= _ANSWERS.keys():
+        shipped = reading.as_names()
+    else:
+        shipped = reading.as_answers()
+        reading.refuse_if_names_differ(shipped)
+    reading.refuse_several_arms(shipped)
+    return shipped
+
+
+class _Column:
+    """The column's distinct values on each comparison's control and treatment, in lower case."""
+
+    def __init__(self, table: ComparisonTable, name: str, labels: Sequence[str]) -> None:
+        self.table, self.name, self.labels = table, name, labels
+        self.values = [[set(map(_folded, side)) for side in both] for both in table.carried]
+        archive, self.sound = table.archive, table.comparison >= 0
+        self.arm = archive.treatments[table.comparison]
+        self.experiment = archive.experiment[self.arm]
+        self.names = [_folded(name) for name in table.names]
+        self.ends = np.r_[archive.controls, len(self.names)]
+
+    def as_answers(self) -> Mask:
+        """Yes on a treatment's rows ships it, whether or not its control's rows say so too."""
+        control, treatment = np.array(
+            [[self._answer(row, side) for side in both] for row, both in enumerate(self.values)]
+        ).T
+        shipped: Mask = treatment == "yes"
+        # Unless some treatment shows that arms are marked, this may be the experiment's first row.
+        unclear = (control == "yes") & (treatment == "blank")
+        if unclear.any() and not shipped.any():
+            raise self._question(
+                unclear.argmax(),
+                "is yes for the control and blank for the treatment: did the experiment ship, or "
+                "was the control kept?",
+            )
+        return shipped
+
+    def as_names(self) -> Mask:
+        """The arm that an experiment's rows name ships. Blank, no or the control ships nothing."""
+        shipped = np.zeros(len(self.values), dtype=bool)
+        for row, (control, treatment) in enumerate(self.values):
+            values = control | treatment
+            if not self.sound[row]:
+                shipped[row] = _folded(self.labels[row].rpartition(" / ")[2]) in values
+                continue
+            arms = self._arms(row)
+            for value in sorted(values - set(arms)):
+                if _ANSWERS.get(value, True):
+                    raise self._question(
+                        row,
+                        f"is {value!r}, but its arms are {', '.join(map(repr, arms))}, and the "
+                        "column is not all yes or no.",
+                    )
+            if len(named := sorted(values & set(arms))) > 1:
+                raise self._question(row, f"names both {named[0]!r} and {named[1]!r}.")
+            shipped[row] = self.names[self.arm[row]] in values
+        return shipped
+
+    def refuse_if_names_differ(self, shipped: Mask) -> None:
+        """Arms may be called 0 and 1, so that an experiment's 1 is both a yes and a name."""
+        if any(
+            treatment and control and control != treatment for control, treatment in self.values
+        ):
+            return
+        marked = [row for row in self.sound.nonzero()[0].tolist() if any(self.values[row])]
+        if all(set.union(*self.values[row]) <= set(self._arms(row)) for row in marked):
+            differs = self.sound & (self.as_names() != shipped)
+            if differs.any():
+                raise self._question(differs.argmax(), "may be a yes or no, or an arm's name.")
+
+    def refuse_several_arms(self, shipped: Mask) -> None:
+        """An experiment's arms are alternatives, so their lifts cannot both be had."""
+        rows = (shipped & self.sound).nonzero()[0]
+        counts = Counter(self.experiment[rows].tolist())
+        for row in rows:
+            if (count := counts[self.experiment[row]]) > 1:
+                raise self._question(row, f"marks {count} of its experiment's arms: which shipped?")
+
+    def _answer(self, row: int, values: set[str]) -> str:
+        answers = {"yes" if _ANSWERS[value] else "no" for value in values}
+        if len(answers) > 1:
+            raise self._question(row, "is yes on some rows of one arm, and no on others.")
+        return answers.pop() if answers else "blank"
+
+    def _arms(self, row: int) -> list[str]:
+        experiment = self.experiment[row]
+        return self.names[self.ends[experiment] : self.ends[experiment + 1]]
+
+    def _question(self, row: int | np.intp, doubt: str) -> BettestError:
+        return BettestError(
+            f"For {self.labels[int(row)]}, the column {self.name!r} {doubt} {_HOW} Without "
+            f"{option('shipped')}, the verdicts say what shipped."
+        )
+
+
+def _folded(text: str) -> str:
+    return text.strip().casefold()
