@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import duckdb
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -37,6 +38,7 @@ SAVED = {
     **{f"line end {end!r}": CLEAN.replace("\n", end) for end in ["\r\n", "\r", ",\n", "\n\n"]},
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "title": "Checkout test, by variant\nExported;2024\n\n" + CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN + ",,\n   \n",
     "total": CLEAN + "Total,100120,4185\n",
@@ -153,6 +155,7 @@ def test_duckdb_loads_no_extension():
         assert connection.sql(query).fetchall() == [("false",), ("false",)]
 
 
+@pytest.mark.skipif(duckdb.__version__ < "2", reason="DuckDB 1 imports pandas itself")
 def test_a_plain_csv_needs_no_pandas(write):
     script = "import sys, bettest; bettest.read_experiment(sys.argv[1:]); print(*sys.modules)"
     for content in (CLEAN, USERS):

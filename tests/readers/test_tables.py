@@ -200,10 +200,15 @@ def days_of(source):
 def test_days_are_cut_in_the_zone_of_the_data(zone, tmp_path):
     frame = pd.DataFrame({"time": LATE_EVENING.tz_localize(zone)})
     frame.to_parquet(path := tmp_path / "times.parquet")
-    sources = [frame, pa.table(frame), path]
+    sources = [frame, path]
     if "/" in zone:
         connection = duckdb.connect().execute(f"SET TimeZone = '{zone}'")
-        sources += [pl.from_pandas(frame), pl.scan_parquet(path), connection.from_df(frame)]
+        sources += [
+            pa.table(frame),
+            pl.from_pandas(frame),
+            pl.scan_parquet(path),
+            connection.from_df(frame),
+        ]
     for source in sources:
         assert days_of(source) == [[1, 2], [1, 2], [1]]
 

@@ -17,6 +17,8 @@ from bettest.values.files import FilePath, refuse_overwrite, same_file
 
 @dataclass(frozen=True)
 class Output:
+    """What --json, --plot and --report asked for."""
+
     as_json: bool
     plot: str | None
     report: str | None

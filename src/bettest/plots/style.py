@@ -24,8 +24,8 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
 )
 INK, GREY, GRID = "#1F2933", "#7B8794", "#E8EBEE"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY)
-WIDTH = 6.4
-_LEGEND_LETTERS = 80
+WIDTH = 6.4  # inches, in reports and sheets
+_LEGEND_LETTERS = 80  # that fit across a figure
 _SCRIPT_FONTS = ("Noto Sans CJK", "PingFang", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode")
 
 Arguments = ParamSpec("Arguments")
@@ -94,7 +94,7 @@ def legend(ax: Axes, columns: int = 3) -> None:
     ]
     longest = max((len(handle.get_label()) for handle in handles), default=0)
     below = ax.xaxis.get_label_text() != ""
-    offset = -(40 if below else 24) / 72
+    offset = -(40 if below else 24) / 72  # points, to clear the tick labels and any axis label
     box = ax.legend(
         handles,
         [""] * len(handles),
@@ -129,6 +129,7 @@ def literal_text(plot: Callable[Arguments, Axes]) -> Callable[Arguments, Axes]:
 
 @cache
 def _fonts() -> list[str]:
+    """Matplotlib's own font, and then one for East Asian scripts if there is one."""
     installed = sorted({font.name for font in font_manager.fontManager.ttflist})
     scripts = [name for name in installed if name.startswith(_SCRIPT_FONTS)]
     return ["DejaVu Sans", *scripts[:1], "sans-serif"]

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,16 +14,19 @@ Column = Any  # a PyArrow array
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
+# What stands for no value among numbers and dates, in lower case.
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—"}
 FLAGS = dict.fromkeys(["1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui"], 1.0)
 FLAGS |= dict.fromkeys(["0", "false", "f", "no", "n", "falsch", "nein", "faux", "non"], 0.0)
-# "None" and "-" are left out, since an arm may be called that.
+# A pattern for no label. "None" and "-" are left out, since an arm may be called that.
 BLANK = r"|na|n/a|#n/a|<na>|nan|null|\\n"
 # Either a thousand times larger or not, depending on the writer's country.
 TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0|REF|VALUE|NUM|NULL|SPILL|CALC)!|#NAME\?")
 _CURRENCY = "[$€£¥₹]"
+# A whole number with its thousands marked, in any country's way.
 _GROUPED = re.compile(r"[1-9]\d{0,2}([., '\u2019])\d{3}(\1\d{3})*")
+# By decimal mark: a sign, digits that may be grouped (as 12,34,567 too), decimals, exponent, %.
 _STYLES = {
     point: re.compile(
         rf"[-+]?(\d*|[1-9]\d{{0,2}}([{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}})"
@@ -39,6 +41,7 @@ def is_text(column: Column) -> bool:
 
 
 def as_array(column: Column) -> Any:
+    """A column of numbers as a NumPy array, with NaN for null."""
     # PyArrow's own conversion imports pandas, which would double the command's start-up.
     if column.null_count or not len(column):
         return column.to_numpy(zero_copy_only=False)
@@ -55,6 +58,7 @@ def encode(column: Column) -> tuple[Codes, Column]:
 
 
 def text_of(value: object) -> str:
+    """Any cell as text with single spaces: "" for a blank, and 3 for 3.0."""
     if isinstance(value, float):
         return "" if np.isnan(value) else f"{value:.0f}" if value.is_integer() else str(value)
     return "" if value is None else unicodedata.normalize("NFC", " ".join(str(value).split()))
@@ -80,10 +84,11 @@ def is_label(column: Column) -> bool:
 
 def label_of(value: object, names: list[str]) -> str | None:
     """A typed label, as `read_labels` spells it."""
+    if value is None:
+        return None
     text = text_of(value)
-    return (
-        None if value is None else text[:-2] if text.endswith(".0") and text[:-2] in names else text
-    )
+    whole = text.removesuffix(".0")
+    return whole if whole in names else text
 
 
 def read_labels(column: Column, weights: Floats | None = None) -> tuple[Codes, list[str]]:
@@ -112,27 +117,29 @@ def as_column(numbers: Floats) -> Column:
     import pyarrow as pa
 
     column = pa.array(numbers, mask=np.isnan(numbers))
-    with suppress(pa.ArrowInvalid):
-        return column.cast(pa.int64())
-    return column
+    present = numbers[~np.isnan(numbers)]
+    whole = np.all((present == np.trunc(present)) & (np.abs(present) < 2.0**63))
+    return column.cast(pa.int64()) if whole else column
 
 
 class Parsed(NamedTuple):
+    """A column read as numbers."""
+
     numbers: Floats  # NaN where missing or unreadable
-    unreadable: dict[int, str]  # by row
+    unreadable: dict[int, str]  # the reason, by row
 
 
 def read_numbers(
     columns: Mapping[str, Column], whole: bool, decimal: str | None, semicolons: bool
 ) -> dict[str, Parsed]:
     """Read columns that were written in one style. `whole` says that they hold counts."""
-    plain = {name: _plain(column, whole, decimal) for name, column in columns.items()}
+    plain = {name: _plain_numbers(column, whole, decimal) for name, column in columns.items()}
     typed = {name: encode(columns[name]) for name in columns if plain[name] is None}
-    texts = {name: _tidy(values.to_pylist()) for name, (_, values) in typed.items()}
-    every = [text for some in texts.values() for text in some]
-    point = decimal or _decimal_mark(every, whole, semicolons, list(typed))
+    texts = {name: _normalised(values.to_pylist()) for name, (_, values) in typed.items()}
+    all_texts = [text for some in texts.values() for text in some]
+    point = decimal or _decimal_mark(all_texts, whole, semicolons, list(typed))
     # 200.000 is two hundred only beside the likes of 10000.000.
-    grouped = whole and not any(re.fullmatch(r"(0|\d{4,})[.,]000", text) for text in every)
+    grouped = whole and not any(re.fullmatch(r"(0|\d{4,})[.,]000", text) for text in all_texts)
     results = {}
     for name, numbers in plain.items():
         if numbers is not None:
@@ -149,7 +156,7 @@ def read_numbers(
     return results
 
 
-def _plain(column: Column, whole: bool, decimal: str | None) -> Floats | None:
+def _plain_numbers(column: Column, whole: bool, decimal: str | None) -> Floats | None:
     """The column, if it is numeric or its text can mean nothing else."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -167,7 +174,8 @@ def _plain(column: Column, whole: bool, decimal: str | None) -> Floats | None:
     return None if decimal == "," or (doubtful and (whole or doubtful == points)) else numbers
 
 
-def _tidy(values: list[Any]) -> list[str]:
+def _normalised(values: list[Any]) -> list[str]:
+    """In lower case, with ordinary digits, spaces and minus signs, and no currency sign."""
     texts = [unicodedata.normalize("NFKC", text_of(value)).casefold() for value in values]
     # Amounts in two currencies cannot be added, so their signs stay and are refused.
     signs = set(re.findall(_CURRENCY, "".join(texts)))
@@ -176,6 +184,7 @@ def _tidy(values: list[Any]) -> list[str]:
 
 
 def _decimal_mark(texts: list[str], whole: bool, semicolons: bool, names: list[str]) -> str:
+    """The mark under which more of the cells are numbers. If that leaves a doubt, ask."""
     marked = [text for text in texts if "." in text or "," in text]
     points, commas = (sum(bool(_STYLES[mark].fullmatch(text)) for text in marked) for mark in ".,")
     doubtful = [text for text in marked if re.match(TWO_WAYS, text)]
@@ -192,6 +201,7 @@ def _decimal_mark(texts: list[str], whole: bool, semicolons: bool, names: list[s
 
 
 def _number(text: str, point: str, grouped: bool) -> float | None:
+    """NaN for a blank, and None for text. If `grouped`, any mark before 3 digits is thousands."""
     if text in MISSING:
         return np.nan
     if text in FLAGS:

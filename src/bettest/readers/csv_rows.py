@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 ALIGNED = " "  # columns that are lined up with spaces, as a console prints them
 RULE = re.compile(r"[-+=:| ]*(---|===)[-+=:| ]*")  # under the header of psql or Markdown
+_CODE_FENCE = ["```"]  # the end of a table that was pasted from Markdown
 NumberedRows = Iterable[tuple[int, list[str]]]
 
 
@@ -29,6 +30,7 @@ class CsvFile(NamedTuple):
 
 
 def split_lines(lines: Iterable[str], separator: str, *, strict: bool) -> "Reader":
+    """The cells of each row. If `strict`, a misplaced quote raises `csv.Error`."""
     if separator == ALIGNED:
         lines = (line.strip(" \n") + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -51,7 +53,8 @@ def rows_below(header: Header, lines: Iterable[str], label: str) -> Iterator[tup
                     f"Check the quotes in line {first} of {label}: one opens there, and takes "
                     f"the rows up to line {last} into one value."
                 )
-            if first > offset + 1 or not RULE.fullmatch("".join(row)):
+            is_rule = first == offset + 1 and RULE.fullmatch("".join(row))
+            if not is_rule and row != _CODE_FENCE:
                 yield first, row
     except csv.Error as error:
         raise BettestError(f"Check the quotes in line {last + 1} of {label}: {error}.") from None
@@ -75,6 +78,7 @@ def write_rows(rows: NumberedRows, header: Header, target: Path, label: str) -> 
 
 
 def _fit_row(row: list[str], header: Header, place: str) -> list[str]:
+    """Pad a short row, and cut the empty cells off a long one."""
     width = len(header.names)
     # Google Analytics labels this row past its end.
     if row[width:] == ["Grand total"] and not row[0]:

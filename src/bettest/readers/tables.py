@@ -15,16 +15,19 @@ _SCRATCH_VIEW = "bettest_scratch_view"
 
 @dataclass(frozen=True)
 class Table:
+    """The rows of a source, with what is known of how they were written."""
+
     # Its columns are c0, c1, ..., since each engine reads dots, stars or quotes in a name as code.
     frame: Any
     names: list[str]
     original: Any = None  # the caller's frame, if it is in memory
     files: tuple[Path, ...] = ()
-    semicolons: bool = False
+    semicolons: bool = False  # as separators, which hint at a decimal comma
     notes: list[str] = field(default_factory=list)
     numbers: dict[str, Floats] = field(default_factory=dict)  # the columns read as numbers so far
 
     def alias(self, name: str) -> str:
+        """What `frame` calls the column."""
         return f"c{self.names.index(name)}"
 
     def column(self, name: str) -> tuple[Any, Any]:
@@ -37,9 +40,12 @@ class Table:
         dtype = alone.collect_schema()[alias]
         if dtype.is_nested() or dtype in (nw.Binary, nw.Duration, nw.Time):
             raise BettestError(f"The column {name!r} is of the type {dtype}: give text or numbers.")
+        in_pandas = alone.to_native().dtypes[alias] if alone.implementation.is_pandas() else None
+        if zone := getattr(in_pandas, "tz", None):
+            # Older versions of Narwhals do not know a zone with a name like America/New_York.
+            return column, nw.Datetime(time_zone=str(zone))
         # A pandas column of objects may be text at the top and anything further down.
-        mixed = alone.implementation.is_pandas() and alone.to_native().dtypes[alias] == "object"
-        if mixed or dtype in (nw.Object, nw.Unknown, nw.Categorical, nw.Enum):
+        if str(in_pandas) == "object" or dtype in (nw.Object, nw.Unknown, nw.Categorical, nw.Enum):
             return nw.when(~column.is_null()).then(column.cast(nw.String)).alias(alias), nw.String()
         return column, dtype
 
@@ -127,6 +133,7 @@ def to_arrow(frame: Any) -> Any:
 
 
 def collect(frame: Any) -> dict[str, Column]:
+    """Run a Narwhals frame's query, and give its columns by name."""
     table = to_arrow(frame)
     return {name: table[name].combine_chunks() for name in frame.columns}
 

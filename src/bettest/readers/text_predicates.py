@@ -14,7 +14,14 @@ import numpy as np
 from bettest.readers.bounds import PLAIN_NUMBER, Condition, Expression, compare_numeric_times
 from bettest.readers.cells import BLANK, FLAGS, MISSING, TWO_WAYS, Column, read_numbers
 from bettest.readers.columns import Request
-from bettest.readers.dates import CLOCK, DATE_LIKE, ISO_DAY, days_since_epoch, read_times
+from bettest.readers.dates import (
+    CLOCK,
+    DATE_LIKE,
+    ISO_DAY,
+    SECONDS_A_DAY,
+    days_since_epoch,
+    read_times,
+)
 from bettest.values.errors import BettestError
 
 if TYPE_CHECKING:
@@ -22,7 +29,6 @@ if TYPE_CHECKING:
 
 # The distinct values that meet a condition go back to the engine as a list in the query.
 _MOST_DISTINCT = 200_000
-_SECONDS_A_DAY = 86_400
 
 
 def is_blank(column: Expression) -> Expression:
@@ -103,7 +109,7 @@ def _date_test(
     times = read_times(others, condition.column, request.day_first)
     if times.doubt:
         raise BettestError(times.doubt)
-    seconds = np.round((times.days - days_since_epoch(moment)) * _SECONDS_A_DAY)
+    seconds = np.round((times.days - days_since_epoch(moment)) * SECONDS_A_DAY)
     return test | _among(key, others.filter(condition.compare(seconds, 0)).to_pylist())
 
 

@@ -14,7 +14,18 @@ _NUMBERS = (int, float, Number)  # the first two spare most values the slow abst
 
 
 class BettestError(ValueError):
-    """Input that bettest cannot answer for. The message names the value and how to correct it."""
+    """Input that bettest cannot answer for. The message names the value and how to correct it.
+
+    It is a `ValueError`. The command prints its message and exits with 2.
+
+    Examples:
+        >>> import bettest as bt
+        >>> try:
+        ...     bt.read_experiment("no-such-file.csv")
+        ... except bt.BettestError as error:
+        ...     print(error)
+        There is no file no-such-file.csv.
+    """
 
 
 def option(name: str) -> str:
@@ -23,6 +34,7 @@ def option(name: str) -> str:
 
 
 def finite(value: Any, name: str) -> float:
+    """`value` as a float. Here and below, `name` is what a message calls it."""
     if isinstance(value, bool) or not (isinstance(value, _NUMBERS) or hasattr(value, "dtype")):
         raise BettestError(f"{name} must be a number, not {value!r}.")
     try:
@@ -44,6 +56,7 @@ def positive(value: Any, name: str) -> float:
 
 
 def whole(value: Any, name: str, lowest: int, highest: int) -> int:
+    """A whole number from `lowest` to `highest`."""
     number = finite(value, name)
     if not number.is_integer():
         raise BettestError(f"{name} must be a whole number, not {number}.")
@@ -73,6 +86,7 @@ def flag(value: Any, name: str) -> bool:
 
 
 def seeded(random_seed: Any) -> np.random.Generator:
+    """The generator for a seed, or the caller's own generator."""
     try:
         return np.random.default_rng(random_seed)
     except (TypeError, ValueError):
@@ -82,6 +96,7 @@ def seeded(random_seed: Any) -> np.random.Generator:
 
 
 def one_of(value: Any, name: str, choices: Collection[str]) -> str:
+    """One of `choices`. The message suggests the nearest."""
     if isinstance(value, str) and value in choices:
         return value
     close = difflib.get_close_matches(str(value), list(choices), n=1)

@@ -19,10 +19,12 @@ def printable(text: str) -> str:
 
 
 def counted(number: float, noun: str) -> str:
+    """As in "1 day" and "1,200 days"."""
     return f"{number:,.15g} {noun}{'' if number == 1 else 's'}"
 
 
 def day(when: datetime.date | float) -> str:
+    """A date, or a number of days since the start."""
     return when.isoformat() if isinstance(when, datetime.date) else f"day {when:g}"
 
 
@@ -40,7 +42,7 @@ def percent(value: float, *, signed: bool = False, resolution: float | None = No
         return "unbounded" if math.isinf(value) else "undefined"
     size = 100 * abs(value if resolution is None else resolution)
     decimals = min(max(1, 1 - math.floor(math.log10(size))), 10) if 0 < size < math.inf else 1
-    if abs(value) >= 1e7:
+    if abs(value) >= 1e7:  # a billion percent
         return f"{100 * value:{'+' if signed else ''}.1e}%"
     if abs(value) >= 10 and size >= 100:
         decimals = 0
@@ -57,6 +59,7 @@ def lift(value: float, resolution: float | None = None) -> str:
 
 
 def lift_range(lower: float, upper: float) -> str:
+    """An interval of lifts, with enough decimals to keep its ends apart."""
     return f"{lift(lower, upper - lower)} to {lift(upper, upper - lower)}"
 
 

@@ -16,6 +16,7 @@ def fragment(document: Document) -> str:
 
 
 def whole_page(document: Document, command: str | None) -> str:
+    """With every chart and style inside it. `command` is shown at the foot."""
     template = _templates().get_template("report.html")
     return template.render(document=document, command=command, version=bettest.__version__)
 

@@ -12,10 +12,28 @@ _OTHER_FORMATS = {".pdf", ".png", ".svg", ".md", ".json", ".csv", ".docx", ".ppt
 
 
 def write_report(result: Result, path: FilePath, *, command: str | None = None) -> None:
-    """Write the result of `analyze`, `check`, `plan` or `learn_prior` as a page that opens offline.
+    """Write a result as one HTML page, with its charts, that opens offline.
 
-    `command` is shown at the foot as the way to make it again. A failed write leaves an earlier
-    report as it was, and a file that the result was read from is never overwritten.
+    A failed write leaves an earlier report as it was, and a file that the result was read from is
+    never overwritten. It changes none of matplotlib's settings, and may be called from threads.
+
+    Args:
+        result: What `analyze`, `scorecard`, `check`, `plan`, `learn_prior` or another task gave.
+        path: The file to write.
+        command: Shown at the foot of the page as the way to make it again.
+
+    Raises:
+        BettestError: If the file cannot be written, is an input, or is named as another format.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> import bettest as bt
+        >>> result = bt.analyze({"control": (200, 10_000), "new": (350, 10_000)})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "report.html")
+        ...     bt.write_report(result, path)
+        ...     "<img" in path.read_text(encoding="utf-8")
+        True
     """
     refuse_overwrite(path, as_result(result).inputs)
     if Path(path).suffix.lower() in _OTHER_FORMATS:

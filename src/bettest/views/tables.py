@@ -9,13 +9,14 @@ from bettest.tasks.result import plain
 from bettest.values.errors import BettestError
 from bettest.values.files import FilePath, replacing
 
-_CHUNK = 20_000
+_CHUNK = 20_000  # rows that are held as Python objects at a time
 # What a spreadsheet would run as a formula, and the signed numbers among it, which it would not.
 _FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _NUMBER = r"^[-+]([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?%?$"
 
 
 def check_table_path(path: FilePath) -> None:
+    """Refuse a format that cannot be written, before the work is done."""
     if Path(path).suffix.lower() not in _WRITERS:
         raise BettestError(
             f"Cannot save the table as {path}: end its name in .csv, .parquet or .json."

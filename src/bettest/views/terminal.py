@@ -16,6 +16,7 @@ _RULED_HEAD = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 def render(document: Document) -> str:
+    """Everything but the charts, wrapped to the terminal's width."""
     parts = [_block(block) for block in (document.headline, *document.lead)]
     for section in document.sections:
         if blocks := [text for block in section.blocks if (text := _block(block))]:
