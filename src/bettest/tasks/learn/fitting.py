@@ -32,7 +32,8 @@ NARROW_SCALE = 0.01  # under this, thin tails would rule out an ordinary real ef
 _THIN_TAILS = 5.0  # nu
 _HALF_DEFAULT_SCALE = 0.025  # puts the peak of the penalty at the default prior's scale
 _EVIDENCE_OF_SPREAD = 3.0  # in log likelihood, over every lift being the same
-_FOLD_TOLERANCE = 0.1  # a gradient this small leaves a held-out score all but unchanged
+_FOLD_TOLERANCE = 0.03  # in standard errors, which leaves a held-out score all but unchanged
+_WEIGHT_PENALTY = 1.5  # on log(alpha + beta), which alike controls would send to infinity
 _SUREST_SHAPE = 400.0  # baselines drift, so none is known to better than 5% of itself
 
 
@@ -60,7 +61,7 @@ class Fit:
         """The distribution of true lifts."""
         return self.model.lift(self.point)
 
-    def refit(self, used: Mask, tolerance: float = 1e-3) -> "Fit":
+    def refit(self, used: Mask, tolerance: float = 1e-4) -> "Fit":
         """The best point for these experiments, starting from this one."""
         weights = used[self.experiment].astype(float)
         return replace(self, point=self.model.mode(self.point, weights, tolerance))
@@ -149,14 +150,17 @@ def fit_control_rate(conversions: Array, visitors: Array) -> Beta:
     """
     from scipy import optimize
 
-    def loss(log_shapes: Array) -> float:
-        alpha, beta = np.exp(log_shapes)
-        each = special.betaln(alpha + conversions, beta + visitors - conversions)
-        return float(1.5 * math.log(alpha + beta) - (each - special.betaln(alpha, beta)).sum())
+    def loss_and_gradient(log_shapes: Array) -> tuple[float, Array]:
+        shapes = np.exp(log_shapes)
+        after = shapes[:, None] + [conversions, visitors - conversions]
+        fit = (special.betaln(*after) - special.betaln(*shapes)).sum()
+        slope = (special.digamma(after) - special.digamma(after.sum(axis=0))).sum(axis=1)
+        slope -= len(visitors) * (special.digamma(shapes) - special.digamma(shapes.sum()))
+        loss = _WEIGHT_PENALTY * math.log(shapes.sum()) - fit
+        return loss, shapes * (_WEIGHT_PENALTY / shapes.sum() - slope)
 
     rate = np.mean((conversions + 0.5) / (visitors + 1))
-    bounds = math.log(0.5), math.log(1e8)
-    start = np.log(2 * np.array([rate, 1 - rate]) / min(rate, 1 - rate)).clip(*bounds)
-    # The log Beta function of millions of visitors is too rough for finite differences.
-    shapes = np.exp(optimize.minimize(loss, start, method="Nelder-Mead", bounds=[bounds] * 2).x)
+    start = np.log(np.array([rate, 1 - rate]) / min(rate, 1 - rate))
+    bounds = [(math.log(0.5), math.log(1e8))] * 2
+    shapes = np.exp(optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds).x)
     return Beta(*(shapes * min(1.0, _SUREST_SHAPE / shapes.min())).round(3))

@@ -37,8 +37,8 @@ _SHARED_CONTROL = 0.5  # the correlation between two comparisons of one evenly s
 
 _POINTS = 300
 _PROPOSAL_DEGREES, _PROPOSAL_WIDENING = 4, 1.1  # so that its tails are above the posterior's
-# Fewer draws are taken where so much shipped that they would pass 32 MB.
-_MOST_DRAWS, _FEWEST_DRAWS, _MOST_VALUES = 20_000, 400, 4_000_000
+# Fewer draws are taken where so much shipped that they would pass 16 MB.
+_MOST_DRAWS, _FEWEST_DRAWS, _MOST_VALUES = 20_000, 400, 2_000_000
 
 
 class HierarchicalDraws(NamedTuple):

@@ -98,8 +98,8 @@ class Model:
         whole = Derivatives(values[0], (up - down) / (2 * _SPACING), hessian / _SPACING**2)
         return whole, scores / (2 * _SPACING)
 
-    def mode(self, start: Array, weights: Array, tolerance: float = 1e-3) -> Array:
-        """The point with the highest log posterior, found to a gradient of `tolerance`."""
+    def mode(self, start: Array, weights: Array, tolerance: float = 1e-4) -> Array:
+        """The point with the highest log posterior, to about `tolerance` standard errors."""
         from scipy import optimize
 
         @cache
@@ -110,13 +110,15 @@ class Model:
             unit = np.where(np.equal(self.free, CENTRE), math.exp(start[SCALE] - point[SCALE]), 1)
             return Derivatives(-value, -gradient * unit, -hessian * np.outer(unit, unit))
 
+        # A gradient of the root of the sample's size is about one standard error from the mode.
+        gradient = tolerance * math.sqrt(weights.sum())
         found = optimize.minimize(
             lambda step: negated(tuple(step))[:2],
             np.zeros(len(self.free)),
             method="trust-exact",
             jac=True,
             hess=lambda step: negated(tuple(step)).hessian,
-            options={"gtol": tolerance, "max_trust_radius": 2.0, "maxiter": _MAX_STEPS},
+            options={"gtol": gradient, "max_trust_radius": 2.0, "maxiter": _MAX_STEPS},
         )
         return self.moved(start, found.x)
 
