@@ -14,8 +14,8 @@ def test_json_is_to_dict(cli):
 def test_the_report_has_the_chart_and_money(cli, tmp_path):
     report = tmp_path / "impact.html"
     run = cli("impact", QUARTER, "--by", "experiment", "--value", "12,000,000", "--report", report)
-    assert "on a value of 12,000,000" in run.text
-    assert "by the verdicts" in run.text
+    assert "on a value of 12M" in run.text
+    assert "of 40 tests that the verdicts ship" in run.text
     assert report.read_text(encoding="utf-8").count("data:image/svg") == 1
 
 

@@ -27,6 +27,7 @@ from bettest.values.priors import PriorLike, as_prior, prior_files
 from bettest.values.rules import RuleLike, as_rule
 from bettest.values.split import SplitLike
 
+_HUGE_TOTAL = 10.0
 _NEARLY_ALL = 0.9  # of the experiments; no honest programme wins this often
 
 
@@ -128,7 +129,7 @@ def total_impact(
         metric=history.metric,
         lower_is_better=lower_is_better,
         value=value,
-        findings=(*_findings(history, chosen, marked & ~counted, labels), *history.findings),
+        findings=(*_findings(history, chosen, marked & ~counted, labels, total), *history.findings),
         _notes=history.notes,
         _inputs=history.files + prior_files(prior),
     )
@@ -155,7 +156,7 @@ def _estimate(draws: Array) -> Estimate:
 
 
 def _findings(
-    history: History, chosen: Index, left_out: Mask, labels: Sequence[str]
+    history: History, chosen: Index, left_out: Mask, labels: Sequence[str], total: Estimate
 ) -> list[Finding]:
     findings, count = [], words.counted(history.experiments, "experiment")
     if left_out.any():
@@ -163,6 +164,8 @@ def _findings(
         findings.append(finding("shipped_left_out", count=some, first=first))
     if len(chosen) >= _NEARLY_ALL * history.experiments:
         findings.append(finding("only_winners", shipped=f"{len(chosen):,}", count=count))
+    if abs(total.mean) > _HUGE_TOTAL:
+        findings.append(finding("huge_total"))
     if history.experiments < FEW_EXPERIMENTS:
         findings.append(finding("few_experiments.impact", count=count))
     return findings

@@ -83,6 +83,11 @@ ROWS: dict[str, Row] = {
         "The total leaves out {count} that shipped, for faulty data, no conversions or a missed "
         "split. The first is {first}.",
     ),
+    "huge_total": Row(
+        "a total impact is over tenfold",
+        "These changes compound to over ten times the metric. That holds only if they were all "
+        "made to one product, on top of each other. If not, pick one with --where.",
+    ),
     "only_winners": Row(
         "nearly every experiment of the archive shipped",
         "{shipped} of {count} shipped. If the tests that lost are missing from this table, add "

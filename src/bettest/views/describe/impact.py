@@ -1,5 +1,7 @@
 """The total impact of what shipped, in words."""
 
+import math
+
 from bettest import plots
 from bettest.tasks.learn.impact_result import Estimate, ShippedTest, TotalImpact
 from bettest.values import words
@@ -31,10 +33,12 @@ def _impact(impact: TotalImpact) -> Document:
         return Document("Total impact", headline, lead, sections)
 
     metric = impact.metric.label if impact.metric else "the metric"
+    shipped = "that the verdicts ship" if impact.criterion else "that shipped"
     headline = (
-        f"The {words.counted(len(impact.tests), 'shipped test')} likely moved {metric} by "
-        f"{_likely(impact)} ({words.lift_range(impact.total_lower, impact.total_upper)}), "
-        f"against the {words.lift(impact.observed_total)} observed."
+        f"The {len(impact.tests):,} of {words.counted(impact.experiments, 'test')} {shipped} "
+        f"likely moved {metric} by {_likely(impact)} "
+        f"({words.lift_range(impact.total_lower, impact.total_upper)}), against the "
+        f"{words.lift(impact.observed_total)} observed."
     )
     # In inches: a line for each test, up to the most that the plot draws.
     height = min(2.2 + 0.24 * len(impact.tests), 7.0)
@@ -69,16 +73,20 @@ def _facts(impact: TotalImpact) -> list[Fact]:
         Fact("Claimed total", words.lift(impact.observed_total), "the observed lifts, compounded"),
     ]
     if impact.money and impact.value:
-        mean, lower, upper = map(words.amount, impact.money)
-        detail = f"95% interval {lower} to {upper}, on a value of {words.amount(impact.value)}"
-        facts.append(Fact("Worth", mean, detail))
+        mean, lower, upper = map(_money, impact.money)
+        detail = f"{lower} to {upper}, on a value of {_money(impact.value)}"
+        facts.append(Fact("Saving" if impact.lower_is_better else "Worth", mean, detail))
     better = "lower is better" if impact.lower_is_better else ""
-    shipped = f"{len(impact.tests):,} of {impact.experiments:,}"
-    return [
-        *facts,
-        Fact("Chance of a gain", words.chance(impact.prob_gain), better),
-        Fact("Shipped", shipped, "by the verdicts" if impact.criterion else ""),
-    ]
+    return [*facts, Fact("Chance of a gain", words.chance(impact.prob_gain), better)]
+
+
+def _money(amount: float) -> str:
+    """To three digits, since the rest are noise."""
+    amount = float(f"{amount:.3g}")
+    for size, letter in ((1e9, "B"), (1e6, "M")):
+        if size <= abs(amount) < math.inf:
+            return f"{amount / size:,g}{letter}"
+    return words.amount(amount)
 
 
 def _row(test: ShippedTest) -> list[str]:
