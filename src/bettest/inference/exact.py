@@ -9,7 +9,9 @@ from bettest.evidence.pairs import AnyPairs, MeanPairs, Pairs, lift_with_error, 
 from bettest.inference import gaussian
 from bettest.inference.binomial import BinomialKernel, Shapes
 from bettest.inference.guesses import Guess, lift_axis, rate_ratio, unbounded_axis
+from bettest.inference.interpolated import Interpolated
 from bettest.inference.quadrature import tabulate
+from bettest.inference.related.mixture import RelatedArms
 from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Tabulated
 from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.errors import BettestError
@@ -46,7 +48,16 @@ def joint_lifts(prior: Prior, pairs: Pairs) -> Distribution:
 
     Each column of `pairs` has the shape (experiments, treatments), the control's repeated.
     """
-    return posterior(prior, type(pairs)(*map(np.ravel, pairs))).lift
+    experiments, treatments = pairs[0].shape
+    if not are_related(prior, treatments):
+        return posterior(prior, type(pairs)(*map(np.ravel, pairs))).lift
+    each = (RelatedArms(prior, rows_of(pairs, row)).lifts for row in range(experiments))
+    return Interpolated.joined(list(each))
+
+
+def are_related(prior: Prior, treatments: int) -> bool:
+    """Whether a lift depends on other arms than its own two."""
+    return treatments > 1 and isinstance(prior, CorrelatedPrior)
 
 
 def batches(pairs: AnyPairs) -> Iterator[AnyPairs]:

@@ -46,7 +46,9 @@ class Interpolated(Distribution):
 
     def __neg__(self) -> Self:
         rows = np.atleast_1d(self._rows)
-        mirrored = type(self)(-self._values[rows, ::-1], -self._scores[rows, ::-1], -self._mean[rows])
+        mirrored = type(self)(
+            -self._values[rows, ::-1], -self._scores[rows, ::-1], -self._mean[rows]
+        )
         return mirrored if self.shape else mirrored[0]
 
     def mean(self) -> Numbers:
@@ -136,7 +138,9 @@ def interpolate(
     values = link.value(middle + width * np.sinh(even))
 
     def scores_at(points: slice) -> Array:
-        return np.asarray(special.ndtri(cdf(values[:, points]).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)))
+        return np.asarray(
+            special.ndtri(cdf(values[:, points]).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+        )
 
     scores, step, settled = np.empty_like(values), _CELLS // _FIRST_CELLS, False
     scores[:, ::step] = scores_at(slice(None, None, step))
@@ -149,6 +153,13 @@ def interpolate(
             settled = np.abs(errors).max() < _TOLERANCE
         step //= 2
     return Interpolated(values, np.maximum.accumulate(scores, axis=1), np.reshape(mean, -1))
+
+
+def core_of(weights: Array, mean: Array, sd: Array) -> tuple[Numbers, Numbers]:
+    """A `middle` and `width` for a mixture, whatever its tails do. Its parts are the last axis."""
+    middle = (weights / sd * mean).sum(axis=-1) / (weights / sd).sum(axis=-1)
+    distance = np.hypot(sd, mean - middle[..., None])
+    return middle, 3 * np.exp((weights * np.log(distance)).sum(axis=-1))
 
 
 def _midpoints(values: Array) -> Array:

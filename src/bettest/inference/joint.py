@@ -1,266 +1,140 @@
-"""The exact joint posterior of any number of arms, the control's mean outermost."""
+"""The exact joint posterior of two conversion rates, with the control's rate outermost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from bettest.inference.guesses import REACH, Guess, lift_axis, prior_guess
+from bettest.inference.guesses import REACH, Guess, prior_guess
 from bettest.inference.outcomes import Outcome
-from bettest.inference.quadrature import (
-    FAR,
-    NODES,
-    TO_POWERS,
-    WEIGHTS,
-    Panels,
-    spread,
-    tabulate,
-    to_integrals,
-    with_edges,
-)
-from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Link, Tabulated
+from bettest.inference.quadrature import FAR, Panels, spread, tabulate, with_edges
+from bettest.inference.tabulated import IDENTITY, Tabulated
 from bettest.values.distribution import Array, Index, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import Normal
 
-_TO_RUNNING_MASS = to_integrals(NODES)
-# Of a normalised density: what lies below needs no resolving.
+# In nats, of a normalised density: what lies below needs no resolving.
 _LOG_NEGLIGIBLE = -40.0
+# Log odds past which a rate is 1 to within rounding.
+_CERTAIN = 30.0
+_ROWS_IN_CACHE = 512
 
 
 class Joint:
-    """Arms are indexed with the control at 0. `y0` is the control's place on the outcome's axis."""
+    """The control is arm 0 and the treatment arm 1. `y0` and `y` are their log odds."""
 
-    def __init__(self, outcome: Outcome, lower_is_better: bool) -> None:
-        self._outcome, self._lower_is_better = outcome, lower_is_better
-        self._count = count = len(outcome.guess.centre)
-        self._control = tabulate(self._of_control, *self._control_axis(), factors=2 * count + 1)
-        expected = self._control.mass[count:].sum(axis=1)
-        self.means: Array = expected[:count]
-        self.prob_best: Array = np.clip(expected[count:-1] - 1, 0, 1)
-        self.best_lift = float(expected[-1] - 1)
-
-    @property
-    def _log_evidence(self) -> float:
-        return float(self._control.log_total[0, 0])
-
-    def _own(self, arm: int) -> Guess:
-        return Guess._make(field[arm] for field in self._outcome.guess)
+    def __init__(self, outcome: Outcome, lower_is_better: bool = False) -> None:
+        self._outcome = outcome
+        self._own = [Guess._make(fields) for fields in zip(*outcome.guess, strict=True)]
+        self._shift = prior_guess(outcome.lift).centre if outcome.lift else 0.0
+        self._control = tabulate(self._control_density, *self._control_axis(), factors=1)
 
     def _control_axis(self) -> tuple[Array, Numbers, Numbers]:
-        outcome, own = self._outcome, self._own(0)
-        # The treatments can pull the control no further than to where they would put it.
-        shift = prior_guess(outcome.lift).centre if outcome.lift else 0.0
-        pulled = np.minimum(outcome.shifted(outcome.guess.centre, -shift), 30)
-        margin = 2 * own.sd
-        lowest = max(min(pulled.min(), own.centre) + (own.low - own.centre) * 1.5 - margin, -FAR)
-        highest = min(max(pulled.max(), own.centre) + (own.high - own.centre) * 1.5 + margin, FAR)
-        width = min(4 * own.sd, 2.0)
-        edges = spread(
-            own.centre - REACH * own.sd, own.centre + REACH * own.sd, own.centre, width, 6
-        )
-        return (
-            with_edges(edges, pulled[1:].mean(), lowest=lowest, highest=highest),
-            own.centre,
-            width,
-        )
+        own, treatment = self._own
+        # The treatment can pull the control no further than to where it would put it.
+        pulled = min(self._outcome.shifted(treatment.centre, -self._shift), _CERTAIN)
+        lowest = min(pulled, own.centre) + (own.low - own.centre) * 1.5 - 2 * own.sd
+        highest = max(pulled, own.centre) + (own.high - own.centre) * 1.5 + 2 * own.sd
+        width, reach = min(4 * own.sd, 2.0), REACH * own.sd
+        edges = spread(own.centre - reach, own.centre + reach, own.centre, width, 6)
+        edges = with_edges(edges, pulled, lowest=max(lowest, -FAR), highest=min(highest, FAR))
+        return edges, own.centre, width
+
+    def _control_density(self, y0: Array, row: Index) -> Array:
+        """The control's log density, and its rate as a factor."""
+        evidence = np.hstack([panels.log_total[0] for panels in self._given(y0.ravel())])
+        density = self._log_control_alone(y0) + evidence.reshape(y0.shape)
+        return np.array([density, self._outcome.link.value(y0)])
 
     def _given(self, control: Array) -> Iterator[Panels]:
-        """The treatments' posteriors, a density each, with a row for each place of the control."""
-        outcome, arms = self._outcome, np.arange(1, self._count)[:, None, None]
-        step = max(16, 1024 // self._count)
-        for y0 in np.split(control, range(step, len(control), step)):
+        """The treatment's posterior, with a row for each place of the control."""
+        outcome = self._outcome
+        for y0 in np.split(control, range(_ROWS_IN_CACHE, len(control), _ROWS_IN_CACHE)):
 
             def log_density(y: Array, row: Index, y0: Array = y0) -> Array:
-                values: Array = outcome.log_likelihood(arms, y)
-                values += outcome.log_treatment_prior(y0[row, None], y)
-                return values
+                return np.asarray(self._log_treatment(y0[row, None], y)[None])
 
-            spike = outcome.spike(y0)
-            guess = Guess._make(field[1:, None] for field in outcome.guess)
+            spike, guess = outcome.spike(y0), self._own[1]
             if isinstance(outcome.lift, Normal):
                 guess = guess.times(spike._replace(sd=spike.sd / 2**0.5))
-            low, high = guess.low.min(axis=0), guess.high.max(axis=0)
-            wanted = np.median((high - low) / guess.sd.min(axis=0)) / 3
-            edges = spread(low, high, y0, spike.sd, int(np.clip(wanted, 6, 4 + 2 * self._count)))
+            edges = spread(guess.low, guess.high, y0, spike.sd, 7)
+            # The treatment needs room beyond the furthest place of the control.
             edges = with_edges(edges, y0, spike.centre, lowest=-FAR - 50, highest=FAR + 50)
             yield tabulate(log_density, edges, y0, spike.sd)
-
-    def _of_control(self, y0: Array, row: Index) -> Array:
-        """The control's log density, that without each treatment, then the figures given it."""
-        parts = zip(*map(self._figures_given, self._given(y0.ravel())), strict=True)
-        log_factors, figures = (np.hstack(part).reshape(-1, *y0.shape) for part in parts)
-        density = self._log_control_alone(y0) + log_factors.sum(axis=0)
-        return np.concatenate([density[None], density - log_factors, figures])
 
     def _log_control_alone(self, y0: Array) -> Numbers:
         return self._outcome.log_control_prior(y0) + self._outcome.log_likelihood(0, y0)
 
-    def _figures_given(self, panels: Panels) -> tuple[Array, Array]:
-        """Each treatment's log evidence; then means, 1 + chances to be best, and the best ratio."""
-        control, values = map(self._outcome.link.value, (panels.centre, panels.x))
-        values = np.minimum(values, 1e150) * WEIGHTS
-        means = panels.sum_by_row(np.einsum("apn,pn->ap", panels.density, values))
+    def _log_treatment(self, y0: Array, y: Array) -> Numbers:
+        return self._outcome.log_treatment_prior(y0, y) + self._outcome.log_likelihood(1, y)
 
-        beaten = panels.density @ _TO_RUNNING_MASS
-        beaten += (panels.mass.cumsum(axis=1) - panels.mass - panels.row)[..., None]
-        better = panels.left >= 0
-        if self._lower_is_better:
-            beaten, better = 1 - beaten, ~better
-        np.maximum(beaten, 1e-30, out=beaten)
-        all_beaten = beaten.prod(axis=0) * better[:, None]
-        wins = np.divide(panels.density, beaten, out=beaten)
-        treatment_best = panels.sum_by_row(np.einsum("apn,pn->ap", wins, all_beaten * WEIGHTS))
-        control_best = panels.sum_by_row(panels.mass * ~better).prod(axis=0)
-        best = panels.sum_by_row((wins.sum(axis=0) * all_beaten * values).sum(axis=1))
-        # The chances are raised by one, so that each is resolved absolutely, however small.
-        chances = 1 + np.vstack([control_best, treatment_best])
-        return panels.log_total, np.vstack([control, means, chances, control_best + best / control])
-
-    def _log_cavity(self, arm: int, y0: Array) -> Numbers:
-        """The control's posterior without the factor of `arm`, on the scale of the full one."""
-        if self._count == 2:
-            return self._log_control_alone(y0) - self._log_evidence
-        panel, place = self._control.locate(y0, np.intp(0))
-        value = np.zeros_like(y0)
-        for coefficient in self._cavity_powers[arm - 1]:
-            value *= place
-            value += coefficient.take(panel)
-        # Over a long panel in the far tail the polynomial may swing up, where the density cannot.
-        highest = self._control.logs[arm].max(axis=1) - self._log_evidence
-        return np.minimum(value, highest.take(panel) + 0.2)
-
-    @cached_property
-    def _cavity_powers(self) -> Array:
-        logs = self._control.logs[1 : self._count] - self._log_evidence
-        return np.ascontiguousarray((logs @ TO_POWERS).transpose(0, 2, 1)[:, ::-1])
+    def _log_density(self, y0: Array, y: Array) -> Numbers:
+        log_evidence = self._control.log_total[0, 0]
+        return self._log_control_alone(y0) - log_evidence + self._log_treatment(y0, y)
 
     @cached_property
     def _support(self) -> tuple[float, float]:
-        """The range of the control that holds all that counts of its density and of the lift."""
-        control = self._control
-        weight = np.array([control.logs[0], control.logs[0] - self._outcome.log_mean(control.x)])
-        weight -= weight.max(axis=(1, 2), keepdims=True)
-        x, kept = control.x.ravel(), (weight.max(axis=0).ravel() > -30).nonzero()[0]
+        """The range of the control that holds all that counts of its density."""
+        logs, x = self._control.logs.ravel(), self._control.x.ravel()
+        kept = (logs > logs.max() + _LOG_NEGLIGIBLE).nonzero()[0]
         return x[max(kept[0] - 1, 0)], x[min(kept[-1] + 1, len(x) - 1)]
 
-    def _cavity_guess(self, arm: int) -> Guess:
-        control = self._control
-        weights = control.density[arm] * WEIGHTS
-        centre = (weights * control.x).sum()
-        return Guess(centre, np.sqrt((weights * (control.x - centre) ** 2).sum()))
-
-    def _over_control(
-        self,
-        log_density: Callable[[Array, Index], Array],
-        guess: Guess,
-        ceiling: Numbers = FAR,
-        spike: Guess | None = None,
-    ) -> Array:
-        """The log integral over the control's support, up to `ceiling`, for each row of `guess`."""
-        lowest, highest = self._support
-        highest = np.clip(ceiling, lowest + 1e-9, highest)
-        centre = np.clip(guess.centre, lowest, highest)
-        middle, width = centre, 4 * guess.sd
-        if spike is not None:
-            middle, width = np.clip(spike.centre, lowest, highest), np.minimum(spike.sd, width)
-        edges = spread(centre - 7 * guess.sd, centre + 7 * guess.sd, middle, width, 4)
-        edges = with_edges(edges, middle, lowest=lowest, highest=highest)
-        panels = tabulate(log_density, edges, middle, width, floor=_LOG_NEGLIGIBLE)
-        return np.where(ceiling > lowest, panels.log_total[0], -np.inf)
-
-    def lift(self, arm: int) -> Tabulated:
-        """The marginal lift of a treatment, under a correlated prior."""
-        outcome, own, cavity = self._outcome, self._own(arm), self._cavity_guess(arm)
-        prior = outcome.lift
-        assert prior is not None
-
-        def log_density(t: Array, row: Index) -> Array:
-            size = np.expm1(t)
-            shifts, log_prior = t.reshape(-1, 1), (prior.logpdf(size) + t).reshape(-1, 1)
-
-            def integrand(y0: Array, row: Index) -> Array:
-                value = self._log_cavity(arm, y0) - outcome.log_kept(y0) + log_prior[row]
-                value += outcome.log_likelihood(arm, outcome.shifted(y0, shifts[row]))
-                return np.asarray(value[None])
-
-            implied = np.minimum(outcome.shifted(own.centre, -t.ravel()), 30)
-            sd = own.sd * outcome.relative_slope(own.centre) / outcome.relative_slope(implied)
-            guess = cavity.times(Guess(implied, np.nan_to_num(sd, nan=own.sd)))
-            ceiling = outcome.shifted(FAR, -t.ravel()) if outcome.bounded else FAR
-            density = self._over_control(integrand, guess, ceiling).reshape(t.shape)
-            return np.array([density, np.abs(size)])
-
-        centre = outcome.log_mean(own.centre) - outcome.log_mean(cavity.centre)
-        sds = (guess.sd * outcome.relative_slope(guess.centre) for guess in (own, cavity))
-        sd = np.hypot(*sds)
-        likelihood = Guess(centre, sd, min(10 * sd**2, 10), min(10 * sd**2, 10))
-        edges, _, width = lift_axis(likelihood, prior)
-        # Where prior and data are far apart, only the means say where the posterior went.
-        edges = np.c_[edges, np.log(self.means[arm] / self.means[0])]
-        return _marginal(tabulate(log_density, edges, 0.0, width, factors=1), LOG_RATIO)
-
     def level(self, arm: int) -> Tabulated:
-        """The marginal of an arm's rate or mean."""
-        outcome = self._outcome
+        """The marginal of an arm's rate."""
+        link = self._outcome.link
         if arm == 0:
-            return Tabulated(self._control.select(0, self._count), outcome.link)
-        own, cavity = self._own(arm), self._cavity_guess(arm)
-        shift = prior_guess(outcome.lift).centre if outcome.lift else 0.0
+            return Tabulated(self._control, link)
+        (lowest, highest), own = self._support, self._own[1]
+        lower, median, upper = Tabulated(self._control, IDENTITY).quantile([0.16, 0.5, 0.84])
+        sd = (upper - lower) / 2
 
         def log_density(y: Array, row: Index) -> Array:
             places = y.ravel()
 
-            def integrand(y0: Array, row: Index) -> Array:
-                return np.asarray(self._log_joint(arm, y0, places[row, None])[None])
+            def over_control(y0: Array, row: Index) -> Array:
+                return np.asarray(self._log_density(y0, places[row, None])[None])
 
-            spike = outcome.spike(places)._replace(centre=outcome.shifted(places, -shift))
-            guess = cavity._replace(centre=np.full(y.size, cavity.centre))
-            density = self._over_control(integrand, guess, spike=spike).reshape(y.shape)
-            return np.array([density, outcome.link.value(y)])
+            # The prior is a ridge, where the control is the treatment less the expected lift.
+            ridge = np.clip(self._outcome.shifted(places, -self._shift), lowest, highest)
+            width = np.minimum(self._outcome.spike(places).sd, 4 * sd)
+            edges = spread(median - REACH * sd, median + REACH * sd, ridge, width, 4)
+            edges = with_edges(edges, ridge, lowest=lowest, highest=highest)
+            panels = tabulate(over_control, edges, ridge, width, floor=_LOG_NEGLIGIBLE)
+            return np.array([panels.log_total.reshape(y.shape), link.value(y)])
 
-        centre, width = outcome.link.axis(self.means[arm]), min(4 * own.sd, 4 * cavity.sd, 2.0)
+        (given,) = self._given(np.array([median]))
+        centre = given.x.ravel()[given.logs.argmax()]
+        width = min(4 * own.sd, 4 * sd, 2.0)
         edges = spread(centre - REACH * own.sd, centre + REACH * own.sd, centre, width, 6)
         edges = with_edges(edges, lowest=-FAR, highest=FAR)
-        return _marginal(tabulate(log_density, edges, centre, width, factors=1), outcome.link)
-
-    def _log_joint(self, arm: int, y0: Array, y: Array) -> Numbers:
-        outcome = self._outcome
-        given = outcome.log_treatment_prior(y0, y) + outcome.log_likelihood(arm, y)
-        return self._log_cavity(arm, y0) + given
+        panels = tabulate(log_density, edges, centre, width, factors=1)
+        # This is the joint density integrated in the other order, so its total is known.
+        if abs(panels.log_total[0, 0]) > 1e-3:
+            raise BettestError(
+                "The data are so far from what the prior allows that the joint posterior cannot "
+                "be resolved. Widen the prior on the lift, or use a Student-t."
+            )
+        return Tabulated(panels, link)
 
     def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
-        """The joint density of the control's mean and one treatment's."""
+        """The joint density of the two rates."""
         link = self._outcome.link
         with np.errstate(all="ignore"):
             y0, y = (
-                link.axis(mean).clip(-FAR, FAR) for mean in np.broadcast_arrays(control, treatment)
+                link.axis(rate).clip(-FAR, FAR) for rate in np.broadcast_arrays(control, treatment)
             )
-            density = np.exp(self._log_joint(arm, y0, y)) / (link.slope(y0) * link.slope(y))
+            density = np.exp(self._log_density(y0, y)) / (link.slope(y0) * link.slope(y))
         lowest, highest = self._support
         return np.where((y0 >= lowest) & (y0 <= highest), density, 0.0)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
-        """Independent draws of every arm's mean, (arms, count)."""
-        y0 = Tabulated(self._control.select(0, 0), IDENTITY).quantile(rng.random(count))
+        """Independent draws of both rates, (2, count)."""
+        y0 = Tabulated(self._control, IDENTITY).quantile(rng.random(count))
         with np.errstate(all="ignore"):
-            treatments = [
-                [
-                    Tabulated(panels.select(arm, arm), IDENTITY, panels.centre.shape).quantile(
-                        rng.random(len(panels.centre))
-                    )
-                    for arm in range(self._count - 1)
-                ]
+            y = [
+                Tabulated(panels.select(0, 0), IDENTITY, panels.centre.shape).quantile(
+                    rng.random(len(panels.centre))
+                )
                 for panels in self._given(y0)
             ]
-        return np.asarray(self._outcome.link.value(np.vstack([y0, np.hstack(treatments)])))
-
-
-def _marginal(panels: Panels, link: Link) -> Tabulated:
-    """A marginal is the joint density integrated in another order, so its total is known."""
-    if abs(panels.log_total[0, 0]) > 1e-3:
-        raise BettestError(
-            "The data are so far from what the prior allows that the joint posterior cannot be "
-            "resolved. Widen the prior on the lift, or use a Student-t."
-        )
-    return Tabulated(panels, link)
+        return np.asarray(self._outcome.link.value(np.array([y0, np.hstack(y)])))

@@ -13,9 +13,17 @@ from bettest.evidence.experiment import Data
 from bettest.inference.containers import LIFT, level_names
 from bettest.inference.draws import Draws
 from bettest.inference.models import pymc_model
-from bettest.inference.posterior import Diagnostics, ExactPosterior, Posterior, Sampling
+from bettest.inference.posterior import (
+    NO_LEVELS,
+    Diagnostics,
+    ExactPosterior,
+    Posterior,
+    Ranking,
+    Sampling,
+    ranking_of_draws,
+)
 from bettest.values.distribution import Array, Distribution
-from bettest.values.errors import BettestError, seeded, whole
+from bettest.values.errors import BettestError, RandomSeed, seeded, whole
 from bettest.values.priors import Prior
 
 _HIGHEST_R_HAT = 1.01
@@ -50,7 +58,7 @@ class SampledPosterior(Posterior):
     @property
     def levels(self) -> Sequence[Distribution]:
         if isinstance(self.data, LiftEstimate):
-            raise BettestError("A lift with its standard error says nothing of the arms' means.")
+            raise BettestError(NO_LEVELS)
         variables = (self.trace["posterior"][name] for name in level_names(self.data))
         return [Draws(draws) for variable in variables for draws in _by_arm(variable)]
 
@@ -60,13 +68,10 @@ class SampledPosterior(Posterior):
             return None, None
         return [level.mean() for level in self.levels]
 
-    def _ranking_of_many(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
-        gains = np.vstack([np.zeros(self._lifts.shape[1]), self._lifts])
-        gains *= -1 if self.lower_is_better else 1
-        regrets = gains.max(axis=0) - gains
-        return list((regrets == 0).mean(axis=1)), list(regrets.mean(axis=1))
+    def _ranking_of_many(self) -> Ranking:
+        return ranking_of_draws(self._lifts, self.lower_is_better)
 
-    def to_arviz(self, draws: int, chains: int, random_seed: Any) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
         return self.trace
 
 
@@ -124,7 +129,7 @@ def _diagnose(trace: Any, names: list[str]) -> Diagnostics:
 
 
 def sample_prior(
-    prior: Prior, baseline: float | None, draws: int, random_seed: Any
+    prior: Prior, baseline: float | None, draws: int, random_seed: RandomSeed
 ) -> tuple[Draws, Draws, Draws]:
     """Forward draws of the control's rate, the treatment's, and the lift."""
     from bettest.inference.stack import pm

@@ -8,18 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.evidence.pairs import MeanPairs, Pairs, lift_with_error
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means, lift_with_error
 from bettest.inference.guesses import Guess, unbounded_axis
 from bettest.inference.quadrature import tabulate
+from bettest.inference.related_normal import RelatedEstimates
 from bettest.inference.tabulated import IDENTITY, Tabulated
 from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import LiftFamily, Normal
 from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
 
+_UNDEFINED = (
+    "The normal approximation is undefined here: the delta method has no standard error when an "
+    "arm has no conversions or every visitor converts. Use the exact method."
+)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Gaussian(Distribution):
+    """A Normal distribution, or a batch of them."""
+
     centre: Numbers
     sd: Numbers
 
@@ -54,37 +62,54 @@ class Gaussian(Distribution):
         return np.full(self.shape, (1 - mass) / 2)
 
 
-def delta_method(pairs: Pairs) -> Gaussian:
-    """The observed lift and its standard error: NaN or zero where there is none."""
-    return Gaussian(*lift_with_error(pairs))
-
-
 def is_defined(prior: Prior, pairs: Pairs) -> Numbers:
     """Where `posterior` has an answer."""
-    return _estimate(prior, pairs).sd > 0
+    return lift_with_error(arm_estimates(prior, pairs))[1] > 0
 
 
 def posterior(prior: Prior, pairs: Pairs) -> Distribution:
-    estimate = _estimate(prior, pairs)
-    if not np.all(estimate.sd > 0):
-        raise BettestError(
-            "The normal approximation is undefined here: the delta method has no standard error "
-            "when an arm has no conversions or every visitor converts. Use the exact method."
-        )
-    if isinstance(prior, CorrelatedPrior) or isinstance(pairs, MeanPairs):
-        return update(lift_prior(prior), estimate)
-    return estimate
+    """The lift of each comparison on its own."""
+    if not np.all(is_defined(prior, pairs)):
+        raise BettestError(_UNDEFINED)
+    estimate, lift = Gaussian(*lift_with_error(arm_estimates(prior, pairs))), _lift(prior, pairs)
+    return estimate if lift is None else update(lift, estimate)
 
 
-def _estimate(prior: Prior, pairs: Pairs) -> Gaussian:
-    if isinstance(prior, CorrelatedPrior) or isinstance(pairs, MeanPairs):
-        return delta_method(pairs)
+def joint_lifts(prior: Prior, pairs: Pairs) -> Distribution:
+    """As `exact.joint_lifts`, and far quicker."""
+    if _lift(prior, pairs) is None or pairs[0].shape[1] == 1:
+        return posterior(prior, type(pairs)(*map(np.ravel, pairs)))
+    return _related(prior, pairs).lifts()
+
+
+def joint_draws(prior: Prior, pairs: Pairs) -> Array:
+    """Quasi-random draws (treatments, draws) of the lifts, for `pairs` of one row."""
+    return _related(prior, pairs).draws()
+
+
+def _related(prior: Prior, pairs: Pairs) -> RelatedEstimates:
+    estimates = arm_estimates(prior, pairs)
+    if not np.all((estimates.treatment_variance > 0) & is_defined(prior, pairs)):
+        raise BettestError(_UNDEFINED)
+    return RelatedEstimates(_lift(prior, pairs), estimates)
+
+
+def _lift(prior: Prior, pairs: Pairs) -> LiftFamily | None:
+    """The prior on the lift, unless the prior is on each rate instead."""
+    on_rates = isinstance(pairs, CountPairs) and not isinstance(prior, CorrelatedPrior)
+    return None if on_rates else lift_prior(prior)
+
+
+def arm_estimates(prior: Prior, pairs: Pairs) -> MeanPairs:
+    """The arms' means and variances: those of their Beta posteriors under a prior on each rate."""
+    if _lift(prior, pairs) is not None:
+        return as_means(pairs)
     alpha, beta = prior.control_rate.alpha, prior.control_rate.beta
     moments = []
     for conversions, visitors in (pairs[:2], pairs[2:]):
         mean = (alpha + conversions) / (alpha + beta + visitors)
         moments += [mean, mean * (1 - mean) / (alpha + beta + visitors + 1)]
-    return delta_method(MeanPairs(*moments))
+    return MeanPairs(*moments)
 
 
 def update(lift: LiftFamily, estimate: Gaussian) -> Distribution:

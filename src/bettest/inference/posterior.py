@@ -7,27 +7,37 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bettest.evidence.arms import Counts, LiftEstimate, Measurements
-from bettest.evidence.experiment import Data, pairs_of
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means
+from bettest.evidence.arms import Counts, LiftEstimate
+from bettest.evidence.experiment import Data, likelihood_for
+from bettest.evidence.pairs import CountPairs, single_pairs
 from bettest.inference import exact, normal
 from bettest.inference.containers import posterior_container
+from bettest.inference.independent import IndependentRates
 from bettest.inference.joint import Joint
-from bettest.inference.outcomes import outcome_of
+from bettest.inference.outcomes import Rates
+from bettest.inference.related.mixture import RelatedArms
 from bettest.values.distribution import Array, Distribution, gain_of
-from bettest.values.errors import BettestError, seeded
+from bettest.values.errors import BettestError, RandomSeed, seeded
 from bettest.values.priors import CorrelatedPrior, Prior
+
+# Each arm's chance to be best, and the expected loss of choosing it.
+Ranking = tuple[Sequence[float], Sequence[float]]
+NO_LEVELS = "A lift with its standard error says nothing of the arms' means."
 
 
 class Sampling(NamedTuple):
+    """The options of NUTS, as `pm.sample` names them."""
+
     draws: int = 1000
     tune: int = 1000
     chains: int = 4
-    random_seed: Any = 0
+    random_seed: RandomSeed = 0
     progressbar: bool = False
 
 
 class Diagnostics(NamedTuple):
+    """How far a set of draws can be trusted."""
+
     draws: int
     divergences: int
     r_hat: float
@@ -47,6 +57,7 @@ class Posterior(ABC):
 
     @property
     def gains(self) -> list[Distribution]:
+        """The lifts, with the sign that makes more better."""
         return [gain_of(lift, self.lower_is_better) for lift in self.lifts]
 
     @property
@@ -59,92 +70,107 @@ class Posterior(ABC):
         """The distribution of each arm's rate, or of its mean for a continuous metric."""
         raise BettestError("The normal method gives the lift alone: use the exact method.")
 
-    def to_arviz(self, draws: int, chains: int, random_seed: Any) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
+        """Joint draws in ArviZ's container."""
         raise BettestError("The normal method gives no joint draws: use the exact method.")
 
-    def ranking(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
+    def ranking(self) -> Ranking:
         """Each arm's chance to be best, and the expected loss of choosing it."""
         if len(self.lifts) > 1:
             return self._ranking_of_many()
         (gain,) = self.gains
         return (gain.cdf(0.0), gain.prob_above(0.0)), (gain.expected_gain(), gain.expected_loss())
 
-    def _ranking_of_many(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
-        unknown = [None] * (len(self.lifts) + 1)
-        return unknown, unknown
+    @abstractmethod
+    def _ranking_of_many(self) -> Ranking: ...
+
+
+def ranking_of_draws(lifts: Array, lower_is_better: bool) -> Ranking:
+    """The ranking from joint draws of the lifts, (treatments, draws)."""
+    gains = np.vstack([np.zeros(lifts.shape[1]), -lifts if lower_is_better else lifts])
+    regrets = gains.max(axis=0) - gains
+    return tuple((regrets == 0).mean(axis=1).tolist()), tuple(regrets.mean(axis=1).tolist())
 
 
 class ExactPosterior(Posterior):
+    """By quadrature."""
+
     method = "exact"
 
     def __init__(self, prior: Prior, data: Data, lower_is_better: bool) -> None:
         super().__init__(prior, data, lower_is_better)
-        pairs = pairs_of(data)
-        self._alone = [exact.posterior(prior, pair) for pair in pairs[:1]]
-        if len(pairs) > 1 and isinstance(prior, CorrelatedPrior):
-            self.lifts = [self.joint.lift(arm + 1) for arm in range(len(pairs))]
+        self._pairs = likelihood_for(data).pairs
+        if exact.are_related(prior, len(self._pairs[0])):
+            assert isinstance(self.joint, RelatedArms)
+            self.lifts = [self.joint.lifts[arm] for arm in range(len(self._pairs[0]))]
         else:
-            # Independent rates leave each lift to its own two arms.
-            self._alone += [exact.posterior(prior, pair) for pair in pairs[1:]]
+            self._alone = [exact.posterior(prior, pair) for pair in single_pairs(self._pairs)]
             self.lifts = [posterior.lift for posterior in self._alone]
 
     @cached_property
-    def joint(self) -> Joint:
+    def joint(self) -> Joint | IndependentRates | RelatedArms:
+        """The arms' rates or means together: their `level`, `pdf` and `draws`."""
+        prior, pairs = self.prior, self._pairs
         if isinstance(self.data, LiftEstimate):
-            raise BettestError("A lift with its standard error says nothing of the arms' means.")
-        return Joint(outcome_of(self.prior, _arms(pairs_of(self.data))), self.lower_is_better)
+            raise BettestError(NO_LEVELS)
+        if isinstance(pairs, CountPairs) and not isinstance(prior, CorrelatedPrior):
+            return IndependentRates(prior.control_rate, pairs)
+        if isinstance(pairs, CountPairs) and len(pairs[0]) == 1:
+            (pair,) = single_pairs(pairs)
+            return Joint(Rates(prior, [Counts(*pair[:2]), Counts(*pair[2:])]))
+        return RelatedArms(prior, pairs)
 
     @property
     def means(self) -> Sequence[float | None]:
-        first = self._alone[0]
         if isinstance(self.data, LiftEstimate):
             return None, None
         if len(self.lifts) == 1:
-            return float(first.control_mean), float(first.treatment_mean)
-        return list(self.joint.means)
+            return float(self._alone[0].control_mean), float(self._alone[0].treatment_mean)
+        assert not isinstance(self.joint, Joint)
+        return tuple(self.joint.means.tolist())
 
     @cached_property
     def levels(self) -> Sequence[Distribution]:
-        return [self.joint.level(arm) for arm in range(len(self.lifts) + 1)]
+        return tuple(self.joint.level(arm) for arm in range(len(self.lifts) + 1))
 
-    def _ranking_of_many(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
-        gains = np.array([0.0, *(gain.mean() for gain in self.gains)])
-        best = -self.joint.best_lift if self.lower_is_better else self.joint.best_lift
-        losses = np.full(len(gains), np.inf) if gains.max() == np.inf else best - gains
-        return list(self.joint.prob_best), list(np.maximum(losses, 0.0))
+    def _ranking_of_many(self) -> Ranking:
+        assert not isinstance(self.joint, Joint)
+        chances, best = self.joint.ranking(self.lower_is_better)
+        gains = np.array([0.0, *(lift.mean() for lift in self.lifts)])
+        gains *= -1 if self.lower_is_better else 1
+        losses = np.maximum(best - gains, 0.0) if best < np.inf else np.full(len(gains), np.inf)
+        return tuple(chances.tolist()), tuple(losses.tolist())
 
-    def to_arviz(self, draws: int, chains: int, random_seed: Any) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
         rng = seeded(random_seed)
         if isinstance(self.data, LiftEstimate):
             lifts = self.lifts[0].quantile(rng.random((1, chains, draws)))
             return posterior_container(self.data, lifts, None)
-        levels: Array = self.joint.draws(chains * draws, rng).reshape(-1, chains, draws)
-        return posterior_container(self.data, levels[1:] / levels[0] - 1, levels)
-
-
-def _arms(pairs: Sequence[Pairs]) -> list[Any]:
-    arms = [pairs[0][:2], *(pair[2:] for pair in pairs)]
-    if isinstance(pairs[0], MeanPairs):
-        return [Measurements(1, mean, variance**0.5) for mean, variance in arms]
-    return [Counts(*arm) for arm in arms]
+        levels = self.joint.draws(chains * draws, rng).reshape(-1, chains, draws)
+        return posterior_container(self.data, (levels[1:] - levels[0]) / np.abs(levels[0]), levels)
 
 
 class NormalPosterior(Posterior):
-    """Each treatment against the control on its own, as the platforms do."""
+    """By the delta method, as the platforms do."""
 
     method = "normal"
 
     def __init__(self, prior: Prior, data: Data, lower_is_better: bool) -> None:
         super().__init__(prior, data, lower_is_better)
-        self.lifts = [normal.posterior(prior, pair) for pair in pairs_of(data)]
+        self._pairs = pairs = likelihood_for(data).pairs
+        if len(pairs[0]) == 1:
+            self.lifts = [normal.posterior(prior, *single_pairs(pairs))]
+        else:
+            lifts = normal.joint_lifts(prior, type(pairs)(*np.array(pairs)[:, None]))
+            self.lifts = [lifts[arm] for arm in range(len(pairs[0]))]
 
     @property
     def means(self) -> Sequence[float | None]:
         if isinstance(self.data, LiftEstimate):
             return None, None
-        pair = pairs_of(self.data)[0]
-        level = float(as_means(pair).control_mean)
-        if isinstance(pair, CountPairs) and not isinstance(self.prior, CorrelatedPrior):
-            rate, (conversions, visitors) = self.prior.control_rate, pair[:2]
-            level = (rate.alpha + conversions) / (rate.alpha + rate.beta + visitors)
-        return [level, *(level + abs(level) * lift.mean() for lift in self.lifts)]
+        level = float(normal.arm_estimates(self.prior, self._pairs).control_mean[0])
+        return level, *(level + abs(level) * float(lift.mean()) for lift in self.lifts)
+
+    def _ranking_of_many(self) -> Ranking:
+        pairs = type(self._pairs)(*np.array(self._pairs)[:, None])
+        return ranking_of_draws(normal.joint_draws(self.prior, pairs), self.lower_is_better)

@@ -94,7 +94,9 @@ class Tabulated(Distribution):
             panel, place = self._panels.locate(axis, row.ravel())
             _, density = _evaluate(self._polynomials(panel), place)
             density /= self._stretch(axis, panel)
-        return self._plain(np.where(density > 0, np.nan_to_num(density, posinf=0), 0).reshape(x.shape))
+        return self._plain(
+            np.where(density > 0, np.nan_to_num(density, posinf=0), 0).reshape(x.shape)
+        )
 
     def quantile(self, q: ArrayLike) -> Numbers:
         q, row = self._with_rows(self._checked_shares(q), self._rows)

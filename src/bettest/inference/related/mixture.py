@@ -8,9 +8,9 @@ from numpy.polynomial import hermite_e
 from scipy import special
 
 from bettest.evidence.pairs import MeanPairs, Pairs
-from bettest.inference.interpolated import Interpolated, interpolate
+from bettest.inference.interpolated import Interpolated, core_of, interpolate
 from bettest.inference.related.arms import ArmLikelihoods, MeanLikelihoods, RateLikelihoods
-from bettest.inference.related.grid import solve
+from bettest.inference.related.grid import Grid, solve
 from bettest.inference.related.model import RelatedModel
 from bettest.inference.related.tables import LevelTables, over_level, tables_of
 from bettest.inference.tabulated import IDENTITY, LOG_RATIO
@@ -25,6 +25,7 @@ _LEAST_SHARE = 1e-6
 # node is widened to this share of the scatter between nodes, about two thirds of their spacing.
 _LEVEL_GRID, _LEVEL_SMOOTHING = 72, 0.22
 _RANKING_CELLS = 40
+_COPULA_DRAWS = 10_000
 
 
 class RelatedArms:
@@ -47,6 +48,7 @@ class RelatedArms:
         tables = tables_of(self._grid.levels)
         return np.array([table.mean for table in tables]) @ self._grid.weights * self._unit
 
+    @cached_property
     def lifts(self) -> Interpolated:
         """A batch with the lift of each treatment."""
         control, *treatments = tables_of(self._grid.levels)
@@ -68,7 +70,9 @@ class RelatedArms:
         own, other = treatment.sd * inverse, np.abs(ratio) * control.sd * inverse
         over_control = weights @ (own > other) > 0.5
         narrower, wider = (control, treatment) if over_control else (treatment, control)
-        cut_off = (wider.mean - wider.low < 2.5 * wider.sd) | (wider.high - wider.mean < 2.5 * wider.sd)
+        cut_off = (wider.mean - wider.low < 2.5 * wider.sd) | (
+            wider.high - wider.mean < 2.5 * wider.sd
+        )
         shares, chances = _hermite(_BOUNDED_NODES if weights @ cut_off > 0.05 else _SMOOTH_NODES)
         points = narrower.quantile(shares, np.arange(len(weights))[:, None]).T.copy()
         masses = (chances[:, None] * weights).ravel()
@@ -86,17 +90,19 @@ class RelatedArms:
         extremes = np.array([ends / least, ends / control.high]) - 1
         link, sd = LOG_RATIO if self._are_rates else IDENTITY, np.hypot(own, other)
         places = link.axis(ratio - 1)
-        middle, width = _core(weights, places, sd / link.slope(places))
+        middle, width = core_of(weights, places, sd / link.slope(places))
         low, high = link.axis(extremes.min()), link.axis(extremes.max())
         return interpolate(cdf, link, low, high, middle, width, weights @ ratio - 1)
 
-    def levels(self) -> Interpolated:
-        """A batch with each arm's rate or mean."""
+    @cached_property
+    def _fine(self) -> Grid:
         with np.errstate(all="ignore"):
-            weights, levels, _ = solve(self._model, _LEVEL_GRID)
-        return Interpolated.joined([self._level(weights, one) for one in tables_of(levels)])
+            return solve(self._model, _LEVEL_GRID)
 
-    def _level(self, weights: Array, table: LevelTables) -> Interpolated:
+    def level(self, arm: int) -> Interpolated:
+        """The marginal of an arm's rate or mean."""
+        weights, (lows, highs, densities), _ = self._fine
+        table = LevelTables.of(lows[arm], highs[arm], densities[:, arm])
         mean = weights @ table.mean
         offset = table.mean - mean
         sd = np.maximum(table.sd, _LEVEL_SMOOTHING * 1.25 * (weights @ np.abs(offset)))
@@ -105,14 +111,33 @@ class RelatedArms:
         table = table.moved(mean + offset * math.sqrt(1 - added), sd)
         arms, unit = self._model.arms, self._unit
         low, high = max(table.low.min(), arms.floor), min(table.high.max(), arms.ceiling)
-        middle, width = _core(weights, table.mean, table.sd)
+        middle, width = core_of(weights, table.mean, table.sd)
         size = abs(unit)
 
         def cdf(level: Array) -> Array:
             return (table.cdf(level.reshape(-1, 1) / size) @ weights)[None]
 
         level = interpolate(cdf, IDENTITY, *size * np.array([low, high, middle, width, mean]))
-        return level if unit > 0 else -level
+        return level[0] if unit > 0 else -level[0]
+
+    def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
+        """The joint density of the control's level and one treatment's, closely enough to plot.
+
+        The control's level and the lift have their own margins, joined by a Gaussian copula.
+        """
+        margins = self.level(0), self.lifts[arm - 1]
+
+        def scores(control: Array, treatment: Array) -> Array:
+            values = np.broadcast_arrays(control, (treatment - control) / np.abs(control))
+            below = [margin.cdf(value) for margin, value in zip(margins, values, strict=True)]
+            return np.asarray(special.ndtri(np.clip(below, 1e-9, 1 - 1e-9)))
+
+        draws = self.draws(_COPULA_DRAWS, np.random.default_rng(0))
+        rho = np.corrcoef(scores(draws[0], draws[arm]))[0, 1].clip(-0.9999, 0.9999)
+        first, second = scores(control, treatment)
+        exponent = (second**2 - (second - rho * first) ** 2 / (1 - rho**2)) / 2
+        density = margins[0].pdf(control) * margins[1].pdf((treatment - control) / np.abs(control))
+        return np.asarray(density * np.exp(exponent) / (np.abs(control) * math.sqrt(1 - rho**2)))
 
     def ranking(self, lower_is_better: bool) -> tuple[Array, float]:
         """Each arm's chance to be best, and the mean gain of the best over the control."""
@@ -141,8 +166,7 @@ class RelatedArms:
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """Independent draws of every arm's level, (arms, count)."""
-        with np.errstate(all="ignore"):
-            weights, levels, _ = solve(self._model, _LEVEL_GRID)
+        weights, levels, _ = self._fine
         node = rng.choice(len(weights), count, p=weights)
         tables = tables_of(levels)
         return np.array([table.quantile(rng.random(count), node) for table in tables]) * self._unit
@@ -153,12 +177,6 @@ def _hermite(count: int) -> tuple[Array, Array]:
     """The quantiles at which to take a distribution, and their weights."""
     scores, weights = hermite_e.hermegauss(count)
     return special.ndtr(scores).clip(1e-4, 1 - 1e-4), weights / weights.sum()
-
-
-def _core(weights: Array, mean: Array, sd: Array) -> tuple[float, float]:
-    """The middle and width of a mixture's core, whatever its tails do."""
-    middle = (weights / sd) @ mean / (weights / sd).sum()
-    return middle, 3 * math.exp(weights @ np.log(np.hypot(sd, mean - middle)))
 
 
 def _edges_of_best(tables: list[LevelTables]) -> Array:
