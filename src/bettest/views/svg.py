@@ -36,7 +36,7 @@ class _Renderer(RendererSVG):
         super().__init__(width, height, output, image_dpi=_IMAGE_DPI, metadata=metadata)
 
     def _draw_text_as_path(self, *arguments: Any, **keywords: Any) -> None:
-        self._draw_text_as_text(*arguments, **keywords)  # type: ignore[attr-defined]
+        self._draw_text_as_text(*arguments, **keywords)
 
     def get_text_width_height_descent(
         self, s: str, prop: FontProperties, ismath: Any
@@ -45,7 +45,8 @@ class _Renderer(RendererSVG):
         if not s.isascii():
             font = font_manager.get_font(font_manager.findfont(prop))
             s = "".join(x if font.get_char_index(ord(x)) else _stand_in(x) for x in s)
-        return super().get_text_width_height_descent(s, prop, ismath)
+        width, height, descent = super().get_text_width_height_descent(s, prop, ismath)
+        return width, height, descent
 
 
 class _Canvas(FigureCanvasSVG):
