@@ -1,0 +1,181 @@
+"""Whether the lift is different in some segment, by partial pooling."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bettest.decision.checks import MISMATCH_BELOW
+from bettest.evidence.experiment import Breakdown, Experiment
+from bettest.evidence.pairs import Pairs, observed_lift
+from bettest.inference.segment_likelihoods import informative, is_stratified, segment_pairs
+from bettest.inference.segments import PooledLifts, overall_lift_prior, pool
+from bettest.tasks.analyze.segment_split import off_split
+from bettest.tasks.result import Result
+from bettest.values import words
+from bettest.values.distribution import Array, Mask
+from bettest.values.findings import Finding, finding
+from bettest.values.priors import Prior
+from bettest.values.split import Split
+
+# The chance beyond each end of a 95% interval, and of the other side for a segment that differs.
+_TAIL = 0.025
+_MOST_NAMED = 5  # in a sentence
+MOST_ROWS = 30  # in a chart that names each segment
+
+
+class Segment(NamedTuple):
+    """The lift among the users who have one value of a column."""
+
+    column: str
+    value: str  # "" for a blank
+    visitors: int  # in the control and the treatment together
+    observed_lift: float  # after any adjustment; not finite if the segment has none
+    lift_mean: float
+    lift_median: float
+    lift_lower: float  # with `lift_upper`, the 95% equal-tailed interval
+    lift_upper: float
+    prob_beats_control: float
+    overall_lift: float  # the median of the lift that the column's segments are pooled towards
+    differs: bool
+    split_mismatch: bool
+
+    @property
+    def label(self) -> str:
+        """The value, or "(blank)"."""
+        return self.value or "(blank)"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Segments(Result):
+    """One treatment's partially pooled lift in each segment: what `Analysis.segments` holds.
+
+    Attributes:
+        treatment: The arm that is compared with the control.
+        lower_is_better: Whether a fall is the gain.
+        segments: Each value of each column in turn. `to_frame` gives them as a table.
+        findings: The segments in which the split is off.
+
+    Examples:
+        >>> import bettest as bt
+        >>> data = bt.read_experiment("examples/platforms.csv", segments="platform")
+        >>> result = bt.analyze(data)
+        >>> [segment.value for segment in result.segments.differing]
+        ['ios']
+    """
+
+    topic = "segments"
+
+    treatment: str
+    lower_is_better: bool
+    segments: tuple[Segment, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns, each of which was pooled on its own."""
+        return tuple(dict.fromkeys(segment.column for segment in self.segments))
+
+    @property
+    def differing(self) -> tuple[Segment, ...]:
+        """The segments whose lift differs from the overall one."""
+        return tuple(segment for segment in self.segments if segment.differs)
+
+    def of_column(self, column: str) -> tuple[Segment, ...]:
+        """One column's segments: those that differ first, and then the largest."""
+        own = (segment for segment in self.segments if segment.column == column)
+        return tuple(sorted(own, key=lambda segment: (not segment.differs, -segment.visitors)))
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [segment._asdict() for segment in self.segments]
+
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "treatment": self.treatment,
+            "lower_is_better": self.lower_is_better,
+            "segments": self._rows(),
+            "findings": [found._asdict() for found in self.findings],
+        }
+
+
+def segments_of(
+    data: Experiment, prior: Prior, treatment: int, lower_is_better: bool, split: Split | None
+) -> Segments:
+    """Pool the segments of each column for one treatment, given by its place among them."""
+    # Bonferroni's correction keeps false alarms as rare as for the whole experiment's split.
+    level = MISMATCH_BELOW / sum(len(breakdown.values) for breakdown in data.breakdowns)
+    segments: list[Segment] = []
+    findings = []
+    for breakdown in data.breakdowns:
+        mismatch = off_split(breakdown.archive, split, is_stratified(data), level)
+        pairs = segment_pairs(data, breakdown, treatment)
+        pooled = pool(overall_lift_prior(prior), pairs)
+        own = _summarised(breakdown, treatment, pairs, pooled, lower_is_better, mismatch)
+        segments += own
+        if mismatch.any():
+            findings.append(_split_finding(breakdown, own))
+    return Segments(data.names[1 + treatment], lower_is_better, tuple(segments), tuple(findings))
+
+
+def _summarised(
+    breakdown: Breakdown,
+    treatment: int,
+    pairs: Pairs,
+    pooled: PooledLifts,
+    lower_is_better: bool,
+    mismatch: Mask,
+) -> list[Segment]:
+    counts = _arm_sizes(breakdown)
+    visitors = counts[:, 0] + counts[:, 1 + treatment]
+    mean = pooled.mean(pooled.lifts)
+    lower, median, upper = (pooled.quantile(pooled.lifts, q) for q in (_TAIL, 0.5, 1 - _TAIL))
+    is_gain = (pooled.edges[1:] > 0) != lower_is_better
+    above = pooled.prob_above_overall
+    differs = np.minimum(above, 1 - above) <= _TAIL
+    overall = pooled.quantile(pooled.overall, 0.5).item()
+    if not differs.any() and lower.max() > upper.min():
+        # Two or three segments can plainly disagree while the model cannot tell which is the odd
+        # one out. The overall lift is then their average over visitors.
+        overall = float(np.average(mean, weights=visitors))
+        differs = (lower > overall) | (upper < overall)
+    figures = {
+        "observed_lift": np.where(informative(pairs), observed_lift(pairs), np.nan),
+        "lift_mean": mean,
+        "lift_median": median,
+        "lift_lower": lower,
+        "lift_upper": upper,
+        "prob_beats_control": np.minimum(pooled.lifts @ is_gain, 1.0),
+        "differs": differs,
+        "split_mismatch": mismatch,
+    }
+    return [
+        Segment(
+            breakdown.column,
+            value,
+            visitors=round(visitors[place]),
+            overall_lift=overall,
+            **{name: column[place].item() for name, column in figures.items()},
+        )
+        for place, value in enumerate(breakdown.values)
+    ]
+
+
+def _arm_sizes(breakdown: Breakdown) -> Array:
+    """By (segment, arm)."""
+    return breakdown.archive.arms.count.reshape(len(breakdown.values), -1)
+
+
+def _split_finding(breakdown: Breakdown, segments: list[Segment]) -> Finding:
+    named = [
+        f"{words.quoted(segment.label)} ({' to '.join(f'{size:,.0f}' for size in sizes)} visitors)"
+        for segment, sizes in zip(segments, _arm_sizes(breakdown), strict=True)
+        if segment.split_mismatch
+    ]
+    return finding("segment_split_mismatch", column=breakdown.column, segments=listed(named))
+
+
+def listed(names: list[str]) -> str:
+    """The first few names in a sentence, and how many more there are."""
+    if len(names) > _MOST_NAMED + 1:
+        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
