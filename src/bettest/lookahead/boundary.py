@@ -79,7 +79,7 @@ def find_boundary(trial: Trial, decision: Criterion, control: Array) -> Boundary
 
 def _allowed_error(trial: Trial, control: Array) -> Array:
     # Part of a count does no harm, since the steps that it could move are checked one by one.
-    return np.maximum(_TOLERANCE * trial.even_outcome(control)[1], 0.02 * trial.discrete)
+    return np.maximum(_TOLERANCE * trial.no_lift_outcome(control)[1], 0.02 * trial.discrete)
 
 
 def _places(control: Array) -> Array:
@@ -120,7 +120,7 @@ def _flips_between(trial: Trial, decision: Criterion, control: Array, ends: Arra
 
 def _scan(trial: Trial, decision: Criterion, control: Array) -> Array:
     """For each outcome of the control, the treatment's to try first, in order and with repeats."""
-    even, noise = trial.even_outcome(control)
+    even, noise = trial.no_lift_outcome(control)
     coarse, fine = (even[:, None] + noise[:, None] * steps for steps in (_SCAN, _FINE_SCAN))
     may_flip_back = np.full(len(control), isinstance(decision.rule, FunctionRule))
     pairs = trial.pairs(control, 0.0)
@@ -142,7 +142,7 @@ def _staircase(smooth: Boundary, trial: Trial, decision: Criterion, doubt: Array
     with np.errstate(invalid="ignore"):
         close = np.abs(smooth.flips - nearest) <= doubt[:, None]
     row, column = (
-        close & (trial.even_outcome(smooth.control)[1] < _COUNT_MATTERS)[:, None]
+        close & (trial.no_lift_outcome(smooth.control)[1] < _COUNT_MATTERS)[:, None]
     ).nonzero()
     ships = decision.margin(trial.pairs(smooth.control[row], nearest[row, column])) > 0
     passed = ships == (smooth.directions()[row, column] > 0)

@@ -1,4 +1,4 @@
-"""A two-arm test before its data: the control's true level, the noise and the split."""
+"""A test before its data: the control's true level, the noise and the split."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Design:
     Attributes:
         level: The control's true rate, or its mean.
         sd: One visitor's standard deviation for a continuous metric, and `None` for conversions.
-        split: The shares of the control and the treatment.
+        split: The arms' shares, the control first. Scores and trials are for two arms.
         variance_reduction: The share of the variance that covariates remove. As in an analysis,
             that acts as a larger effective sample.
     """
@@ -40,7 +40,7 @@ class Design:
         return cls(policy.baseline, policy.sd, policy.split, policy.variance_reduction)
 
     def arms(self, visitors: float) -> tuple[int, int]:
-        """The whole visitors of the control and of the treatment."""
+        """The whole visitors of the control, and of all treatments."""
         control = min(max(round(visitors * self.split[0]), 1), round(visitors) - 1)
         return control, round(visitors) - control
 
@@ -59,22 +59,31 @@ class Design:
         """The inverse variance of the estimated effect size."""
         return self.effective(visitors) * math.prod(self.split)
 
+    @property
+    def relative_sd(self) -> float:
+        """One visitor's standard deviation, as a share of the control's level."""
+        sd = math.sqrt(self.level * (1 - self.level)) if self.sd is None else self.sd
+        return sd / abs(self.level)
+
+    def level_at(self, lift: Array) -> Array:
+        """A treatment's true rate or mean."""
+        return self.level + abs(self.level) * lift
+
     def lift_error(self, visitors: Numbers) -> Numbers:
         """The standard error of the observed lift, when the true lift is zero."""
-        sd = math.sqrt(self.level * (1 - self.level)) if self.sd is None else self.sd
-        return sd / abs(self.level) / np.sqrt(self.information(visitors))
+        return self.relative_sd / np.sqrt(self.information(visitors))
 
     def effect_size(self, lift: Array) -> Array:
         """Cohen's d of a lift in a mean, or Cohen's h of a lift in a rate."""
         if self.sd is not None:
-            return lift * abs(self.level) / self.sd
-        size: Array = _angle(self.level * (1 + lift)) - _angle(self.level)
+            return lift / self.relative_sd
+        size: Array = _angle(self.level_at(lift)) - _angle(self.level)
         return size
 
     def lift_of(self, effect_size: Array) -> Array:
         """The inverse of `effect_size`."""
         if self.sd is not None:
-            return effect_size * self.sd / abs(self.level)
+            return effect_size * self.relative_sd
         lift: Array = _rate(_angle(self.level) + effect_size) / self.level - 1
         return lift
 

@@ -1,4 +1,4 @@
-"""The chance that a test ships, as a function of the true lift, without sampling."""
+"""The chance that a test with one look ships, as a function of the true lift, without sampling."""
 
 from dataclasses import dataclass
 
@@ -12,75 +12,84 @@ from bettest.values.distribution import Array
 
 _NODES = legendre.leggauss(10)[0]
 _TO_NODES = np.linalg.inv(legendre.legvander(_NODES, len(_NODES) - 1))
-# These three are in units of the treatment's noise.
-_PANEL, _STEP, _CERTAIN = 2.5, 2.5, 10.0
-_FEW_HURDLES = 80
-_MOST_TURNS = 400
+# In standard errors of the treatment: the width over which its tail chance is close to a
+# polynomial, and the distance from which a threshold is sure to be reached or missed.
+_PANEL, _CERTAIN = 2.5, 10.0
+_FEW_THRESHOLDS = 80  # too few to be worth condensing
+_MOST_BREAKS = 400
 _MOST_OUTCOMES = 30_000
 
 
 @dataclass(frozen=True)
-class Hurdles:
-    """The chance is `start`, plus each weight if the treatment's outcome reaches its hurdle."""
+class ShipChance:
+    """The chance is `start`, plus each weight if the treatment's outcome reaches its threshold.
+
+    There is a threshold for each outcome of the control, weighted by that outcome's chance. A
+    weight is negative where a higher outcome stops the test from shipping.
+    """
 
     trial: Trial
-    level: float
+    level: float  # the control's true rate or mean
     start: float
-    scores: Array  # of the hurdles, in order
+    thresholds: Array  # in order, on the trial's standardised scale
     weights: Array
 
     def __call__(self, lift: Array) -> Array:
-        trial, level = self.trial, self.level * (1 + lift)
-        score = trial.to_score(level)
-        first, last = self.scores.searchsorted([score - _CERTAIN, score + _CERTAIN])
+        trial, level = self.trial, self.level + abs(self.level) * lift
+        centre = trial.standardise(level)
+        # Pair each lift with the thresholds that it may or may not reach.
+        first, last = self.thresholds.searchsorted([centre - _CERTAIN, centre + _CERTAIN])
         row = np.arange(len(lift)).repeat(last - first)
-        hurdle = np.arange(len(row)) + (last - (last - first).cumsum())[row]
-        outcomes = trial.from_score(self.scores) * trial.scale
-        in_doubt = trial.reaches(outcomes[hurdle], level[row]) * self.weights[hurdle]
+        threshold = np.arange(len(row)) + (last - (last - first).cumsum())[row]
+        outcomes = trial.unstandardise(self.thresholds) * trial.scale
+        in_doubt = trial.reaches(outcomes[threshold], level[row]) * self.weights[threshold]
         certain = self.start + np.r_[0, self.weights.cumsum()][first]
         chance: Array = (certain + np.bincount(row, in_doubt, len(lift))).clip(0, 1)
         return chance
 
-    def turns(self) -> Array:
-        """Lifts between which the chance is smooth."""
-        cells = np.unique(np.floor(self.scores / _STEP))
-        cells = np.unique(cells[:, None] + np.arange(-2, 4))
-        cells = cells[:: len(cells) // _MOST_TURNS + 1]
-        lifts: Array = self.trial.from_score(cells * _STEP) / self.level - 1
+    def breaks(self) -> Array:
+        """Lifts between which the chance is smooth: the panels near any threshold."""
+        panels = np.unique(np.floor(self.thresholds / _PANEL))
+        panels = np.unique(panels[:, None] + np.arange(-2, 4))
+        panels = panels[:: len(panels) // _MOST_BREAKS + 1]
+        lifts: Array = (self.trial.unstandardise(panels * _PANEL) - self.level) / abs(self.level)
         return lifts
 
 
-def exact_chance(trial: Trial, decision: Criterion, level: float) -> Hurdles:
+def exact_chance(trial: Trial, criterion: Criterion, level: float) -> ShipChance:
     """The chance to ship when the control's true rate or mean is `level`."""
     outcomes, weights = trial.control_outcomes(level, _MOST_OUTCOMES)
-    return hurdles(trial, find_boundary(trial, decision, outcomes), level, outcomes, weights)
+    return chance_of(trial, find_boundary(trial, criterion, outcomes), level, outcomes, weights)
 
 
-def hurdles(
+def chance_of(
     trial: Trial, boundary: Boundary, level: float, outcomes: Array, weights: Array
-) -> Hurdles:
-    """Average the boundary over the control's `outcomes`."""
+) -> ShipChance:
+    """Average the boundary over the control's `outcomes`, whose chances are `weights`."""
     row = boundary.control.searchsorted(outcomes)
     flips, signed = boundary.flips[row], boundary.directions()[row] * weights[:, None]
     real = np.isfinite(flips)
     distinct, which = np.unique(flips[real], return_inverse=True)
-    scores = trial.to_score(distinct / trial.scale)
     start = weights[boundary.ships_at_lowest[row]].sum()
     sums = np.bincount(which, signed[real]).astype(float)
-    return Hurdles(trial, level, start, *_condensed(scores, sums))
+    thresholds = trial.standardise(distinct / trial.scale)
+    return ShipChance(trial, level, start, *_condensed(thresholds, sums))
 
 
-def _condensed(scores: Array, weights: Array) -> tuple[Array, Array]:
-    """Fewer hurdles with the same weighted sum of any function that is smooth over a panel."""
-    if len(scores) <= _FEW_HURDLES:
-        return scores, weights
-    span = scores[-1] - scores[0]
+def _condensed(thresholds: Array, weights: Array) -> tuple[Array, Array]:
+    """Fewer thresholds with the same weighted sum of any function that is smooth over a panel.
+
+    Within each panel, the weights move to Gauss-Legendre nodes so that their moments stay the same.
+    """
+    if len(thresholds) <= _FEW_THRESHOLDS:
+        return thresholds, weights
+    span = thresholds[-1] - thresholds[0]
     count = np.ceil(span / _PANEL)
-    place = (scores - scores[0]) * (count / span)
+    place = (thresholds - thresholds[0]) * (count / span)
     panel = np.minimum(np.floor(place), count - 1)
     panels, starts = np.unique(panel, return_index=True)
-    if len(panels) * len(_NODES) >= len(scores):
-        return scores, weights
+    if len(panels) * len(_NODES) >= len(thresholds):
+        return thresholds, weights
     terms = legendre.legvander(2 * (place - panel) - 1, len(_NODES) - 1) * weights[:, None]
-    nodes = scores[0] + (panels[:, None] + (_NODES + 1) / 2) * (span / count)
+    nodes = thresholds[0] + (panels[:, None] + (_NODES + 1) / 2) * (span / count)
     return nodes.ravel(), (np.add.reduceat(terms, starts) @ _TO_NODES).ravel()

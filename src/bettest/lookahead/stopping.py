@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.lookahead.impact import CAP, mean_of
+from bettest.lookahead.impact import CAP, shipped_mean
 from bettest.lookahead.scores import ScoreScale
 from bettest.lookahead.walk import Corridor, ScoreWalk
 from bettest.values.distribution import Array, Distribution
@@ -74,7 +74,7 @@ class StoppingProblem:
         self._masses = self._walk.masses(effect_sizes, columns)
         # The part of a very heavy tail that lies past the last node, and is sure to ship.
         wins = 1.0 * (gains > 0)
-        self._far_gain = scale.sign * mean_of(truth, lifts, weights, wins) - weights @ (
+        self._far_gain = scale.sign * shipped_mean(truth, lifts, weights, wins) - weights @ (
             gains * wins
         )
 

@@ -14,12 +14,17 @@ from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.values.distribution import Array, Numbers
 
-_REACH = 7.5  # standard deviations
+_REACH = 7.5  # standard deviations, past which an outcome is taken to be impossible
+_POISSON_TAIL = 15  # more counts, since a small count has a longer tail than a Gaussian
+_MOST_MEANS = 4000
+_FARTHEST_MEAN = 100  # times the typical one: how far a flip of the decision is sought
 # From here on Peizer and Pratt's formula is good to 1e-6, and far quicker than the Beta integral.
 _LARGE_COUNT = 100
 
 
 class Trial(ABC):
+    """The outcomes of a two-arm test of one size, and their chances."""
+
     discrete: bool
 
     def verdicts(self, criterion: Criterion, control: Array, treatment: Array) -> Numbers:
@@ -40,7 +45,7 @@ class Trial(ABC):
         """Outcomes (2, tests) at these levels."""
 
     @abstractmethod
-    def even_outcome(self, control: Array) -> tuple[Array, Array]:
+    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
         """The treatment's outcome that would show no lift, and the noise of the comparison."""
 
     @property
@@ -58,11 +63,12 @@ class Trial(ABC):
         """The treatment's typical outcome, divided by its level."""
 
     @abstractmethod
-    def to_score(self, level: Numbers) -> Numbers:
+    def standardise(self, level: Numbers) -> Numbers:
         """A scale on which the treatment's noise is about 1 at every level."""
 
     @abstractmethod
-    def from_score(self, score: Numbers) -> Numbers: ...
+    def unstandardise(self, score: Numbers) -> Numbers:
+        """The inverse of `standardise`."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,7 @@ class CountTrial(Trial):
 
     def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
         size = self.control_visitors
-        reach = _REACH * math.sqrt(size * level * (1 - level)) + 15
+        reach = _REACH * math.sqrt(size * level * (1 - level)) + _POISSON_TAIL
         low, high = max(math.floor(size * level - reach), 0), min(size * level + reach, size)
         hits = np.arange(low, high + 0.5, math.ceil(2 * reach / most), dtype=float)
         log = special.xlogy(hits, level) + special.xlog1py(size - hits, -level)
@@ -94,7 +100,7 @@ class CountTrial(Trial):
         hits = rng.binomial(self.control_visitors, control, treatment.shape)
         return np.array([hits, rng.binomial(self.treatment_visitors, treatment.clip(0, 1))], float)
 
-    def even_outcome(self, control: Array) -> tuple[Array, Array]:
+    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
         x0, n0, x1, n1 = self.pairs(control, 0.0)
         rate = (x0 + 0.5) / (n0 + 1)
         return rate * n1 - x1, np.sqrt(n1 * rate * (1 - rate) * (1 + n1 / n0))
@@ -116,10 +122,10 @@ class CountTrial(Trial):
     def scale(self) -> float:
         return self.treatment_visitors + 1
 
-    def to_score(self, level: Numbers) -> Numbers:
+    def standardise(self, level: Numbers) -> Numbers:
         return 2 * self.scale**0.5 * np.arcsin(np.sqrt(np.clip(level, 0, 1)))
 
-    def from_score(self, score: Numbers) -> Numbers:
+    def unstandardise(self, score: Numbers) -> Numbers:
         return np.sin(np.clip(score / (2 * self.scale**0.5), 0, math.pi / 2)) ** 2
 
 
@@ -146,30 +152,31 @@ class MeanTrial(Trial):
         return MeanPairs(*np.broadcast_arrays(*columns))
 
     def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
-        scores = np.linspace(-_REACH, _REACH, min(most, 4000) if self.control_error else 1)
+        scores = np.linspace(-_REACH, _REACH, min(most, _MOST_MEANS) if self.control_error else 1)
         return level + self.control_error * scores, special.softmax(-(scores**2) / 2)
 
     def draw(self, control: Numbers, treatment: Array, rng: np.random.Generator) -> Array:
         means = rng.normal(control, self.control_error, treatment.shape)
         return np.array([means, rng.normal(treatment, self.treatment_error)])
 
-    def even_outcome(self, control: Array) -> tuple[Array, Array]:
+    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
         behind = (self.before[0] - self.before[1]) * (1 / self.weight - 1)
         noise = math.hypot(self.control_error, self.treatment_error) / self.weight**0.5
         return control + behind, np.full(len(control), noise)
 
     @property
     def limits(self) -> tuple[float, float]:
-        return -10 * self.treatment_error, 100 * (self.typical + self.treatment_error)
+        farthest = _FARTHEST_MEAN * (abs(self.typical) + self.treatment_error)
+        return -farthest, farthest
 
     def reaches(self, outcome: Array, level: Array) -> Array:
         chance: Array = special.ndtr((level - outcome) / self.treatment_error)
         return chance
 
-    def to_score(self, level: Numbers) -> Numbers:
+    def standardise(self, level: Numbers) -> Numbers:
         return level / self.treatment_error
 
-    def from_score(self, score: Numbers) -> Numbers:
+    def unstandardise(self, score: Numbers) -> Numbers:
         return score * self.treatment_error
 
 

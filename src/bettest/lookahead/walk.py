@@ -1,6 +1,6 @@
 """The score of a test from look to look, on a grid: the look-ahead over many looks.
 
-Given the score z' at one look, the score at the look before is Normal(ρ z', 1 − ρ²), where ρ² is
+Given the score z' at one look, the score at the look before is Normal(r z', 1 − r²), where r² is
 the ratio of their information. That Brownian bridge does not depend on the true lift. So one set of
 matrices carries the chance to be still running forwards, and the value of running on backwards,
 for every prior and every true lift.

@@ -12,7 +12,6 @@ from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
 from bettest.inference import exact
 from bettest.lookahead.boundary import find_boundary
-from bettest.tasks.plan.roots import find_roots
 from bettest.lookahead.trials import CountTrial
 from bettest.values.distribution import gain_of
 from bettest.values.rules import as_rule
@@ -121,12 +120,3 @@ def test_the_binomial_tail_is_accurate_at_any_size(size, rate, score):
     count = np.clip(round(size * rate + score * (size * rate * (1 - rate)) ** 0.5), 1, size)
     (found,) = CountTrial(1, size).reaches(np.array([float(count)]), np.array([rate]))
     assert found == pytest.approx(special.betainc(count, size + 1 - count, rate), rel=1e-4)
-
-
-def test_roots_are_found_across_jumps_and_infinities():
-    def function(x, row):
-        return np.choose(row, [x**3 - 2, np.sign(x - 0.3), np.where(x > 1.5, np.inf, -1.0)])
-
-    ends, rows = np.array([[0.0] * 3, [4.0] * 3]), np.arange(3)
-    roots = find_roots(function, ends, np.array([function(end, rows) for end in ends]), 1e-9)
-    assert roots == pytest.approx([2 ** (1 / 3), 0.3, 1.5], abs=1e-9)

@@ -1,22 +1,27 @@
-"""What looking every day, and stopping at the first verdict, does to a test. By simulation."""
+"""What looking every day, and stopping at the first verdict, does to a test."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bettest.lookahead.boundary import find_boundary
-from bettest.tasks.plan.setting import Setting
-from bettest.values.distribution import Array, Numbers
+from bettest.lookahead.scores import ScoreScale
+from bettest.lookahead.walk import Corridor, ScoreWalk
+from bettest.tasks.plan.arguments import refuse_too_many_draws
+from bettest.tasks.plan.setting import DAILY_OUTCOMES, Setting
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, option
 from bettest.values.progress import track
-from bettest.values.rules import FunctionRule
 
-MOST_LOOKS = 366
+MOST_DAILY_LOOKS = 366
+_WIDEST_SCORE = 40.0  # where a closed exit is put on the grid
+# With fewer conversions or misses than this in an arm on the first day, a score is not Gaussian.
+_FEWEST_OUTCOMES = 10
+_SHORTEST_LAST_STEP = 0.02  # of a day; a shorter one is merged into the look before
 
 
-class Looks(NamedTuple):
-    """The same simulated tests, decided at the end alone or at their first verdict."""
+class LookingOutcome(NamedTuple):
+    """The same tests, decided at the end alone or at their first verdict."""
 
     visitors: int
     days: int
@@ -27,69 +32,102 @@ class Looks(NamedTuple):
     harm_probability: float
     expected_impact: float
     mean_visitors: float
-    ship_probability_mcse: float
+    ship_probability_mcse: float  # zero unless simulated
 
 
 def daily_looks(
     setting: Setting, sizes: Sequence[int], lifts: Sequence[float], progressbar: bool
-) -> Iterator[Looks]:
-    """Rows for tests of at most each size: at each true lift, and under the prior."""
+) -> Iterator[LookingOutcome]:
+    """Rows for tests of at most each size: under the prior, and at each true lift."""
     if setting.per_day is None:
         raise BettestError(f"Looking every day needs the traffic: add {option('per_day')}.")
-    if (longest := setting.days(sizes[-1]) or 1) > MOST_LOOKS:
+    if setting.arms > 2:
+        raise BettestError(f"Daily looks are for two arms: drop {option('arms')}.")
+    if (longest := setting.days(sizes[-1]) or 1) > MOST_DAILY_LOOKS:
         raise BettestError(
-            f"A test of {longest:,} days is past the limit of {MOST_LOOKS} daily looks: "
+            f"A test of {longest:,} days is past the limit of {MOST_DAILY_LOOKS} daily looks: "
             "give fewer visitors or more traffic."
         )
-    daily = {round(day * setting.per_day) for day in range(1, longest)} - {0, 1}
-    truths = np.vstack([setting.drawn_lifts, *(np.full(setting.draws, lift) for lift in lifts)])
-    first = np.zeros((2, *truths.shape), dtype=bool)  # the first verdict: ship, keep the control
-    stopped_at = np.zeros(truths.shape)
-    for visitors, outcomes in _course(setting, sorted({*daily, *sizes}), truths, progressbar):
-        now = _verdicts(setting, visitors, *outcomes.reshape(2, -1)).reshape(first.shape)
-        running = ~first.any(axis=0)
-        so_far = np.where(running, now, first)
-        stopped_at[running] = visitors
-        if visitors in sizes:
-            for row, lift in enumerate([None, *lifts]):
-                gains = setting.gain_sign * truths[row]
-                for looks, (ships, keeps), used in (
-                    ("once", now[:, row], visitors),
-                    ("daily", so_far[:, row], stopped_at[row].mean()),
-                ):
-                    figures = (ships, keeps, ships & (gains < 0), ships * gains)
-                    ship, keep, harm, impact = (float(draws.mean()) + 0.0 for draws in figures)
-                    error = (ship * (1 - ship) / setting.draws) ** 0.5
-                    days = setting.days(visitors) or 1
-                    yield Looks(visitors, days, lift, looks, ship, keep, harm, impact, used, error)
-        if visitors in daily:
-            first = so_far
+    daily = np.unique(np.round(np.arange(1, longest) * setting.per_day))
+    for size in track(sizes, "Looking daily", progressbar):
+        earlier = (daily >= 2) & (daily < size - _SHORTEST_LAST_STEP * setting.per_day)
+        schedules = {"once": np.array([float(size)]), "daily": np.r_[daily[earlier], size]}
+        sampled = not _is_gaussian(setting, schedules["daily"])
+        if sampled:
+            refuse_too_many_draws(setting, len(lifts), "lifts")
+        figures = {
+            looks: _simulated(setting, visitors, lifts, progressbar)
+            if sampled
+            else _computed(setting, visitors, lifts)
+            for looks, visitors in schedules.items()
+        }
+        for row, lift in enumerate([None, *lifts]):
+            for looks, table in figures.items():
+                ship, keep, harm, impact, used = (table[row] + 0.0).tolist()
+                error = (ship * (1 - ship) / setting.draws) ** 0.5 if sampled else 0.0
+                days = setting.days(size) or 1
+                yield LookingOutcome(size, days, lift, looks, ship, keep, harm, impact, used, error)
 
 
-def _course(
-    setting: Setting, sizes: Sequence[int], lifts: Array, progressbar: bool
-) -> Iterator[tuple[int, Array]]:
-    """Both arms' outcomes as the tests grow through these sizes."""
-    rng = setting.random(2)
-    levels = setting.level * np.array([np.ones_like(lifts), 1 + lifts])
-    totals, seen = np.zeros(levels.shape), np.zeros((2, 1, 1), dtype=np.int64)
-    for visitors in track(sizes, "Looking daily", progressbar):
-        new = np.reshape(setting.arms(visitors), seen.shape) - seen
-        seen += new
-        if setting.sd is None:
-            totals += rng.binomial(new, levels.clip(0, 1))
-        else:
-            totals += rng.normal(new * levels, setting.sd * new**0.5)
-        yield visitors, totals if setting.sd is None else totals / seen
+def _is_gaussian(setting: Setting, visitors: Array) -> bool:
+    """Whether the score is a Gaussian walk, between boundaries that its grid can hold."""
+    design = setting.design
+    rarer = min(design.level, 1 - design.level) * min(design.split) * visitors[0]
+    if setting.method == "simulate" or (design.sd is None and rarer < _FEWEST_OUTCOMES):
+        return False
+    return bool(np.isfinite(_first_verdicts(setting, visitors[-1:])).all())
 
 
-def _verdicts(setting: Setting, visitors: int, control: Array, treatment: Array) -> Numbers:
-    trial, decision = setting.trial(visitors), setting.decision
-    if decision.method == "normal" or isinstance(decision.rule, FunctionRule):
-        return trial.verdicts(decision, control, treatment)
-    # Two boundaries cost as much as a few hundred posteriors, however many tests there are.
-    ships, keeps = (
-        find_boundary(trial, side, np.unique(control)).ships(control, treatment)
-        for side in (decision, decision.reversed())
+def _first_verdicts(setting: Setting, visitors: Array) -> Corridor:
+    """The scores at which the rule holds, for the control and for the treatment."""
+    keeps, ships = (
+        ScoreScale(setting.design, criterion).rule_holds_above(visitors)
+        for criterion in (setting.criterion.reversed(), setting.criterion)
     )
-    return np.array([ships, keeps])
+    return Corridor(np.minimum(-keeps, ships), ships)
+
+
+def _computed(setting: Setting, visitors: Array, lifts: Sequence[float]) -> Array:
+    """A row of figures for the prior, and one for each lift."""
+    design, sign = setting.design, setting.gain_sign
+    corridor = _first_verdicts(setting, visitors)
+    window = Corridor(*np.clip(corridor, -_WIDEST_SCORE, _WIDEST_SCORE))
+    walk = ScoreWalk(design.information(visitors), window)
+    nodes, weights = walk.true_lifts(design, setting.truth)
+    truths = np.r_[nodes, lifts]
+    # For each row, the chance of each true lift; then that times its harm, and times its gain.
+    chances = np.zeros((len(truths), 1 + len(lifts)))
+    chances[: len(nodes), 0], chances[len(nodes) :, 1:] = weights, np.eye(len(lifts))
+    gains = sign * truths[:, None]
+    columns = np.hstack([chances, chances * (gains < 0), chances * gains])
+    exits = walk.exits(corridor, walk.masses(sign * design.effect_size(truths), columns))
+    ships, stops, continues = (part.reshape(len(visitors), 3, -1) for part in exits)
+    ship, harm, impact = ships.sum(axis=0)
+    used = visitors[0] + np.diff(visitors) @ continues[:-1, 0]
+    return np.c_[ship.clip(0, 1), stops[:, 0].sum(axis=0).clip(0, 1), harm, impact, used]
+
+
+def _simulated(
+    setting: Setting, visitors: Array, lifts: Sequence[float], progressbar: bool
+) -> Array:
+    """As `_computed`, by running `draws` tests for each row and analyzing every look."""
+    design, rng = setting.design, setting.random(DAILY_OUTCOMES)
+    truths = np.r_[setting.drawn_lifts[:, 0], np.repeat(lifts, setting.draws)]
+    levels = design.level_at(np.array([np.zeros(len(truths)), truths]))
+    totals, seen = np.zeros(levels.shape), np.zeros((2, 1), dtype=np.int64)
+    verdicts, used = np.zeros((2, len(truths)), dtype=bool), np.zeros(len(truths))
+    for size in track(visitors.astype(int).tolist(), "Looking daily", progressbar):
+        running = ~verdicts.any(axis=0)
+        new = np.reshape(design.arms(design.effective(size)), seen.shape) - seen
+        seen += new
+        if design.sd is None:
+            totals[:, running] += rng.binomial(new, levels[:, running].clip(0, 1))
+        else:
+            totals[:, running] += rng.normal(new * levels[:, running], design.sd * new**0.5)
+        outcomes = totals[:, running] / (1 if design.sd is None else seen)
+        verdicts[:, running] = design.trial(size).verdicts(setting.criterion, *outcomes)
+        used[running] = size
+    (ships, keeps), gains = verdicts, setting.gain_sign * truths
+    draws = np.array([ships, keeps, ships & (gains < 0), ships * gains, used])
+    figures: Array = draws.reshape(5, -1, setting.draws).mean(axis=2).T
+    return figures

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bettest.inference.normal import Gaussian
-from bettest.lookahead.impact import CAP, Ceiling, Impact, ceiling_of, impact_of, tally
-from bettest.tasks.plan.closed_form import in_closed_form
-from bettest.tasks.plan.setting import Setting
-from bettest.tasks.plan.sizing import Search
-from bettest.values.distribution import Array, Numbers, gain_of
+from bettest.lookahead.closed_form import in_closed_form
+from bettest.lookahead.impact import CAP, Ceiling, Impact, ceiling_of, impact_of
+from bettest.tasks.plan.setting import AnalysisMethod, Method, Setting
+from bettest.tasks.plan.sizing import SizeSearch
+from bettest.values.distribution import Array, Numbers
 
 # When more of the ceiling than this comes from gains above the cap, sizes go by capped impact.
 HEAVY_TAIL = 0.25
+# How closely a size is found, as a share of it. Simulated figures are too noisy for more.
 _PRECISION = {"normal": 0.0, "exact": 0.001, "simulate": 0.02}
 
 
@@ -42,6 +43,8 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Planner:
+    """A setting with what its gains are worth. It remembers the sizes that it has worked out."""
+
     setting: Setting
     population: int | None = None
     value: float | None = None
@@ -50,37 +53,71 @@ class Planner:
 
     @cached_property
     def ceiling(self) -> Ceiling:
-        return ceiling_of(self.setting.truth, self.setting.decision.lower_is_better)
+        """What someone who knew every true lift would get, by choosing the best arm."""
+        one = self._ceiling_of_one
+        if self.setting.arms == 2:
+            return one
+        # The first treatment's gain is known exactly, which leaves less to simulate.
+        gains = self._drawn_gains.clip(min=0)
+        whole, capped = (
+            float((values.max(axis=1) - values.mean(axis=1)).mean())
+            for values in (gains, gains.clip(max=CAP))
+        )
+        return one._replace(impact=one.impact + whole, capped=one.capped + capped)
 
     @property
     def capped(self) -> bool:
+        """Whether the prior's tail is so heavy that sizes go by capped impact."""
         return self.ceiling.share_above_cap > HEAVY_TAIL
 
     def sizing_share(self, point: Point) -> float:
+        """The share of the ceiling by which sizes go."""
         return point.capped_share if self.capped else point.share
 
-    def by(self, method: str, analysis_method: str = "exact") -> "Planner":
-        decision = replace(self.setting.decision, method=analysis_method)
-        return replace(self, setting=replace(self.setting, method=method, decision=decision))
+    def sizing_impact(self, point: Point) -> float:
+        """The impact by which sizes go."""
+        return point.capped_impact if self.capped else point.expected_impact
 
-    def with_true_prior(self) -> "Planner":
-        decision = replace(self.setting.decision, prior=self.setting.prior)
-        return replace(self, setting=replace(self.setting, decision=decision))
+    def untested_impact(self, capped: bool) -> float:
+        """The mean gain of a treatment."""
+        gain = self.setting.true_gain
+        if capped:
+            losses = (
+                ceiling_of(-gain).capped if np.isinf(gain.expected_loss()) else gain.expected_loss()
+            )
+            return float(self._ceiling_of_one.capped - losses)
+        return float(gain.mean())
+
+    def worth_of_impact(self) -> float:
+        """The money that a gain of +100% would bring, over the horizon or the population."""
+        visitors = (self.setting.per_day or 0) * (self.horizon or 0) or self.population or 0
+        return (self.value or 0) * abs(self.setting.design.level) * visitors
+
+    def by(self, method: Method, analysis_method: AnalysisMethod = "exact") -> "Planner":
+        """The same plan by another method."""
+        criterion = replace(self.setting.criterion, method=analysis_method)
+        return replace(self, setting=replace(self.setting, method=method, criterion=criterion))
+
+    def deciding_with(self, **changes: Numbers) -> "Planner":
+        """The same plan, analyzed under another `prior` or `rule`."""
+        criterion = replace(self.setting.criterion, **changes)
+        return replace(self, setting=replace(self.setting, criterion=criterion))
 
     def at(self, visitors: int) -> Point:
+        """The figures of a test with this many visitors in all arms."""
         if visitors not in self._points:
             self._points[visitors] = self._point(visitors)
         return self._points[visitors]
 
     def impacts(self, visitors: int) -> Array:
         """Each simulated test's true gain if it ships, and zero if not."""
-        lifts = self.setting.drawn_lifts
-        ships, _ = self.setting.simulate(visitors, lifts)
-        return np.where(ships, self.setting.gain_sign * lifts, 0.0)
+        ships, _, candidate = self.setting.simulate(visitors, self.setting.drawn_lifts)
+        return np.where(ships, self._drawn_gains[np.arange(len(ships)), candidate], 0.0)
 
     def size_for(self, share: float, progressbar: bool) -> Point | None:
+        """The size from which this share of the ceiling stays met, if there is one."""
         method = self.setting.method
-        search = Search(
+        search = SizeSearch(
             lambda size: self.sizing_share(self.at(size)),
             _PRECISION[method],
             progressbar,
@@ -91,42 +128,47 @@ class Planner:
 
     def best(self, population: int, progressbar: bool) -> Point:
         """Feit and Berman's Test & Roll: the size that gains most, test phase included."""
+        untested = self.untested_impact(self.capped)
 
         def gain(size: int) -> float:
-            point = self.at(size)
-            impact = point.capped_impact if self.capped else point.expected_impact
-            return self._gain_in_all(population, size, impact, self.capped)
+            return self._gain_in_all(population, size, self.sizing_impact(self.at(size)), untested)
 
-        search = Search(gain, _PRECISION[self.setting.method], progressbar)
+        search = SizeSearch(gain, _PRECISION[self.setting.method], progressbar)
         return self.at(search.best_size(population))
 
-    def _gain_in_all(self, population: int, visitors: int, impact: float, capped: bool) -> float:
-        setting = self.setting
-        gain = gain_of(setting.truth, setting.decision.lower_is_better)
-        untested = self.ceiling.capped - gain.expected_loss() if capped else gain.mean()
-        treated = setting.arms(visitors)[1]
-        return float(setting.level * (treated * untested + (population - visitors) * impact))
+    @cached_property
+    def _ceiling_of_one(self) -> Ceiling:
+        return ceiling_of(self.setting.true_gain)
+
+    @property
+    def _drawn_gains(self) -> Array:
+        return self.setting.gain_sign * self.setting.drawn_lifts
+
+    def _gain_in_all(self, population: int, visitors: int, impact: float, untested: float) -> float:
+        design = self.setting.design
+        treated = design.arms(visitors)[1]
+        return abs(design.level) * (treated * untested + (population - visitors) * impact)
 
     def _point(self, visitors: int) -> Point:
         setting = self.setting
         errors: list[float | None] = [None] * 3
         ceiling, capped_ceiling = self.ceiling.impact, self.ceiling.capped
         if setting.method == "simulate":
-            gains, impacts = setting.gain_sign * setting.drawn_lifts, self.impacts(visitors)
-            found = tally(gains, np.full(len(gains), 1 / len(gains)), 1.0 * (impacts != 0))
+            best, impacts = self._drawn_gains.max(axis=1), self.impacts(visitors)
+            found = _counted(impacts, best)
             errors = [_standard_error(draws) for draws in (impacts, impacts != 0, impacts < 0)]
             # Against the ceiling of the same draws, most of the noise cancels.
-            ceiling, capped_ceiling = (float(gains.clip(0, top).mean()) for top in (None, CAP))
+            ceiling, capped_ceiling = (float(best.clip(0, top).mean()) for top in (None, CAP))
         else:
             found = self._computed(visitors)
 
         total = gain = money = None
         if self.population is not None and visitors <= self.population:
-            gain = self._gain_in_all(self.population, visitors, found.expected_impact, False)
-            total = setting.level * self.population + setting.gain_sign * gain
-        if self.value is not None and self.horizon is not None and setting.per_day is not None:
-            untreated = setting.level * setting.per_day * self.horizon
-            money = self.value * untreated * found.expected_impact
+            untested = self.untested_impact(False)
+            gain = self._gain_in_all(self.population, visitors, found.expected_impact, untested)
+            total = setting.design.level * self.population + setting.gain_sign * gain
+        if self.horizon is not None:
+            money = self.worth_of_impact() * found.expected_impact
         elif self.value is not None and gain is not None:
             money = self.value * gain
         days = setting.days(visitors)
@@ -146,12 +188,24 @@ class Planner:
         )
 
     def _computed(self, visitors: int) -> Impact:
-        truth, decision = self.setting.truth, self.setting.decision
-        chance = self.setting.chance(visitors, decision)
-        found = impact_of(truth, chance, decision.lower_is_better)
+        truth, criterion = self.setting.truth, self.setting.criterion
+        chance = self.setting.chance(visitors, criterion)
+        found = impact_of(truth, chance, criterion.lower_is_better)
         if isinstance(truth, Gaussian):
-            return in_closed_form(found, truth, chance, decision.lower_is_better)
+            return in_closed_form(found, truth, chance, criterion.lower_is_better)
         return found
+
+
+def _counted(impacts: Array, best_gains: Array) -> Impact:
+    """The figures of simulated tests, from what each delivered and the most that it could have."""
+    has_winner = best_gains > 0
+    return Impact(
+        expected_impact=float(impacts.mean()),
+        capped_impact=float(impacts.clip(max=CAP).mean()),
+        ship_probability=float((impacts != 0).mean()),
+        harm_probability=float((impacts < 0).mean()),
+        winners_shipped=float((impacts[has_winner] > 0).mean()) if has_winner.any() else math.nan,
+    )
 
 
 def _standard_error(draws: Numbers) -> float:

@@ -1,50 +1,76 @@
 """The chance of each verdict at a given true lift."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from bettest.tasks.plan import findings, peeking
-from bettest.tasks.plan.setting import Setting, make_setting, several, sizes_of
+from bettest.tasks.plan.arguments import (
+    OneOrSeveral,
+    PlanOptions,
+    make_setting,
+    refuse_too_many_draws,
+    several,
+    sizes_of,
+)
+from bettest.tasks.plan.setting import Setting
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.errors import BettestError, finite, option
 from bettest.values.findings import Finding
+from bettest.values.priors import PriorLike
 from bettest.values.progress import track
-from bettest.values.rules import RuleLike
-from bettest.values.split import SplitLike
 
-_GAINS = (0.01, 0.02, 0.05, 0.1, 0.2)
-_MOST_TESTS = 2_000_000  # simulated at one size
+_DEFAULT_GAINS = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
-class Verdicts(NamedTuple):
+class VerdictChances(NamedTuple):
+    """The chance of each verdict at one size and one true lift."""
+
     visitors: int
-    lift: float
-    ship_probability: float
+    lift: float  # with several treatments, that of one of them; the others have none
+    ship_probability: float  # of any treatment
     keep_control_probability: float
     undecided_probability: float
     mcse: float | None  # the largest Monte Carlo error of the three
+    lifted_arm_probability: float | None = None  # with several, that the one with the lift ships
 
 
 @dataclass(frozen=True, repr=False)
 class Power(Result):
+    """The chance of each verdict at given true lifts.
+
+    Attributes:
+        setting: The assumptions.
+        curve: A row for each size and lift, by size and then by lift.
+        daily_looks: What stopping at the first verdict does, if that was asked for.
+        findings: What to know before acting on it.
+
+    Examples:
+        >>> import bettest as bt
+        >>> study = bt.power(baseline=0.024, visitors=200_000, lift=0.1)
+        >>> [(row.lift, round(row.ship_probability, 2)) for row in study.curve]
+        [(0.0, 0.01), (0.1, 0.85)]
+    """
+
     topic = "plan"
 
     setting: Setting
-    curve: tuple[Verdicts, ...]  # by size, then by lift
-    daily_looks: tuple[peeking.Looks, ...]
+    curve: tuple[VerdictChances, ...]
+    daily_looks: tuple[peeking.LookingOutcome, ...]
     findings: tuple[Finding, ...]
 
     @property
     def sizes(self) -> list[int]:
+        """The numbers of visitors, in order."""
         return sorted({row.visitors for row in self.curve})
 
     @property
     def lifts(self) -> list[float]:
+        """The true lifts, in order."""
         return sorted({row.lift for row in self.curve})
 
     @property
@@ -64,90 +90,89 @@ class Power(Result):
 
 
 def power(
-    prior: Any = None,
+    prior: PriorLike = None,
     *,
-    baseline: float | None = None,
-    lift: float | Iterable[float] | None = None,
-    visitors: float | Iterable[float] | None = None,
-    per_day: float | None = None,
-    days: float | Iterable[float] | None = None,
+    lift: OneOrSeveral = None,
+    visitors: OneOrSeveral = None,
+    days: OneOrSeveral = None,
     daily_looks: bool = False,
-    rule: RuleLike = None,
-    lower_is_better: bool = False,
-    split: SplitLike = None,
-    mean: float | None = None,
-    sd: float | None = None,
-    analysis_prior: Any = None,
-    method: str | None = None,
-    analysis_method: str | None = None,
-    draws: int = 10_000,
-    random_seed: Any = 0,
     progressbar: bool = True,
+    **options: Unpack[PlanOptions],
 ) -> Power:
-    """The chances to ship, to keep the control and to stay undecided, at each true `lift` and size.
+    """Find the chances to ship, to keep the control and to stay undecided, at each true lift.
 
-    A lift of zero, the A/A test, is always included. `daily_looks` also simulates stopping at
-    the first day with a verdict, and needs `per_day`. The other arguments are those of `plan`.
+    Args:
+        prior: The prior of the analysis: a prior, a prior file, or `None` for the default.
+        lift: One true lift or several. A lift of zero, the A/A test, is always included. With
+            over two arms, one treatment has the lift and the others have none.
+        visitors: One size or several, in all arms together.
+        days: The same as lengths, with `per_day`.
+        daily_looks: Also find what stopping on the first day with a verdict does. It needs
+            `per_day`.
+        progressbar: Whether long work shows its progress on a terminal.
+        **options: The metric (`baseline`, or `mean` and `sd`), `per_day`, `rule`, `arms`, `split`,
+            `lower_is_better`, `variance_reduction` and the other keywords of `PlanOptions`.
+
+    Returns:
+        The study.
+
+    Examples:
+        >>> import bettest as bt
+        >>> (identical,) = bt.power(baseline=0.024, visitors=7_000_000, arms=14, lift=0).curve
+        >>> round(identical.ship_probability, 1)
+        0.1
     """
-    setting = make_setting(
-        prior=prior,
-        analysis_prior=analysis_prior,
-        baseline=baseline,
-        mean=mean,
-        sd=sd,
-        split=split,
-        per_day=per_day,
-        rule=rule,
-        lower_is_better=lower_is_better,
-        method=method,
-        analysis_method=analysis_method,
-        draws=draws,
-        random_seed=random_seed,
-    )
+    setting = make_setting(prior, options)
     sizes, lifts = sizes_of(setting, visitors, days), _lifts(setting, lift)
     if not sizes:
         raise BettestError(
             f"Power depends on the size of the test: give {option('visitors')}, or days and the "
             "traffic a day."
         )
-    if (daily_looks or setting.method == "simulate") and len(lifts) * setting.draws > _MOST_TESTS:
-        raise BettestError(
-            f"{len(lifts)} lifts × {setting.draws:,} draws are past the limit of {_MOST_TESTS:,} "
-            f"simulated tests a size: lower {option('draws')}."
-        )
+    if setting.method == "simulate":
+        refuse_too_many_draws(setting, len(lifts), "lifts")
     looks = tuple(peeking.daily_looks(setting, sizes, lifts, progressbar)) if daily_looks else ()
+    rows = _simulated if setting.method == "simulate" else _computed
     curve = tuple(
         row
         for size in track(sizes, "Finding power", progressbar)
-        for row in _verdicts(setting, size, lifts)
+        for row in rows(setting, size, lifts)
     )
     return Power(setting, curve, looks, tuple(findings.of_setting(setting)))
 
 
-def _lifts(setting: Setting, asked: Any) -> list[float]:
-    highest = 1 / setting.level - 1 if setting.sd is None else np.inf
+def _lifts(setting: Setting, asked: OneOrSeveral) -> list[float]:
+    design, sign = setting.design, setting.gain_sign
+    highest = 1 / design.level - 1 if design.sd is None else np.inf
     if asked is None:
-        asked = [0.0, *(setting.gain_sign * g for g in _GAINS if setting.gain_sign * g <= highest)]
+        asked = [0.0, *(sign * gain for gain in _DEFAULT_GAINS if sign * gain <= highest)]
     lifts = sorted({0.0, *(finite(lift, "A lift") for lift in several(asked, "lifts"))})
-    if lifts[0] < -1:
-        raise BettestError(f"A lift cannot be below -100%, as {words.stated(lifts[0])} is.")
+    if lifts[0] < -1 and design.sd is None:
+        raise BettestError(
+            f"The lift of a rate cannot be below -100%, as {words.stated(lifts[0])} is."
+        )
     if lifts[-1] > highest + 1e-12:
         raise BettestError(
             f"A lift of {words.stated(lifts[-1], signed=True)} takes a baseline of "
-            f"{words.stated(setting.level)} past 100%: the most is {words.lift(highest)}."
+            f"{words.stated(design.level)} past 100%: the most is {words.lift(highest)}."
         )
     return lifts
 
 
-def _verdicts(setting: Setting, visitors: int, lifts: list[float]) -> Iterator[Verdicts]:
-    sampled = setting.method == "simulate"
-    if sampled:
-        verdicts = setting.simulate(visitors, np.repeat(lifts, setting.draws))
-        ships, keeps = verdicts.reshape(2, len(lifts), -1).mean(axis=2)
-    else:
-        sides = (setting.decision, setting.decision.reversed())
-        ships, keeps = (setting.chance(visitors, side)(np.array(lifts)) for side in sides)
-    for lift, ship, keep in zip(lifts, ships.tolist(), keeps.tolist(), strict=True):
+def _computed(setting: Setting, visitors: int, lifts: list[float]) -> Iterator[VerdictChances]:
+    sides = (setting.criterion, setting.criterion.reversed())
+    ships, keeps = (setting.chance(visitors, side)(np.array(lifts)).tolist() for side in sides)
+    for lift, ship, keep in zip(lifts, ships, keeps, strict=True):
+        yield VerdictChances(visitors, lift, ship, keep, max(1 - ship - keep, 0.0), None)
+
+
+def _simulated(setting: Setting, visitors: int, lifts: list[float]) -> Iterator[VerdictChances]:
+    truths = np.zeros((setting.draws, setting.arms - 1))
+    for lift in lifts:
+        truths[:, 0] = lift
+        ships, keeps, candidate = setting.simulate(visitors, truths)
+        ship, keep = float(ships.mean()), float(keeps.mean())
         chances = (ship, keep, max(1 - ship - keep, 0.0))
-        error = max(p * (1 - p) / setting.draws for p in chances) ** 0.5 if sampled else None
-        yield Verdicts(visitors, lift, *chances, error)
+        error = max(chance * (1 - chance) / setting.draws for chance in chances) ** 0.5
+        lifted = float((ships & (candidate == 0)).mean()) if setting.arms > 2 else None
+        yield VerdictChances(visitors, lift, *chances, error, lifted)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,7 @@ class SequentialPlan:
     Attributes:
         policy: The looks, with all that they assume.
         fixed_days: The length of the fixed test that it replaces.
+        share_of_fixed: Its impact as a share of that test's.
         expected_days: How long a test runs on average.
         expected_impact: The true gain if the test ships and zero if not, on average.
         capped_impact: The same with each gain capped at +100%, if the plan's sizes go by that.
@@ -89,6 +91,7 @@ class SequentialPlan:
 
     policy: StoppingPolicy
     fixed_days: int
+    share_of_fixed: float
     expected_days: float
     expected_impact: float
     capped_impact: float
@@ -114,6 +117,11 @@ class SequentialPlan:
         """The day of the last look."""
         return self.looks[-1].day
 
+    @property
+    def look_every(self) -> int:
+        """The days between looks."""
+        return max((b.day - a.day for a, b in pairwise(self.looks)), default=1)
+
     def days_until(self, share: float) -> int:
         """The day by which this share of tests has ended."""
         ended = np.cumsum([ships + stops for _, ships, stops in self.run_times])
@@ -136,7 +144,6 @@ def sequential_plan(
 ) -> SequentialPlan:
     """The quickest policy that matches `fixed`, or the one that pays most after `day_cost`."""
     setting = planner.setting
-    assert setting.per_day is not None and fixed.days is not None
     if setting.method == "simulate":
         # Noisy targets would give a policy that depends on the seed.
         planner = planner.by("exact")
@@ -180,7 +187,10 @@ def sequential_plan(
     )
     figures = problem.performance(corridor)._asdict()
     run_times = tuple(map(RunTime, map(round, days), figures.pop("ships"), figures.pop("stops")))
-    return SequentialPlan(policy, fixed_days, **figures, run_times=run_times, day_cost=day_cost)
+    share = figures["capped_impact"] / impact if impact > 0 else math.nan
+    return SequentialPlan(
+        policy, fixed_days, share, **figures, run_times=run_times, day_cost=day_cost
+    )
 
 
 def _refuse_other_rules(scale: ScoreScale, hurdle: float, visitors: float) -> None:

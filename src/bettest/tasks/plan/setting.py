@@ -4,215 +4,125 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from bettest.decision.criterion import Criterion
-from bettest.evidence.arms import MAX_VISITORS
+from bettest.decision.verdicts import KEEP_CONTROL, SHIP
 from bettest.inference.normal import Gaussian
 from bettest.inference.outcomes import lift_given
-from bettest.lookahead.shipping import Hurdles, exact_chance
-from bettest.lookahead.trials import CountTrial, MeanTrial, Trial
-from bettest.tasks.plan.closed_form import normal_chance
-from bettest.values.distribution import Array, Distribution, Numbers
-from bettest.values.errors import (
-    BettestError,
-    flag,
-    fraction,
-    one_of,
-    option,
-    positive,
-    seeded,
-    whole,
-)
+from bettest.lookahead.closed_form import normal_chance
+from bettest.lookahead.design import Design
+from bettest.lookahead.many_arms import draw_lifts, simulate_arms
+from bettest.lookahead.shipping import ShipChance, exact_chance
+from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
 from bettest.values.families import Normal
-from bettest.values.priors import CorrelatedPrior, Prior, as_prior, lift_prior, prior_files
-from bettest.values.rules import FunctionRule, RuleLike, as_rule
-from bettest.values.split import Split, SplitLike, as_split
+from bettest.values.priors import CorrelatedPrior, Prior
 
-METHODS = ("exact", "normal", "simulate")
-MOST_DRAWS = 1_000_000
-MOST_VALUES = 200
+Method = Literal["exact", "normal", "simulate"]
+AnalysisMethod = Literal["exact", "normal"]
+# Separate streams of random numbers, so that one kind of draw never shifts another.
+_LIFTS, _OUTCOMES, DAILY_OUTCOMES = range(3)
 
 
 @dataclass(frozen=True)
 class Setting:
-    prior: Prior  # where true lifts come from
-    decision: Criterion
-    level: float  # the control's true rate, or its mean
-    sd: float | None  # of one visitor, for a continuous metric
-    split: Split
+    """The checked arguments that `plan` and `power` share.
+
+    Attributes:
+        prior: Where true lifts come from.
+        criterion: How the analysis will decide, perhaps under another prior.
+        design: The control's true level, the noise and the split.
+        per_day: The visitors a day in all arms, if known.
+        method: How the figures are found.
+        draws: The number of simulated tests.
+        seed: For those tests.
+        files: The prior files that were read.
+    """
+
+    prior: Prior
+    criterion: Criterion
+    design: Design
     per_day: float | None
-    method: str
+    method: Method
     draws: int
     seed: int
     files: tuple[Path, ...]
 
+    @property
+    def arms(self) -> int:
+        """How many arms there are, with the control."""
+        return len(self.design.split)
+
     @cached_property
     def truth(self) -> Distribution:
-        """The distribution of the true lift."""
+        """The distribution of one treatment's true lift."""
         lift = self.prior.lift if isinstance(self.prior, CorrelatedPrior) else None
         if self.method == "normal" and isinstance(lift, Normal):
             return Gaussian(lift.mu, lift.sigma)
-        return lift_given(self.prior, self.level if self.sd is None else None)
+        return lift_given(self.prior, self.design.level if self.design.sd is None else None)
+
+    @property
+    def true_gain(self) -> Distribution:
+        """The true lift with the sign that makes more better."""
+        return gain_of(self.truth, self.criterion.lower_is_better)
 
     @property
     def gain_sign(self) -> int:
-        return -1 if self.decision.lower_is_better else 1
-
-    def arms(self, visitors: int) -> tuple[int, int]:
-        control = min(max(round(visitors * self.split[0]), 1), visitors - 1)
-        return control, visitors - control
+        """The factor that turns a lift into a gain."""
+        return -1 if self.criterion.lower_is_better else 1
 
     def days(self, visitors: int) -> int | None:
+        """The whole days that this many visitors take, if the traffic is known."""
         return None if self.per_day is None else math.ceil(round(visitors / self.per_day, 9))
 
-    def trial(self, visitors: int) -> Trial:
-        control, treatment = self.arms(visitors)
-        if self.sd is None:
-            return CountTrial(control, treatment)
-        return MeanTrial(self.level, self.sd / control**0.5, self.sd / treatment**0.5)
-
-    def chance(self, visitors: int, decision: Criterion) -> Hurdles:
+    def chance(self, visitors: int, criterion: Criterion) -> ShipChance:
         """The chance to ship at each true lift, by a method that does not sample."""
+        design = self.design
         if self.method == "exact":
-            return exact_chance(self.trial(visitors), decision, self.level)
-        sd = math.sqrt(self.level * (1 - self.level)) if self.sd is None else self.sd
-        error = sd / self.level / math.sqrt(visitors * math.prod(self.split))
-        return normal_chance(decision, self.level, error)
+            return exact_chance(design.trial(visitors), criterion, design.level)
+        return normal_chance(criterion, design.level, float(design.lift_error(visitors)))
 
     def random(self, stream: int) -> np.random.Generator:
+        """The same random numbers at every call."""
         return np.random.default_rng([self.seed, stream])
 
     @cached_property
     def drawn_lifts(self) -> Array:
-        """The same at every size, so that simulated sizes differ by little noise."""
-        lifts: Array = self.truth.quantile(self.random(0).random(self.draws))
+        """(tests, treatments). All sizes share them, so that they differ by little noise."""
+        lifts = draw_lifts(self.prior, self.truth, (self.draws, self.arms - 1), self.random(_LIFTS))
+        lifts.setflags(write=False)
         return lifts
 
-    def simulate(self, visitors: int, lifts: Array) -> Numbers:
-        """Run and analyze a test at each true lift: whether it ships, and keeps the control."""
-        trial = self.trial(visitors)
-        outcomes = trial.draw(self.level, self.level * (1 + lifts), self.random(1))
-        return trial.verdicts(self.decision, *outcomes)
+    def simulate(self, visitors: int, lifts: Array) -> tuple[Mask, Mask, Index]:
+        """Run and analyze a test for each row of true lifts.
+
+        Returns whether it ships, whether it keeps the control, and which arm is its candidate.
+        """
+        design, rng = self.design, self.random(_OUTCOMES)
+        if self.arms > 2:
+            verdict, candidate = simulate_arms(design, self.criterion, visitors, lifts, rng)
+            return verdict == SHIP, verdict == KEEP_CONTROL, candidate
+        trial = design.trial(visitors)
+        outcomes = trial.draw(design.level, design.level_at(lifts[:, 0]), rng)
+        ships, keeps = trial.verdicts(self.criterion, *outcomes)
+        return ships, keeps, np.zeros(len(lifts), dtype=np.intp)
 
     def to_dict(self) -> dict[str, Any]:
-        metric = (
-            {"baseline": self.level} if self.sd is None else {"mean": self.level, "sd": self.sd}
-        )
-        sampling = {"analysis_method": self.decision.method, "draws": self.draws}
+        """The assumptions, as a result's `to_dict` starts."""
+        level, sd = self.design.level, self.design.sd
+        sampling = {"analysis_method": self.criterion.method, "draws": self.draws}
         return {
             "prior": self.prior.to_dict(),
-            "analysis_prior": self.decision.prior.to_dict(),
-            "rule": str(self.decision.rule),
-            "lower_is_better": self.decision.lower_is_better,
+            "analysis_prior": self.criterion.prior.to_dict(),
+            "rule": str(self.criterion.rule),
+            "lower_is_better": self.criterion.lower_is_better,
             "method": self.method,
             **(sampling if self.method == "simulate" else {}),
-            **metric,
-            "split": self.split,
+            **({"baseline": level} if sd is None else {"mean": level, "sd": sd}),
+            "variance_reduction": self.design.variance_reduction,
+            "arms": self.arms,
+            "split": self.design.split,
             "per_day": self.per_day,
         }
-
-
-def make_setting(
-    *,
-    prior: Any,
-    analysis_prior: Any,
-    baseline: float | None,
-    mean: float | None,
-    sd: float | None,
-    split: SplitLike,
-    per_day: float | None,
-    rule: RuleLike,
-    lower_is_better: bool,
-    method: str | None,
-    analysis_method: str | None,
-    draws: int,
-    random_seed: Any,
-) -> Setting:
-    """Check the arguments that `plan` and `power` share."""
-    truth, chosen_rule = as_prior(prior), as_rule(rule)
-    assumed = truth if analysis_prior is None else as_prior(analysis_prior)
-    level, sd = _metric(truth, baseline, mean, sd)
-    if sd is not None:
-        lift_prior(truth), lift_prior(assumed)
-    if method is None:
-        needs_sampling = analysis_method is not None or isinstance(chosen_rule, FunctionRule)
-        method = "simulate" if needs_sampling else "exact" if sd is None else "normal"
-    if one_of(method, "method", METHODS) != "simulate" and analysis_method not in (None, method):
-        raise BettestError(
-            f"The method {method!r} has its own analysis: drop {option('analysis_method')}, "
-            "or use the method 'simulate'."
-        )
-    analysis = one_of(analysis_method or "exact", "analysis method", METHODS[:2])
-    if (shares := as_split(split, ["control", "treatment"])) is None:
-        raise BettestError("A plan needs a definite split, such as 90/10, not 'any'.")
-    seed = int(seeded(random_seed).integers(2**63))
-    return Setting(
-        truth,
-        Criterion(assumed, chosen_rule, flag(lower_is_better, "lower_is_better"), analysis),
-        level,
-        sd,
-        shares,
-        None if per_day is None else _within(per_day, "The number of visitors a day", 0.01, 1e12),
-        method,
-        whole(draws, "The number of draws", 10, MOST_DRAWS),
-        seed,
-        prior_files(prior, analysis_prior),
-    )
-
-
-def _metric(
-    prior: Prior, baseline: float | None, mean: float | None, sd: float | None
-) -> tuple[float, float | None]:
-    if mean is None and sd is None:
-        if baseline is None and not prior.control_rate.informative:
-            raise BettestError(
-                f"The prior says nothing of the control's rate: give {option('baseline')}, such "
-                "as 2.4%, or the mean and sd of a continuous metric."
-            )
-        given = prior.control_rate.mean() if baseline is None else baseline
-        return fraction(given, "The baseline"), None
-    if baseline is not None:
-        raise BettestError(
-            "A baseline is for conversions, and a mean and sd for a continuous metric: "
-            "give one or the other."
-        )
-    if mean is None or sd is None:
-        missing = option("mean" if mean is None else "sd")
-        raise BettestError(f"A continuous metric needs its mean and its sd: add {missing}.")
-    mean, sd = _within(mean, "The mean", 1e-50, 1e50), positive(sd, "The sd")
-    _within(sd / mean, "The sd divided by the mean", 1e-6, 1e6)
-    return mean, sd
-
-
-def _within(value: Any, name: str, lowest: float, highest: float) -> float:
-    if not lowest <= (number := positive(value, name)) <= highest:
-        raise BettestError(f"{name} must lie between {lowest:g} and {highest:g}, not {number:g}.")
-    return number
-
-
-def several(values: Any, name: str) -> list[Any]:
-    """One value or a sequence of them, as a list."""
-    single = isinstance(values, str) or not np.iterable(values)
-    listed = [values] if single else list(values)
-    if not 1 <= len(listed) <= MOST_VALUES:
-        raise BettestError(f"Give from 1 to {MOST_VALUES} {name}, not {len(listed):,}.")
-    return listed
-
-
-def sizes_of(setting: Setting, visitors: Any, days: Any) -> list[int]:
-    """The sizes that were asked for, if any, in order. Fractions of a visitor are rounded."""
-    if days is not None:
-        if visitors is not None:
-            raise BettestError("Visitors and days both set the size: give one or the other.")
-        if setting.per_day is None:
-            raise BettestError(f"A number of days needs the traffic: add {option('per_day')}.")
-        spans = (positive(span, "The number of days") for span in several(days, "lengths"))
-        visitors = [span * setting.per_day for span in spans]
-    if visitors is None:
-        return []
-    name = "The number of visitors"
-    sizes = (round(positive(size, name)) for size in several(visitors, "sizes"))
-    return sorted({whole(size, name, 2, MAX_VISITORS) for size in sizes})

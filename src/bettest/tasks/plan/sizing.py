@@ -15,7 +15,7 @@ _PROBES = (1.01, 1.02, 1.04, 1.07, 1.1, 1.15, 1.2, 1.3, 1.5)
 _NEAR_MISS = 0.05
 
 
-class Search(NamedTuple):
+class SizeSearch(NamedTuple):
     """`score` is a cached function of an even size. `precision` is a share of the size."""
 
     score: Callable[[int], float]

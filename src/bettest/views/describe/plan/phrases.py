@@ -27,25 +27,33 @@ def size_text(point: Point) -> str:
 
 
 def assumptions(setting: Setting) -> list[Fact]:
-    decision = setting.decision
+    criterion, design = setting.criterion, setting.design
     facts = [Fact("Prior", str(setting.prior))]
-    if decision.prior != setting.prior:
-        facts.append(Fact("Analysis prior", str(decision.prior)))
-    if setting.sd is None:
-        facts.append(Fact("Baseline", words.stated(float(f"{setting.level:.4g}"))))
+    if criterion.prior != setting.prior:
+        facts.append(Fact("Analysis prior", str(criterion.prior)))
+    if design.sd is None:
+        facts.append(Fact("Baseline", words.stated(float(f"{design.level:.4g}"))))
     else:
-        facts.append(Fact("Metric", f"mean {setting.level:g}, sd {setting.sd:g}"))
+        facts.append(Fact("Metric", f"mean {design.level:g}, sd {design.sd:g}"))
+    if design.variance_reduction:
+        facts.append(
+            Fact("Covariates", f"remove {words.stated(design.variance_reduction)} of the variance")
+        )
+    if setting.arms > 2:
+        facts.append(Fact("Arms", str(setting.arms), "with the control"))
     if setting.per_day is not None:
         facts.append(Fact("Traffic", f"{words.amount(setting.per_day)} visitors a day"))
-    if setting.split[0] != setting.split[1]:
-        shares = "/".join(f"{100 * share:.3g}" for share in setting.split)
+    if len(set(design.split)) > 1:
+        shares = "/".join(f"{100 * share:.3g}" for share in design.split)
         facts.append(Fact("Split", shares, "control first"))
-    if decision.lower_is_better:
+    if criterion.lower_is_better:
         facts.append(Fact("Direction", "lower is better", "a fall counts as a gain"))
-    sampled = f"{setting.draws:,} tests, analyzed by the {ANALYSES[decision.method]}"
+    approximate = setting.arms > 2 and criterion.method == "normal"
+    analysis = "normal approximation" if approximate else ANALYSES[criterion.method]
+    sampled = f"{setting.draws:,} tests, analyzed by the {analysis}"
     return [
         *facts,
-        Fact("Rule", str(decision.rule), f"ship when {decision.rule.condition}"),
+        Fact("Rule", str(criterion.rule), f"ship when {criterion.rule.condition}"),
         Fact("Method", setting.method, sampled if setting.method == "simulate" else ""),
     ]
 

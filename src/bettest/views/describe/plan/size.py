@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 from bettest import plots
 from bettest.tasks.plan.planner import Point
-from bettest.tasks.plan.planning import Plan
+from bettest.tasks.plan.result import Plan
 from bettest.values import words
 from bettest.values.rules import MeanRule
 from bettest.views.describe import description
+from bettest.views.describe.plan import sequential
 from bettest.views.describe.plan.phrases import (
     ANALYSES,
     assumptions,
@@ -21,8 +22,9 @@ from bettest.views.document import Block, Chart, Document, Fact, Facts, Notice, 
 @description.register
 def _plan(plan: Plan) -> Document:
     lead: list[Block] = [Notice(finding.message) for finding in plan.findings]
-    lead.append(Facts(_answer(plan)))
-    if plan.best is not None and not isinstance(plan.setting.decision.rule, MeanRule):
+    policy = plan.sequential
+    lead.append(Facts(_answer(plan) if policy is None else sequential.facts(plan, policy)))
+    if plan.best is not None and not isinstance(plan.setting.criterion.rule, MeanRule):
         lead.append("Over a fixed population the rule mean gains most, and often far more.")
     charts = [
         Chart("Expected impact by size, and its ceiling", lambda ax: plots.impact(plan, ax=ax)),
@@ -33,7 +35,11 @@ def _plan(plan: Plan) -> Document:
     if plan.answer is not None and plan.setting.method == "simulate":
         charts.append(Chart("Simulated impacts", lambda ax: plots.impacts(plan, ax=ax)))
     table = [_curve(plan)] if len(plan.curve) > 1 else []
-    sections = [Section("By size", [*table, *charts])]
+    sections = [sequential.choice_section(plan)] if plan.choices else []
+    if policy is None:
+        sections.append(Section("By size", [*table, *charts]))
+    else:
+        sections.append(sequential.policy_section(plan, policy))
     if plan.answer is not None and plan.with_true_prior is not None:
         both = [("the analysis prior", plan.answer), ("the true prior", plan.with_true_prior)]
         effect: list[Block] = [_compared("Analyzed under", both)]
@@ -51,8 +57,9 @@ def _plan(plan: Plan) -> Document:
         ]
         sections.append(Section("Cross-check", [_compared("Method", named)]))
     sections.append(Section("Assumptions", [Facts(assumptions(plan.setting))]))
+    headline = _headline(plan) if policy is None else sequential.headline(policy)
     return Document(
-        "Test plan", _headline(plan), lead, sections, "warning" if plan.findings else "neutral"
+        "Test plan", headline, lead, sections, "warning" if plan.findings else "neutral"
     )
 
 
@@ -76,7 +83,7 @@ def _headline(plan: Plan) -> str:
             f"{plan.planner.population:,} visitors."
         )
     if point is not plan.needed:
-        impact = point.capped_impact if plan.planner.capped else point.expected_impact
+        impact = plan.planner.sizing_impact(point)
         return (
             f"A test of {size_text(point)} has an expected impact of {impact_text(impact)}, "
             f"which is {share_text(share_of(point))} {ceiling}."
@@ -103,8 +110,9 @@ def _answer(plan: Plan) -> list[Fact]:
         )
     ]
     if point is not None:
-        control, treatment = plan.setting.arms(point.visitors)
-        arms = f"{control:,} an arm" if control == treatment else f"{control:,} and {treatment:,}"
+        split = plan.setting.design.split
+        sizes = [f"{round(share * point.visitors):,}" for share in split]
+        arms = f"{sizes[0]} an arm" if len(set(split)) == 1 else " and ".join(sizes)
         detail = (
             f"{impact_text(point.capped_impact)} with gains capped"
             if capped
@@ -136,13 +144,13 @@ def _with_error(point: Point) -> str:
 def _worth(plan: Plan, point: Point) -> list[Fact]:
     facts, planner = [], plan.planner
     if point.expected_total is not None and point.total_gain is not None:
-        label = "Conversions in all" if plan.setting.sd is None else "Metric in all"
+        label = "Conversions in all" if plan.setting.design.sd is None else "Metric in all"
         side = "better" if point.total_gain >= 0 else "worse"
         detail = f"{words.amount(abs(point.total_gain))} {side} than the control alone"
         facts.append(Fact(label, words.amount(point.expected_total), detail))
     if point.expected_value is not None:
         span = "the population" if planner.horizon is None else f"{planner.horizon:g} days"
-        unit = "a conversion" if plan.setting.sd is None else "a unit"
+        unit = "a conversion" if plan.setting.design.sd is None else "a unit"
         detail = f"over {span}, at {planner.value:g} {unit}"
         facts.append(Fact("Expected value", words.amount(point.expected_value), detail))
     return facts

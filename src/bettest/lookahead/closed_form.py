@@ -8,36 +8,37 @@ from scipy import special
 from bettest.decision.criterion import Criterion
 from bettest.inference.normal import Gaussian
 from bettest.lookahead.impact import Impact
-from bettest.lookahead.shipping import Hurdles, exact_chance
+from bettest.lookahead.shipping import ShipChance, exact_chance
 from bettest.lookahead.trials import MeanTrial
 from bettest.values.families import LiftFamily, Normal
 from bettest.values.priors import CorrelatedPrior, FlatPrior, Prior
 from bettest.values.rules import ChanceRule
 
-_WIDEST = 1e4
+_WIDEST = 1e4  # the scale of a lift prior that shrinks nothing
 
 
-def normal_chance(decision: Criterion, baseline: float, error: float) -> Hurdles:
+def normal_chance(criterion: Criterion, baseline: float, error: float) -> ShipChance:
     """The chance to ship when the observed lift has this standard error."""
-    lift = _as_lift_prior(decision.prior, baseline)
-    trial, rule = MeanTrial(1.0, 0.0, error), decision.rule
-    if not (isinstance(lift, Normal) and isinstance(rule, ChanceRule)):
-        approximate = Criterion(
-            CorrelatedPrior(lift=lift), rule, decision.lower_is_better, "normal"
-        )
+    lift = as_lift_prior(criterion.prior, baseline)
+    trial, rule = MeanTrial(1.0, 0.0, error), criterion.rule
+    approximate = Criterion(CorrelatedPrior(lift=lift), rule, criterion.lower_is_better, "normal")
+    conjugate = isinstance(lift, Normal) and not approximate.ships_without_data(False)
+    if not (conjugate and isinstance(rule, ChanceRule)):
         return exact_chance(trial, approximate, 1.0)
-    sign = -1.0 if decision.lower_is_better else 1.0
+    sign = -1.0 if criterion.lower_is_better else 1.0
     precision = lift.sigma**-2 + error**-2
     needed = sign * special.ndtri(rule.level) * math.sqrt(precision) - lift.mu / lift.sigma**2
-    hurdle = 1 + error**2 * needed
-    return Hurdles(trial, 1.0, float(sign < 0), np.array([hurdle / error]), np.array([sign]))
+    threshold = 1 + error**2 * needed
+    return ShipChance(trial, 1.0, float(sign < 0), np.array([threshold / error]), np.array([sign]))
 
 
-def in_closed_form(found: Impact, lift: Gaussian, chance: Hurdles, lower_is_better: bool) -> Impact:
+def in_closed_form(
+    found: Impact, lift: Gaussian, chance: ShipChance, lower_is_better: bool
+) -> Impact:
     """Pananos's formulas, which hold when the true lift is Gaussian too."""
-    error = float(chance.trial.from_score(1.0))
+    error = float(chance.trial.unstandardise(1.0))
     spread = math.hypot(lift.sd, error)
-    lead = (lift.centre - (chance.scores * error - 1)) / spread
+    lead = (lift.centre - (chance.thresholds * error - 1)) / spread
     # Each tail is taken from its own side, so that a tiny chance keeps its digits.
     tails = np.where(lead > 0, -special.ndtr(-lead), special.ndtr(lead))
     ships = chance.start + chance.weights @ (lead > 0) + chance.weights @ tails
@@ -47,7 +48,8 @@ def in_closed_form(found: Impact, lift: Gaussian, chance: Hurdles, lower_is_bett
     return found._replace(expected_impact=impact, ship_probability=float(ships))
 
 
-def _as_lift_prior(prior: Prior, baseline: float) -> LiftFamily:
+def as_lift_prior(prior: Prior, baseline: float) -> LiftFamily:
+    """The prior on the lift that shrinks as `prior` does."""
     if isinstance(prior, CorrelatedPrior):
         return prior.lift
     if isinstance(prior, FlatPrior):
