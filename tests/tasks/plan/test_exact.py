@@ -10,10 +10,8 @@ from scipy import special, stats
 import bettest as bt
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
-from bettest.inference import exact
 from bettest.lookahead.boundary import find_boundary
 from bettest.lookahead.trials import CountTrial
-from bettest.values.distribution import gain_of
 from bettest.values.rules import as_rule
 
 WIDE = bt.CorrelatedPrior(lift=bt.Normal(0, 0.2))
@@ -29,9 +27,9 @@ def enumerated(prior, baseline, n0, n1, rule, lower_is_better):
     control = control[stats.binom.pmf(control, n0, baseline) > 1e-11]
     treatment = np.arange(n1 + 1.0)
     x0, x1 = (grid.ravel() for grid in np.meshgrid(control, treatment, indexing="ij"))
-    batches = exact.batches(CountPairs(x0, n0 + 0 * x0, x1, n1 + 0 * x1))
-    gains = (gain_of(exact.posterior(prior, batch).lift, lower_is_better) for batch in batches)
-    ships = np.concatenate([as_rule(rule).ships(gain) for gain in gains]).reshape(len(control), -1)
+    criterion = Criterion(prior, as_rule(rule), lower_is_better)
+    ships, _ = criterion.verdicts(CountPairs(x0, n0 + 0 * x0, x1, n1 + 0 * x1))
+    ships = ships.reshape(len(control), -1)
 
     nodes, weights = np.polynomial.legendre.leggauss(8)
     edges = np.r_[np.linspace(0, baseline, 60), np.linspace(baseline, 1, 200)[1:]]
@@ -82,7 +80,8 @@ def test_every_rule(rule, lower_is_better):
         (bt.FlatPrior(), 0.03, 60, 60, "mean", False),  # an infinite mean without conversions
         (INDEPENDENT, 0.3, 200, 7, "loss:0.05", True),
         (CAUCHY, 0.1, 5, 900, "prob:0.8", False),
-        (HOPEFUL, 0.98, 20, 40, "interval:0.95", False),  # ships, then stops again near 100%
+        (HOPEFUL, 0.3, 60, 60, "interval:0.95", False),  # held back unless the default prior agrees
+        (HOPEFUL, 0.98, 20, 40, "loss:0.0002", False),  # ships, then stops again near 100%
         (WIDE, 0.5, 1, 1, "mean", False),
         pytest.param((WIDE, 0.5, 300, 300, "interval:0.95", False), marks=pytest.mark.slow),
     ],

@@ -5,6 +5,7 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import bettest as bt
+from bettest.tasks.plan.sizing import SizeSearch
 
 
 def normal(mu, sigma):
@@ -109,13 +110,31 @@ def test_the_cross_check_shows_where_the_methods_part():
 
 @pytest.mark.parametrize("share", [0.79, 0.8, 0.9, 0.783])
 def test_the_needed_size_is_past_the_dip(share):
-    plan = bt.plan(normal(0.02, 0.02), baseline=0.1, rule="prob:0.8", share=share, method="normal")
+    ceiling = formula(0.02, 0.02, 1e-12, 0.5)
+
+    def share_at(size):
+        return formula(0.02, 0.02, (36 / size) ** 0.5, 0.8) / ceiling
+
     sizes = np.arange(2, 400_000, 2)
-    shares = formula(0.02, 0.02, (36 / sizes) ** 0.5, 0.8) / plan.clairvoyant_impact
-    short = sizes[shares < share]
-    assert shares[0] > 0.9
-    assert plan.visitors == (short.max() + 2 if len(short) else 2)
+    short = sizes[share_at(sizes) < share]
+    assert share_at(2) > 0.9
+    found = SizeSearch(share_at, 0.0, False).size_that_stays(share)
+    assert found == (short.max() + 2 if len(short) else 2)
+
+
+@pytest.mark.parametrize("method", ["exact", "normal"])
+def test_a_verdict_that_the_prior_alone_gives_is_held_back_as_in_an_analysis(method):
+    hopeful, rule = normal(0.02, 0.02), "prob:0.8"
+    arms = {"control": (10, 100), "treatment": (10, 100)}
+    assert bt.analyze(arms, hopeful, rule=rule).verdict == "withheld"
+    arguments = {"baseline": 0.1, "visitors": 2000, "rule": rule, "method": method}
+    plan, sceptical = (
+        bt.plan(hopeful, **arguments),
+        bt.plan(hopeful, analysis_prior="default", **arguments),
+    )
+    assert plan.ship_probability == pytest.approx(sceptical.ship_probability, rel=1e-3)
     assert codes(plan) == ["ships_without_data"]
+    assert "withholds" in plan.findings[0].message
 
 
 @pytest.mark.slow

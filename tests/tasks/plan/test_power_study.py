@@ -54,14 +54,26 @@ def test_daily_looks_inflate_a_a_wins_as_armitage_found(metric, analysis):
     assert errors == pytest.approx(expected, abs=0.007)
 
 
-def test_one_look_under_the_prior_is_the_plan():
-    arguments = {"baseline": 0.05, "visitors": 25_500, "per_day": 2000, "rule": "prob:0.9"}
-    once, daily, *_ = bt.power(**arguments, lift=0, daily_looks=True, draws=40_000).daily_looks
-    plan = bt.plan(**arguments)
-    assert abs(once.ship_probability - plan.ship_probability) < 4 * once.ship_probability_mcse
-    assert once.expected_impact == pytest.approx(plan.expected_impact, rel=0.08)
+@pytest.mark.parametrize(
+    "metric", [{"baseline": 0.05}, {"mean": -3, "sd": 13, "lower_is_better": True}]
+)
+def test_computed_daily_looks_agree_with_simulated_ones_and_with_the_plan(metric):
+    arguments = {"visitors": 12_500, "per_day": 2000, "rule": "prob:0.9", **metric}
+    computed, simulated = (
+        bt.power(**arguments, lift=0.1, daily_looks=True, method=method, draws=2500).daily_looks
+        for method in ("exact", "simulate")
+    )
+    for ours, theirs in zip(computed, simulated, strict=True):
+        for name in ("ship_probability", "keep_control_probability", "harm_probability"):
+            chance = getattr(ours, name)
+            assert abs(chance - getattr(theirs, name)) < 4 * (max(chance, 0.001) / 2500) ** 0.5
+        assert ours.mean_visitors == pytest.approx(theirs.mean_visitors, rel=0.02)
+    once, daily, *_ = computed
+    plan = bt.plan(**arguments, method="exact")
+    assert once.ship_probability == pytest.approx(plan.ship_probability, rel=0.02)
+    assert once.expected_impact == pytest.approx(plan.expected_impact, rel=0.02)
     assert daily.harm_probability > once.harm_probability
-    assert daily.mean_visitors < once.mean_visitors == 25_500
+    assert daily.mean_visitors < once.mean_visitors == 12_500
 
 
 @pytest.mark.parametrize(
