@@ -33,7 +33,9 @@ _LARGE_SCALE = 0.25  # past this the density falls, so that a handful of tests i
 # log(nu - 1) is Normal, with room for both the heaviest tails and next to Normal ones.
 _TAILS_CENTRE, _TAILS_SD = math.log(3), 1.5
 _CENTRES = StudentT(3, 0, 0.025)  # the centre of many lifts is smaller than one lift is
-_SHARED_CONTROL = 0.5  # the correlation between two comparisons of one evenly split experiment
+# Two comparisons of one evenly split experiment have a correlation of 0.5. Their squares, which are
+# what tells of the scale, have this one.
+_SHARED_CONTROL = 0.25
 
 _POINTS = 300
 _PROPOSAL_DEGREES, _PROPOSAL_WIDENING = 4, 1.1  # so that its tails are above the posterior's
