@@ -12,9 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bettest import BettestError, read_experiment
 from bettest.readers.columns import Request
+from bettest.readers.delimited import _closes_quotes
 from bettest.readers.files import connect
 from bettest.readers.sources import open_tables
 
@@ -82,13 +85,14 @@ def test_an_irregular_line_far_down_is_read(write, tail):
         (CLEAN.replace("50120", "50,120"), "Line 3 of .* has 4 fields"),
         (USERS + "1,a,1,0\n", "Line 40002 of .* has 4 fields"),
         (CLEAN.replace("control", '"control'), "Check the quotes"),
+        ('arm,converted,"note\na,1,x\nb,0,27"\na,0,x\nb,1,x\n', "quotes in the header"),
         (gzip.compress(USERS.encode())[:-5000], "Cannot read"),
         (b"PAR1 and no more", "Cannot read"),
         (b"PK\x03\x04 and no more", "Cannot read"),
         (b"\xd0\xcf\x11\xe0 and no more", "not Parquet, a workbook or text"),
         (bytes(range(256)) * 9 + b"\x81", "save it as UTF-8"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_damaged_file_gets_a_message(write, content, message):
     with pytest.raises(BettestError, match=message):
@@ -194,6 +198,13 @@ def test_a_stray_quote_anywhere_is_refused(write, opens, swallowed):
     comments = {opens: '"tv'} | ({opens + swallowed: '27"'} if swallowed else {})
     with pytest.raises(BettestError, match=f"quotes in line {opens + 2} "):
         read_experiment(write(with_comments(comments)))
+
+
+@given(st.lists(st.lists(st.sampled_from(['""', "x" * 21, '"' + "x" * 70 + '"', '"']))))
+def test_the_parity_of_quotes_is_that_of_counting_them(pieces):
+    lines = ["".join(line) for line in pieces]
+    expected = all(line.count('"') % 2 == 0 for line in lines)
+    assert _closes_quotes("\n".join(lines).encode()) == expected
 
 
 def test_line_breaks_and_inch_marks_in_free_text_are_kept(write):

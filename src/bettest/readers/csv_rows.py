@@ -41,8 +41,9 @@ def rows_below(header: Header, lines: Iterable[str], label: str) -> Iterator[tup
     lines = iter(lines)
     # A title need not be well-formed, as in `"Checkout" test`.
     title = split_lines(lines, header.separator, strict=False)
-    for _ in islice(title, header.row + 1):
-        pass
+    *_, names = islice(title, header.row + 1)
+    if any(name.count("\n") and name.count(header.separator) >= len(names) - 1 for name in names):
+        raise BettestError(f"Check the quotes in the header of {label}: one takes in the next row.")
     offset = last = title.line_num
     reader = split_lines(lines, header.separator, strict=True)
     try:

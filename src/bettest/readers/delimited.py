@@ -19,7 +19,6 @@ from bettest.values.errors import BettestError, option
 
 _SEPARATORS = ",;\t|"
 _BLOCK = 1 << 18  # bytes that stay in the processor's cache while they are checked
-_ALL_BUT_QUOTES_AND_LINE_FEEDS = bytes(set(range(256)) - set(b'"\n'))
 
 
 class _Survey(NamedTuple):
@@ -76,7 +75,15 @@ def _closes_quotes(lines: bytes) -> bool:
     """Whether every line has an even number of quotes."""
     if b'"' not in lines:
         return True
-    return b'"' not in lines.translate(None, _ALL_BUT_QUOTES_AND_LINE_FEEDS).replace(b'""', b"")
+    # A running parity of the quotes, at a bit a byte, as fast JSON parsers keep it. Counting
+    # them line by line would add a third to the time that DuckDB takes.
+    codes = np.frombuffer(lines + b"\n" * (64 - len(lines) % 64), np.uint8)
+    inside, ends = (np.packbits(codes == mark, bitorder="little").view("<u8") for mark in b'"\n')
+    for shift in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << shift
+    carried = np.logical_xor.accumulate(inside >= 2**63)[:-1]
+    inside[1:] = np.where(carried, ~inside[1:], inside[1:])
+    return not (inside & ends).any()
 
 
 def _find_encoding(path: Path, label: str) -> str:

@@ -9,6 +9,7 @@ from bettest.values.errors import BettestError
 
 # Squares and products of typed numbers must stay finite, and a float ends at 1e308.
 _LARGEST_TYPED = 1e100
+_LARGEST_PERCENT = 1e8  # a millionfold lift, which is far past any real one
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -101,18 +102,18 @@ def amount(value: float) -> str:
 
 def read_number(text: str) -> float:
     """A typed number, which must be finite."""
-    return _read_float(text, text, "10000 or 12.5")
+    return _read_float(text, text, "10000 or 12.5", _LARGEST_TYPED)
 
 
-def _read_float(digits: str, typed: str, examples: str) -> float:
+def _read_float(digits: str, typed: str, examples: str, limit: float) -> float:
     try:
         number = float(digits.replace("−", "-"))
     except ValueError:
         number = math.nan
     if math.isnan(number):
         raise BettestError(f"{reprlib.repr(typed)} is not a number: write it like {examples}.")
-    if abs(number) > _LARGEST_TYPED:
-        raise BettestError(f"{reprlib.repr(typed)} is too large: the limit is {_LARGEST_TYPED:g}.")
+    if abs(number) > limit:
+        raise BettestError(f"{reprlib.repr(typed)} is too large: the limit is {limit:g}.")
     return number
 
 
@@ -124,7 +125,7 @@ def read_count(text: str) -> float:
 def read_proportion(text: str) -> float:
     """Read `2.4%` and `0.024` alike. A bare number of 1 or more is likely a slip."""
     cleaned = text.strip().replace("−", "-")
-    number = _read_float(cleaned.removesuffix("%"), text, "2.4% or 0.024")
+    number = _read_float(cleaned.removesuffix("%"), text, "2.4% or 0.024", _LARGEST_PERCENT)
     if cleaned.endswith("%"):
         # Rounded so that 2.4% is the very float that 0.024 is.
         return float(f"{number / 100:.15g}")
