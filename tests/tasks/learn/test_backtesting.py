@@ -42,6 +42,7 @@ def test_every_figure_matches_normal_theory():
     assert learnt.rules[0].total_impact == pytest.approx(size / 2 * kept * claimed, rel=0.12)
 
 
+@pytest.mark.slow
 def test_on_counts_the_true_prior_wins_and_an_experiment_ships_one_arm(simulate):
     archive = simulate(250, normal, visitors=(2e4, 2e5), arms=4)
     truth = bt.CorrelatedPrior(lift=bt.Normal(0, 0.02))
@@ -85,6 +86,13 @@ def test_a_half_ships_what_analyze_many_would(simulate):
     decided = bt.analyze_many(halves, by="experiment", rule="prob:0.8", split="any")
     assert (marks.shipped[0] == (decided["verdict"] == "ship") & decided["candidate"]).all()
     assert marks.shipped.sum() > 10
+
+
+def test_experiments_that_are_decided_on_few_splits_count_in_full(simulate, monkeypatch):
+    monkeypatch.setattr(scoring, "_MOST_SPLITS", 3)
+    monkeypatch.setattr(scoring, "_JOINTLY_DECIDED", 1)
+    archive = simulate(6, lambda rng, n: rng.normal(0.1, 0.01, n), visitors=(1e6, 2e6), arms=2)
+    assert bt.backtest(archive, by="experiment").scores["default"].rules[0].shipped == 6
 
 
 def test_lower_is_better_ships_the_falls(simulate):

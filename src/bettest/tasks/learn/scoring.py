@@ -28,6 +28,9 @@ from bettest.values.rules import Rule
 
 # A small archive is split many times, to average out the luck of one split.
 _SPLIT_COMPARISONS, _MOST_SPLITS = 2500, 20
+# The joint posterior of several treatments costs some thirty pairs, and pairs would ship other arms.
+# So such experiments are decided on only as many of the splits as make up this number, or on one.
+_JOINTLY_DECIDED = 100
 # Quantiles of a posterior, with the weights that average a smooth function over it.
 _NODES, _WEIGHTS = hermite_e.hermegauss(7)
 _LEVELS, _WEIGHTS = special.ndtr(_NODES)[:, None], _WEIGHTS / _WEIGHTS.sum()
@@ -61,7 +64,8 @@ class Marks:
     def __init__(self, halves: int, rules: int) -> None:
         self.squared_error, self.log_score, self.claim = np.zeros((3, halves))
         self.covered = np.zeros(halves, dtype=bool)
-        self.shipped = np.zeros((rules, halves), dtype=bool)
+        # By rule. A half that ships counts for those like it that were not decided, too.
+        self.shipped = np.zeros((rules, halves))
 
 
 class SplitHalfTrial:
@@ -80,6 +84,8 @@ class SplitHalfTrial:
         self.history, self.rules, self.lower_is_better = history, rules, lower_is_better
         self.splits = min(math.ceil(_SPLIT_COMPARISONS / history.comparisons), _MOST_SPLITS)
         self.rounds = 2 * self.splits
+        many_arms = max(int((np.bincount(history.experiment) > 1).sum()), 1)
+        self._joint_splits = min(math.ceil(_JOINTLY_DECIDED / many_arms), self.splits)
         halves = [split_in_half(history.pairs, history.experiment, rng) for _ in range(self.splits)]
         one, other = zip(*halves, strict=True)
         kind = type(history.pairs)
@@ -96,15 +102,21 @@ class SplitHalfTrial:
         halves = np.tile(chosen, self.rounds).nonzero()[0]
         likelihood = as_likelihood(rows_of(self.seen, halves), self._experiment[halves])
         for group in groups_of(likelihood):
-            self._mark_group(prior, group, halves[group.comparisons], marks)
+            lifts = self._mark_accuracy(prior, halves[group.comparisons].ravel(), marks)
+            if group.comparisons.shape[1] == 1:
+                self._mark_shipping(prior, group, halves, marks, lifts)
+                continue
+            split = halves[group.comparisons[:, 0]] // self.history.comparisons % self.splits
+            if len(decided := group.experiments[split < self._joint_splits]):
+                part = Group.of(likelihood, decided, group.arms.shape[1])
+                self._mark_shipping(prior, part, halves, marks)
         # P(held-out half | seen half) = P(both) / P(seen half)
         wholes = exact.batches(rows_of(self.history.pairs, chosen))
         both = np.hstack([exact.posterior(prior, batch).log_evidence for batch in wholes])
         marks.log_score[halves] += np.tile(both, self.rounds)
 
-    def _mark_group(self, prior: Prior, group: Group, places: Index, marks: Marks) -> None:
-        # Accuracy is that of each comparison on its own, so that it judges the stated prior alone.
-        halves = places.ravel()
+    def _mark_accuracy(self, prior: Prior, halves: Index, marks: Marks) -> Distribution:
+        """Each comparison is taken on its own, so that this judges the stated prior alone."""
         posterior = exact.posterior(prior, rows_of(self.seen, halves))
         lift: Distribution = posterior.lift
         later, noise = score_of_data(rows_of(self.held_out, halves))
@@ -115,15 +127,26 @@ class SplitHalfTrial:
             score_of_lift(self.seen, _estimate(lift)) - later
         ) ** 2 - noise
         marks.log_score[halves] = -posterior.log_evidence
+        return lift
 
+    def _mark_shipping(
+        self,
+        prior: Prior,
+        group: Group,
+        halves: Index,
+        marks: Marks,
+        lifts: Distribution | None = None,
+    ) -> None:
+        """Two arms come with their `lifts`. Those of more arms are solved for jointly."""
         criteria = [Criterion(prior, rule, self.lower_is_better) for rule in self.rules]
-        if places.shape[1] > 1:
-            lift = solve(criteria[0], group.pairs)
-        marks.claim[halves] = _estimate(lift)
+        places, weight = halves[group.comparisons], 1.0
+        if lifts is None:
+            lifts, weight = solve(criteria[0], group.pairs), self.splits / self._joint_splits
+        marks.claim[places.ravel()] = _estimate(lifts)
         for criterion, shipped in zip(criteria, marks.shipped, strict=True):
-            found = review(criterion, group, [lift], None)
+            found = review(criterion, group, [lifts], None)
             candidates = places[np.arange(len(places)), found.ruling.candidate]
-            shipped[candidates] = found.verdict == SHIP
+            shipped[candidates] = weight * (found.verdict == SHIP)
 
     @property
     def observed_squared_error(self) -> Array:
@@ -160,7 +183,7 @@ class SplitHalfTrial:
         gains *= -1 if self.lower_is_better else 1
         shipping = []
         for rule, shipped in zip(self.rules, marks.shipped, strict=True):
-            count, (claimed, delivered) = int(shipped.sum()), gains[:, shipped].sum(axis=1).tolist()
+            count, (claimed, delivered) = float(shipped.sum()), (gains @ shipped).tolist()
             means = claimed / (count or math.nan), delivered / (count or math.nan)
             shipping.append(
                 Shipping(str(rule), count / self.rounds, *means, delivered / self.rounds)
