@@ -10,17 +10,23 @@ from bettest.decision.bets import Belief
 from bettest.tasks.check.comparison import compare_priors
 from bettest.tasks.check.prior_check import check
 
+sure_of_sign = click.option(
+    "--sure-of-sign",
+    type=options.PROPORTION,
+    default=Belief.sure_of_sign,
+    help="The most that you are sure of a win, or of a loss, before any data (80%).",
+)
+
 
 @click.command("check")
 @click.argument("priors", nargs=-1, metavar="[PRIOR]...")
 @options.prior
 @options.belief
+@sure_of_sign
 @options.baseline
 @click.option("--visitors", type=options.COUNT, help="Show the data that N visitors would give.")
 @click.option("--method", default="exact", metavar="NAME", help="exact (the default) or pymc.")
-@click.option(
-    "--draws", type=options.COUNT, default=20_000, help="Forward samples for --method pymc."
-)
+@click.option("--draws", type=options.COUNT, help="Prior draws for --method pymc: 40,000.")
 @options.random_seed
 @with_output
 def command(
@@ -28,6 +34,7 @@ def command(
     prior: str | None,
     within: float,
     within_mass: float | None,
+    sure_of_sign: float,
     output: Output,
     **arguments: Any,
 ) -> None:
@@ -40,7 +47,7 @@ def command(
       bettest check prior.toml flat --within 5% --within-mass 80%
     """
     named = [*priors, *([prior] if prior else [])] or ["default"]
-    arguments["belief"] = Belief(within, within_mass)
+    arguments["belief"] = Belief(within, within_mass, sure_of_sign)
     if len(named) > 1:
         output.emit(compare_priors(named, **arguments))
     else:

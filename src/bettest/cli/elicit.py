@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from bettest.cli import options
+from bettest.cli.check import sure_of_sign
 from bettest.cli.output import Output, with_output
 from bettest.decision.bets import Belief
 from bettest.tasks.check.elicitation import Bounds, Elicitation, elicit
@@ -20,8 +21,9 @@ _BOUNDS: dict[str, Any] = {"type": options.PROPORTION, "nargs": 2, "metavar": "L
 @click.option(
     "--family", default="student_t", metavar="NAME", help="student_t (default) or normal."
 )
-@click.option("--nu", type=float, metavar="N", help="Student-t degrees of freedom: 3.")
+@click.option("--nu", type=options.NUMBER, metavar="N", help="Student-t degrees of freedom: 3.")
 @options.belief
+@sure_of_sign
 @click.option("--output", "path", metavar="FILE", help="Save the prior as a TOML file.")
 @with_output
 def command(
@@ -29,6 +31,7 @@ def command(
     lift: Bounds | None,
     within: float,
     within_mass: float | None,
+    sure_of_sign: float,
     path: str | None,
     output: Output,
     **arguments: Any,
@@ -39,10 +42,11 @@ def command(
       bettest elicit --control-rate 1% 4% --lift -10% 10% --output prior.toml
     """
     output.guard([], also=path)
-    belief = Belief(within, within_mass)
+    belief = Belief(within, within_mass, sure_of_sign)
     prior = elicit(control_rate=control_rate, lift=lift, **arguments)
     if path:
         prior.save(path)
     output.emit(
-        Elicitation(check(prior, belief=belief), control_rate, lift, arguments["mass"]), saved=path
+        Elicitation(prior, check(prior, belief=belief), control_rate, lift, arguments["mass"]),
+        saved=path,
     )

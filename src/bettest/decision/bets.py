@@ -115,6 +115,23 @@ def size_within(lift: Distribution, mass: float) -> float:
     return float(np.interp(mass, held, sizes))
 
 
+def slack(lift: Distribution, belief: Belief) -> dict[Fault, float]:
+    """The probability that a prior has to spare against each fault: negative if it has it."""
+
+    def held(multiple: float) -> float:
+        return float(lift.prob_within(-multiple * belief.within, multiple * belief.within))
+
+    spare: dict[Fault, float]
+    if belief.mass is None:
+        spare = {"too wide": held(1) - 0.5}
+    else:
+        spare = {
+            "too wide": held(_WIDEST) - belief.mass,
+            "much too narrow": belief.mass - held(_NARROWEST),
+        }
+    return spare | {"too sure of the sign": belief.sure_of_sign - min(max(_sign_chances(lift)), 1)}
+
+
 def bet_test(lift: Distribution, belief: Belief, prior: Prior | None = None) -> BetTest:
     """Hold a prior's lift to a belief about its size and its sign.
 
@@ -123,26 +140,22 @@ def bet_test(lift: Distribution, belief: Belief, prior: Prior | None = None) -> 
     held = float(lift.prob_within(-belief.within, belief.within))
     mass = belief.mass or 0.5
     size = size_within(lift, mass)
-    faults: list[Fault] = []
-    if held <= 0.5 if belief.mass is None else size > _WIDEST * belief.within:
-        faults.append("too wide")
-    elif belief.mass is not None and size < _NARROWEST * belief.within:
-        faults.append("much too narrow")
+    faults = tuple(fault for fault, spare in slack(lift, belief).items() if spare < 0)
     rises, falls = _sign_chances(lift)
-    leans = max(rises, falls) > belief.sure_of_sign
 
     odds = words.odds(held)
-    outcome = f"it is {faults[0]}" if faults else "its size fits" if leans else "it fits"
+    leans = "too sure of the sign" in faults
+    size_faults = faults[:-1] if leans else faults
+    outcome = f"it is {faults[0]}" if size_faults else "its size fits" if leans else "it fits"
     reason = (
         f"The test is against the belief that {belief}. The prior puts {words.chance(held)} "
         f"there ({odds}), and {'half' if mass == 0.5 else words.stated(mass)} within "
         f"±{words.percent(size)}, so {outcome}."
     )
     if leans:
-        reason += f" {'It is also' if faults else 'But it is'} "
+        reason += f" {'It is also' if size_faults else 'But it is'} "
         reason += _lean(rises, falls, belief, prior)
-        faults.append("too sure of the sign")
-    return BetTest(not faults, held, odds, reason, rises, falls, tuple(faults))
+    return BetTest(not faults, held, odds, reason, rises, falls, faults)
 
 
 def _sign_chances(lift: Distribution) -> tuple[float, float]:

@@ -1,29 +1,52 @@
 """A distribution known only through draws from it."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bettest.values.distribution import Distribution, Numbers
+from bettest.values.distribution import Array, Distribution, Numbers
+
+# The density is tabulated this many interquartile ranges past each quartile, on bins that are
+# several times finer than its bandwidth.
+_DENSITY_REACH, _DENSITY_BINS = 20, 8192
 
 
 class Draws(Distribution):
+    """`values` keeps the order of the draws, so that those of two variables stay paired."""
+
     def __init__(self, values: ArrayLike) -> None:
-        self.values = np.ravel(values)
+        self.values = np.array(values).ravel()
+        self.values.flags.writeable = False
         self._sorted = np.sort(self.values)
 
     def pdf(self, x: ArrayLike) -> Numbers:
-        from scipy.stats import gaussian_kde
+        return np.interp(np.asarray(x, dtype=float), *self._density, left=0, right=0)
 
-        # Scott's rule on a robust spread, as one far draw would flatten the whole curve.
-        lower, upper = self.quantile([0.16, 0.84])
-        bandwidth = (upper - lower) / 2 * len(self._sorted) ** -0.2 / self._sorted.std()
-        return gaussian_kde(self._sorted, bandwidth)(np.ravel(x)).reshape(np.shape(x))[()]
+    @cached_property
+    def _density(self) -> tuple[Array, Array]:
+        """A binned Gaussian kernel estimate, reflected at the ends since a rate has bounds."""
+        from scipy.ndimage import gaussian_filter1d
+
+        lower, upper = self.quantile([0.25, 0.75])
+        # Quartiles set the bandwidth, as one far draw would flatten the whole curve.
+        spread = upper - lower or self._sorted.std() or 1.0
+        reach = lower - _DENSITY_REACH * spread, upper + _DENSITY_REACH * spread
+        ends = np.clip(reach, self._sorted[0], self._sorted[-1])
+        counts, edges = np.histogram(self._sorted, _DENSITY_BINS, tuple(ends))
+        step, draws = edges[1] - edges[0], len(self._sorted)
+        silverman = 0.9 * spread / 1.349 * draws**-0.2
+        smoothed = gaussian_filter1d(counts / (draws * step), silverman / step, mode="reflect")
+        return np.linspace(edges[0], edges[-1], _DENSITY_BINS), smoothed
 
     def cdf(self, x: ArrayLike) -> Numbers:
         return self._sorted.searchsorted(np.asarray(x, dtype=float), "right") / len(self._sorted)
 
     def quantile(self, q: ArrayLike) -> Numbers:
-        return np.quantile(self._sorted, np.asarray(q, dtype=float))
+        # As np.quantile, which would partition the sorted draws again on every call.
+        place = np.clip(q, 0, 1) * (len(self._sorted) - 1)
+        below, above = (self._sorted[side(place).astype(int)] for side in (np.floor, np.ceil))
+        return below + (above - below) * (place % 1)
 
     def mean(self) -> Numbers:
         return float(self._sorted.mean())

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, get_args
 
 import numpy as np
@@ -28,6 +28,10 @@ BUILT_IN_ARMS = (
 )
 _NAMED_AS_MEAN = re.compile(r"(?<![a-z])(means?|mu|avg|average)(?![a-z])", re.IGNORECASE)
 _ENTRY = re.compile(r"(.+?)\[(.+)\]")
+
+
+class ImpossibleDraws(BettestError):
+    """A model that is rightly named, but whose parameters give numbers that cannot be."""
 
 
 class Names(TypedDict, total=False):
@@ -65,10 +69,8 @@ def named_draws(
     log-odds that was named by mistake looks just like a mean, and gives a wrong lift.
     """
     dataset = _dataset(container, group)
-    if (control is None) != (treatment is None):
-        raise BettestError("Name both arms, as control= and treatment=, or else name the lift=.")
-    if control is None and lift is None:
-        control, treatment, lift = _built_in(dataset)
+    names = Names(control=control, treatment=treatment, lift=lift, kind=kind)
+    control, treatment, lift = _variables(names, dataset)
     if kind is not None:
         one_of(kind, "kind", get_args(MetricKind))
 
@@ -86,8 +88,38 @@ def named_draws(
         _refuse_impossible_rates(new)
     old = _broadcast(old, new)
     lifts = _lift_between(old, new) if lift is None else _select(dataset, lift, "lift")
+    if names.get("control") is None and lifts.shape != new.shape:
+        # A builder's overall lift, whose arms are by segment.
+        return NamedDraws(_labels(lifts), _by_lift(lifts), None, None, kind)
     arms = (_by_lift(_broadcast(arm, lifts)) for arm in (old, new))
     return NamedDraws(_labels(lifts), _by_lift(lifts), next(arms), next(arms), kind)
+
+
+def variables_needed(
+    names: Names, choices: Collection[str], example: Callable[[], "Dataset"]
+) -> list[str]:
+    """Those of a model's variables that `named_draws` will read, so that no others are sampled.
+
+    `example` makes a few draws of all of them. A function needs those that it fails without.
+    """
+    needed = set()
+    for variable in _variables(names, choices):
+        if isinstance(variable, str):
+            entry = None if variable in choices else _ENTRY.fullmatch(variable)
+            needed.add(one_of(entry[1] if entry else variable, "variable", choices))
+        elif variable is not None:
+            _by_function(dataset := example(), variable, "lift=, control= or treatment")
+            needed |= {name for name in choices if _fails(variable, dataset.drop_vars(name))}
+    return [name for name in choices if name in needed]
+
+
+def _fails(function: Callable[["Dataset"], ArrayLike], dataset: "Dataset") -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            function(dataset)
+    except (KeyError, AttributeError):
+        return True
+    return False
 
 
 def _dataset(container: Any, group: str) -> "Dataset":
@@ -102,34 +134,38 @@ def _dataset(container: Any, group: str) -> "Dataset":
     return xarray.Dataset(dict(container[group].data_vars))
 
 
-def _built_in(dataset: "Dataset") -> tuple[str | None, str | None, str]:
-    if LIFT not in dataset:
+def _variables(names: Names, choices: Collection[Hashable]) -> tuple[Variable | None, ...]:
+    """The control, the treatment and the lift as they were named, or else the builders' own."""
+    control, treatment, lift = names.get("control"), names.get("treatment"), names.get("lift")
+    for variable in control, treatment, lift:
+        if not (variable is None or isinstance(variable, str) or callable(variable)):
+            raise BettestError(
+                f"Give a variable's name or a function of the draws, not {variable!r}. "
+                + _listed(choices)
+            )
+    if (control is None) != (treatment is None):
+        raise BettestError("Name both arms, as control= and treatment=, or else name the lift=.")
+    if control is not None or lift is not None:
+        return control, treatment, lift
+    if LIFT not in choices:
         raise BettestError(
             "Say where the lift is: name the two arms (control= and treatment=), or give lift= a "
-            f"variable's name or a function of the draws. {_choices(dataset)}"
+            f"variable's name or a function of the draws. {_listed(choices)}"
         )
-    for control, treatment in BUILT_IN_ARMS:
-        both = control in dataset and treatment in dataset
-        if both and dataset[treatment].shape == dataset[LIFT].shape:
-            return control, treatment, LIFT
-    return None, None, LIFT
+    found = (arms for arms in BUILT_IN_ARMS if all(name in choices for name in arms))
+    return *next(found, (None, None)), LIFT
 
 
-def _choices(dataset: "Dataset") -> str:
-    return f"The variables are {', '.join(map(str, dataset.data_vars))}."
+def _listed(choices: Collection[Hashable]) -> str:
+    return f"The variables are {', '.join(map(str, choices))}."
 
 
 def _select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataArray":
     """The finite draws of one variable, with the chain and the draw as the first dimensions."""
-    if isinstance(variable, str):
-        values = _by_name(dataset, variable).rename(variable)
-    elif callable(variable):
+    if callable(variable):
         values = _by_function(dataset, variable, role).rename(f"{role}=")
     else:
-        raise BettestError(
-            f"{role}= takes a variable's name or a function of the draws, not {variable!r}. "
-            + _choices(dataset)
-        )
+        values = _by_name(dataset, str(variable)).rename(variable)
     values = values.transpose("chain", "draw", ...).astype(float)
     if not 0 < (count := values[0, 0].size) <= MAX_LIFTS:
         raise BettestError(
@@ -137,7 +173,7 @@ def _select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataAr
             "one for each observation, average over them."
         )
     if undefined := float(np.mean(~np.isfinite(values.values))):
-        raise BettestError(
+        raise ImpossibleDraws(
             f"{values.name} is NaN or infinite in {_share(undefined)} of its draws: look for a "
             "division by zero, an overflow or the logarithm of a negative number."
         )
@@ -166,10 +202,11 @@ def _by_function(
     import xarray
 
     try:
-        values = function(dataset)
+        with np.errstate(all="ignore"):
+            values = function(dataset)
     except (KeyError, AttributeError) as error:
         raise BettestError(
-            f"The function given as {role}= failed: {error}. {_choices(dataset)}"
+            f"The function given as {role}= failed: {error}. {_listed(dataset)}"
         ) from error
     sizes = dataset.sizes["chain"], dataset.sizes["draw"]
     if not isinstance(values, xarray.DataArray) and np.shape(values)[:2] == sizes:
@@ -185,7 +222,7 @@ def _by_function(
 
 def _refuse_impossible_rates(rate: "DataArray") -> None:
     if outside := float(((rate < 0) | (rate > 1)).mean()):
-        raise BettestError(
+        raise ImpossibleDraws(
             f"{rate.name} is an impossible rate in {_share(outside)} of its draws, which run from "
             f"{float(rate.min()):.3g} to {float(rate.max()):.3g}. A rate lies between 0 and 1: "
             "bound its prior, or if it is a log-odds name its inverse logit. If the arms are "
@@ -208,7 +245,7 @@ def _broadcast(values: "DataArray", like: "DataArray") -> "DataArray":
 
 def _lift_between(control: "DataArray", treatment: "DataArray") -> "DataArray":
     if zero := float((np.abs(control.values) < np.finfo(float).tiny).mean()):
-        raise BettestError(
+        raise ImpossibleDraws(
             f"{control.name} is zero in {_share(zero)} of its draws, where a relative lift is "
             "undefined. Give it a prior that stays away from zero."
         )

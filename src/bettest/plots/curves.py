@@ -25,6 +25,11 @@ def window(distributions: Iterable[Distribution | Beta]) -> Window:
     return min(ends), max(ends)
 
 
+def floor_of(lift: Distribution) -> float:
+    """The least lift worth showing: -100% for a rate, while a mean can fall further."""
+    return -1.0 if lift.cdf(-1 - 1e-9) < 1e-6 else -np.inf
+
+
 def curve(distribution: Distribution | Beta, within: Window) -> tuple[Array, Array]:
     """The density on an even grid and on its own quantiles, so that a narrow peak is not missed."""
     x = np.r_[np.linspace(*within, 302)[1:-1], distribution.quantile(_LEVELS)]
@@ -37,7 +42,7 @@ def curve(distribution: Distribution | Beta, within: Window) -> tuple[Array, Arr
 def draw_density(
     ax: Axes, exact: Distribution | Beta, within: Window, sampled: object = None, **line: Any
 ) -> None:
-    """The exact density, over a histogram if `sampled` holds draws."""
+    """A density, over a histogram if `sampled` holds draws."""
     x, y = curve(exact, within)
     ax.plot(x, y, linewidth=2, **line)
     # Tints of several colours would mix to mud, so only the first curve has one.

@@ -1,7 +1,7 @@
 """The arms' rates: each on its own, and the two together."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,17 +11,19 @@ from matplotlib.patches import Rectangle
 from bettest.evidence.experiment import Experiment
 from bettest.inference.draws import Draws
 from bettest.plots import style
-from bettest.plots.curves import draw_density, finish_density, window, wrong_result
+from bettest.plots.curves import Window, draw_density, finish_density, present, window, wrong_result
 from bettest.plots.intervals import draw_rows
+from bettest.tasks.analyze.own_draws import OwnPosterior
 from bettest.tasks.analyze.result import Analysis
-from bettest.tasks.check.prior_check import PriorCheck
+from bettest.tasks.check.result import PriorCheck
 from bettest.values import words
-from bettest.values.distribution import Array
+from bettest.values.distribution import Array, Distribution
 from bettest.values.errors import BettestError
 from bettest.values.families import Beta, as_family
 from bettest.values.priors import CorrelatedPrior
 
 _MOST_CURVES = 4
+_MOST_DOTS = 1500
 _MASSES = {0.5: "#2B86BD", 0.8: "#7FB8D9", 0.95: "#CCE3F0"}
 
 
@@ -34,7 +36,18 @@ def _observed(result: PriorCheck | Analysis) -> dict[str, float]:
 
 
 def _noun(result: PriorCheck | Analysis) -> str:
-    return "mean" if isinstance(result, Analysis) and result.kind == "continuous" else "rate"
+    kind: str | None = result.kind
+    if isinstance(result, Analysis) and isinstance(result.posterior, OwnPosterior):
+        kind = result.posterior.arm_kind
+    return "mean" if kind == "continuous" else "rate"
+
+
+def _arms(result: PriorCheck | Analysis) -> Mapping[str, Distribution]:
+    """Each arm's rate or mean: exact where the model is bettest's, and otherwise draws."""
+    if isinstance(result, Analysis):
+        levels = result.posterior.levels if result.data is None else result.exact_posterior.levels
+        return dict(zip(result.decision.names, levels, strict=True))
+    return present(result.exact.rates or None, "name the two arms, as control= and treatment=")
 
 
 def _label_axis(axis: Axis, result: PriorCheck | Analysis) -> None:
@@ -46,14 +59,25 @@ def _label_axis(axis: Axis, result: PriorCheck | Analysis) -> None:
 
 @style.literal_text
 def rates(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
-    """Each arm's rate or mean, under the prior or the posterior, with the observed ones marked."""
-    observed, noun = _observed(result), _noun(result)
+    """Draw each arm's rate or mean, under the prior or the posterior, beside what was observed.
+
+    Args:
+        result: What `check` or `analyze` returned.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.rates(bt.analyze({"a": (100, 1000), "b": (120, 1000)})).get_xlabel()
+        'Conversion rate'
+    """
+    observed, noun, exact = _observed(result), _noun(result), _arms(result)
+    own = result.rates if result.method == "pymc" else exact
+    title = f"What the prior says about each {noun}"
     if isinstance(result, Analysis):
         title = f"Each arm's true {noun}"
-        exact = dict(zip(observed, result.exact_posterior.levels, strict=True))
-        own = result.rates if result.method == "pymc" else exact
-    else:
-        title, exact, own = "What the prior says about each rate", result.exact.rates, result.rates
     ax = style.canvas(ax, title, "Conversion rate" if noun == "rate" else "Mean for a visitor")
     _label_axis(ax.xaxis, result)
     if len(exact) > _MOST_CURVES:
@@ -66,7 +90,7 @@ def rates(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
     within = min(ends) - spare, max(ends) + spare
     labels = style.distinct(exact)
     for (name, rate), look in zip(exact.items(), style.looks(), strict=False):
-        if isinstance(rate, Draws):
+        if isinstance(rate, Draws) and np.ptp(rate.values) == 0:
             ax.axvline(rate.mean(), linewidth=2, label=f"{name} (known)", **look)
         else:
             draw_density(ax, rate, within, own[name], label=labels[name], **look)
@@ -81,38 +105,39 @@ def rates(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
 
 @style.literal_text
 def joint(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
-    """The joint density of the control's rate and the treatment's, by the mass that it encloses."""
-    observed, noun = _observed(result), _noun(result)
+    """Draw the control's rate against the treatment's: regions by their mass, or a model's draws.
+
+    Args:
+        result: What `check` or `analyze` returned. Of several treatments, the candidate is drawn.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.joint(bt.check()).get_title("left")
+        'Both rates together, under the prior'
+    """
+    observed, noun, arms = _observed(result), _noun(result), _arms(result)
     if isinstance(result, Analysis):
-        arm, solved = result.decision.candidate + 1, result.exact_posterior
-        model, lift, levels = solved.joint, solved.lifts[arm - 1], solved.levels
-        names, when = [next(iter(observed)), result.candidate], "after the data"
+        names, when = [result.decision.names[0], result.candidate], "after the data"
     elif result.baseline is None:
-        arm, model, lift, levels = (
-            1,
-            result.joint,
-            result.exact.lift,
-            [*result.exact.rates.values()],
-        )
-        names, when = ["control", "treatment"], "under the prior"
+        names, when = [*arms], "under the prior"
     else:
         raise BettestError("With a known baseline only one rate is uncertain: plot the rates.")
-    across, up = window([levels[0]]), window([levels[arm]])
-    control = np.linspace(*across, 241)[:, None]
-    treatment = np.linspace(*up, 241)[None, :]
-    if isinstance(result.prior, CorrelatedPrior):
-        # Along lines of equal lift, so that the grid follows a ridge however thin it is.
-        first, last = lift.quantile([0.001, 0.999])
-        lifts = np.r_[lift.quantile(np.linspace(0.001, 0.999, 200)), np.linspace(first, last, 100)]
-        treatment = control * (1 + np.unique(lifts))
-    control, treatment = np.broadcast_arrays(control, treatment)
-    if noun == "rate":
-        treatment = np.minimum(treatment, 1 - 1e-9)
-    density = model.pdf(arm, control, treatment)
-
+    control, treatment = (arms[name] for name in names)
+    across, up = window([control]), window([treatment])
     labels = [f"{noun.capitalize()} of {style.short(name)}" for name in names]
     ax = style.canvas(ax, f"Both {noun}s together, {when}", *labels)
-    _draw_regions(ax, control, treatment, density)
+    if isinstance(control, Draws) and isinstance(treatment, Draws):
+        shown = slice(None, None, math.ceil(len(control.values) / _MOST_DOTS))
+        dots = control.values[shown], treatment.values[shown]
+        ax.scatter(*dots, s=9, color=style.BLUE, alpha=0.3, linewidths=0, label="draws")
+        if across[0] == across[1]:
+            across = up[0] - abs(up[0]) / 20, up[1] + abs(up[1]) / 20
+    else:
+        _draw_regions(ax, *_exact_density(result, across, up))
     ax.axline((0, 0), slope=1, color=style.INK, linewidth=1, label="no lift")
     if observed:
         point = observed[names[0]], observed[names[1]]
@@ -125,6 +150,26 @@ def joint(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
     _label_axis(ax.yaxis, result)
     style.legend(ax, 5)
     return ax
+
+
+def _exact_density(result: PriorCheck | Analysis, across: Window, up: Window) -> tuple[Array, ...]:
+    """A grid of the control's rate and the treatment's, and their joint density on it."""
+    if isinstance(result, Analysis):
+        arm, solved = result.decision.candidate + 1, result.exact_posterior
+        model, lift = solved.joint, solved.lifts[arm - 1]
+    else:
+        arm, model, lift = 1, result.joint, result.exact.lift
+    control = np.linspace(*across, 241)[:, None]
+    treatment = np.linspace(*up, 241)[None, :]
+    if isinstance(result.prior, CorrelatedPrior):
+        # Along lines of equal lift, so that the grid follows a ridge however thin it is.
+        first, last = lift.quantile([0.001, 0.999])
+        lifts = np.r_[lift.quantile(np.linspace(0.001, 0.999, 200)), np.linspace(first, last, 100)]
+        treatment = control + np.abs(control) * np.unique(lifts)
+    control, treatment = np.broadcast_arrays(control, treatment)
+    if _noun(result) == "rate":
+        treatment = np.minimum(treatment, 1 - 1e-9)
+    return control, treatment, model.pdf(arm, control, treatment)
 
 
 def _including(span: tuple[float, float], value: float) -> tuple[float, float]:
@@ -149,12 +194,26 @@ def _draw_regions(ax: Axes, control: Array, treatment: Array, density: Array) ->
 
 @style.literal_text
 def betas(
-    distributions: Mapping[str, Any],
+    distributions: Mapping[str, Beta],
     *,
     between: Sequence[float] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Beta distributions by name, such as an elicited one beside another, and a stated range."""
+    """Draw priors for the control's rate, such as an elicited one beside another.
+
+    Args:
+        distributions: Betas by name, bettest's or PreliZ's.
+        between: A stated range to shade. The legend gives each prior's mass in it.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.betas({"ours": bt.Beta(15, 600)}, between=(0.01, 0.04)).get_xlabel()
+        'Conversion rate'
+    """
     named = {name: as_family(beta, name, (Beta,)) for name, beta in distributions.items()}
     ax = style.canvas(ax, "Priors for the control's rate", "Conversion rate")
     ends = [*window(named.values()), *(between or ())]

@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bettest.decision.bets import size_within
-from bettest.inference.draws import Draws
 from bettest.inference.tabulated import LOG_RATIO
 from bettest.plots import style
 from bettest.plots.curves import (
@@ -17,15 +16,17 @@ from bettest.plots.curves import (
     curve,
     draw_density,
     finish_density,
+    floor_of,
     window,
     wrong_result,
 )
 from bettest.tasks.analyze.result import Analysis
 from bettest.tasks.check.comparison import PriorComparison
-from bettest.tasks.check.prior_check import PriorCheck
+from bettest.tasks.check.result import PriorCheck
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution
 
+# Past a lift of this many times, the axis is the logarithm of the ratio of the rates.
 _LONGEST_LINEAR = 20
 
 
@@ -36,7 +37,21 @@ def lift(
     quantiles: Sequence[float] = (0.05, 0.5, 0.95),
     ax: Axes | None = None,
 ) -> Axes:
-    """The density of the lift: a prior's with `quantiles`, several priors', or a posterior's."""
+    """Draw the density of the lift: a prior's, several priors', or a posterior's over its prior.
+
+    Args:
+        result: What `check`, `compare_priors` or `analyze` returned.
+        quantiles: The quantiles to mark on a single prior.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.lift(bt.check()).get_title("left")
+        'What the prior says about the lift'
+    """
     if isinstance(result, Analysis):
         ax, within = _prior_and_posterior(result, ax)
     elif isinstance(result, PriorComparison):
@@ -56,8 +71,12 @@ def _prior(check: PriorCheck, levels: Sequence[float], ax: Axes | None) -> tuple
     low, high = window([exact])
     spare = (high - low) / 20
     if marks.size and marks.max() < high + 2 * (high - low):
-        low, high = min(low, max(marks.min() - spare, -1)), max(high, marks.max() + spare)
-    ax = style.canvas(ax, "What the prior says about the lift", _label(exact, (low, high)))
+        low, high = (
+            min(low, max(marks.min() - spare, floor_of(exact))),
+            max(high, marks.max() + spare),
+        )
+    which = "" if check.coordinate is None else f" of {style.short(check.coordinate, 20)}"
+    ax = style.canvas(ax, f"What the prior says about the lift{which}", _label(exact, (low, high)))
     draw_density(ax, exact, (low, high), check.lift, color=style.BLUE)
     for level, mark, dashes in zip(levels, marks, cycle([":", "-", "--"])):
         label = f"{words.stated(level)} below {words.lift(mark, min(high - low, 1))}"
@@ -74,7 +93,9 @@ def _label(distribution: Distribution, within: Window) -> str:
 def _priors(comparison: PriorComparison, ax: Axes | None) -> tuple[Axes, Window]:
     checks, labels = comparison.checks, style.distinct(comparison.checks)
     low, high = window(one.exact.lift for one in checks.values())
-    within = low, min(high, 1.0)
+    within = max(low, -1.0), min(high, 1.0)
+    if within[0] >= within[1]:
+        within = low, high
     peaks = [curve(one.exact.lift, window([one.exact.lift]))[1].max() for one in checks.values()]
     # One very narrow prior would press the others flat onto the axis.
     uneven = max(peaks) > 25 * min(peaks)
@@ -92,16 +113,18 @@ def _priors(comparison: PriorComparison, ax: Axes | None) -> tuple[Axes, Window]
 
 def _prior_and_posterior(result: Analysis, ax: Axes | None) -> tuple[Axes, Window]:
     posterior = result.lift
-    if isinstance(posterior, Draws):
+    if result.method == "pymc":
         posterior = result.exact_posterior.lifts[result.decision.candidate]
     prior, observed = result.prior_lift, result.observed_lift
     lower, upper = result.lift.interval(*result.summaries[:2])
     low, high = _view(posterior, upper, prior, observed)
-    title = f"The lift of {style.short(result.candidate, 22)}, before and after"
+    when = "after the data" if prior is None else "before and after"
+    title = f"The lift of {style.short(result.candidate, 22)}, {when}"
     better = "lower" if result.lower_is_better else "higher"
-    ax = style.canvas(ax, title, f"Lift ({better} is better); curves drawn to the same height")
+    note = "" if prior is None else "; curves drawn to the same height"
+    ax = style.canvas(ax, title, f"Lift ({better} is better){note}")
     # With next to no conversions in the control, a flat prior leaves only the order of magnitude.
-    by_ratio = high > _LONGEST_LINEAR
+    by_ratio = high > _LONGEST_LINEAR and floor_of(posterior) == -1
     if by_ratio:
         low, high = max(min(low, lower, 0), -0.95), max(high, upper)
         ax.set_xscale("function", functions=(LOG_RATIO.axis, LOG_RATIO.value))
@@ -117,7 +140,8 @@ def _prior_and_posterior(result: Analysis, ax: Axes | None) -> tuple[Axes, Windo
             x, y = np.hstack([curve(distribution, span) for span in spans])
         return np.sort(x), y[x.argsort()] / y.max()
 
-    ax.plot(*heights(prior), color=style.GREY, linewidth=2, label="prior")
+    if prior is not None:
+        ax.plot(*heights(prior), color=style.GREY, linewidth=2, label="prior")
     x, y = heights(posterior)
     ax.plot(x, y, color=style.BLUE, linewidth=2.2, label="posterior")
     inside = np.unique(x.clip(lower, upper))
@@ -132,17 +156,21 @@ def _prior_and_posterior(result: Analysis, ax: Axes | None) -> tuple[Axes, Windo
     return ax, (low, high)
 
 
-def _view(posterior: Distribution, upper: float, prior: Distribution, observed: float) -> Window:
+def _view(
+    posterior: Distribution, upper: float, prior: Distribution | None, observed: float
+) -> Window:
     """Zero, the observed lift and the prior join the posterior, unless they would squeeze it."""
     low, high = window([posterior])
     low = min(low, max(posterior.quantile(0.02), low - 2 * (high - low)))
     high = max(high, min(upper, high + 2 * (high - low)))
     width = high - low
-    for points, most in (([0.0], 10), ([observed], 10), (window([prior]), 4.5)):
+    prior_window = [math.nan] if prior is None else window([prior])
+    for points, most in (([0.0], 10), ([observed], 10), (prior_window, 4.5)):
         ends = [low, high, *points]
         if np.isfinite(points).all() and max(ends) - min(ends) < most * width:
             low, high = min(ends), max(ends)
-    return max(low - (high - low) / 30, -1.0), high + (high - low) / 30
+    floor = floor_of(posterior) if low >= -1 else -math.inf
+    return max(low - (high - low) / 30, floor), high + (high - low) / 30
 
 
 def _off(point: float, low: float, high: float) -> str:
@@ -151,10 +179,29 @@ def _off(point: float, low: float, high: float) -> str:
 
 @style.literal_text
 def shares(result: PriorCheck | PriorComparison, *, ax: Axes | None = None) -> Axes:
-    """The share of tests whose lift is at least each size, with the belief marked."""
+    """Draw the share of tests whose lift is at least each size, with the belief marked.
+
+    Args:
+        result: What `check` or `compare_priors` returned. Sampled shares have bars of two Monte
+            Carlo errors.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.shares(bt.compare_priors(["flat", "default"])).get_ylabel()
+        'Share of tests'
+    """
     if not isinstance(result, PriorCheck | PriorComparison):
         raise wrong_result(result, "check or compare_priors")
-    checks = result.checks if isinstance(result, PriorComparison) else {"prior": result}
+    if isinstance(result, PriorComparison):
+        checks = result.checks
+    elif 0 < len(result.coordinates) <= len(style.PALETTE):
+        checks = result.coordinates
+    else:
+        checks = {result.coordinate or "prior": result}
     belief = next(iter(checks.values())).belief
     widest = max(size_within(one.exact.lift, 0.99) for one in checks.values())
     reach = max(min(widest, 1.0), 1.5 * belief.within)

@@ -1,15 +1,14 @@
 """From statements such as "94% sure that the baseline is between 1% and 4%" to a prior."""
 
-import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from bettest.inference.outcomes import lift_given
-from bettest.tasks.check.prior_check import PriorCheck, exact_lift
+from bettest.decision.criterion import lift_before_data
+from bettest.tasks.check.maxent import maxent_beta
+from bettest.tasks.check.result import PriorCheck
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.errors import BettestError, finite, fraction, one_of
@@ -17,9 +16,12 @@ from bettest.values.families import Beta, LiftFamily, Normal, StudentT
 from bettest.values.priors import DEFAULT_PRIOR, UNIFORM, CorrelatedPrior
 
 Bounds = tuple[float, float]
+FamilyName = Literal["student_t", "normal"]
 _CLOSE_ENOUGH = 1e-4
 _LEAST_MASS = 0.05
-_NARROWEST_FOR_FLAT = 0.85
+# How far a lift's scale may be changed to make up for truncation. Under a flat control prior it
+# is narrowed less, since the baselines near 100% that truncate it are ones that nobody stated.
+_NARROWEST, _NARROWEST_FOR_FLAT, _WIDEST = 0.5, 0.85, 4096
 
 
 def elicit(
@@ -27,10 +29,10 @@ def elicit(
     control_rate: Sequence[float] | None = None,
     lift: Sequence[float] | None = None,
     mass: float = 0.94,
-    family: str = "student_t",
+    family: FamilyName = "student_t",
     nu: float | None = None,
 ) -> CorrelatedPrior:
-    """The least committed prior that holds `mass` between each pair of bounds.
+    """Make the least committed prior that holds `mass` between each pair of bounds.
 
     Args:
         control_rate: Lower and upper bounds of the baseline. Left out, its prior stays flat.
@@ -38,23 +40,53 @@ def elicit(
         mass: How sure you are of each range. For the lift it holds after truncation.
         family: "student_t", whose tails let strong data overrule the prior, or "normal".
         nu: The degrees of freedom of a Student-t lift; 3 unless given.
+
+    Returns:
+        The prior. Put it to the Bet Test with `check`: a range of lifts that is all gains fails.
+
+    Examples:
+        >>> import bettest as bt
+        >>> prior = bt.elicit(control_rate=(0.01, 0.04), lift=(-0.1, 0.1))
+        >>> round(prior.control_rate.mean(), 3), round(prior.lift.sigma, 3)
+        (0.024, 0.034)
     """
-    mass = fraction(mass, "The mass")
-    if mass < _LEAST_MASS:
-        raise BettestError(f"A mass of {words.stated(mass)} says next to nothing: try 94%.")
-    if one_of(family, "family", ("student_t", "normal")) == "normal" and nu is not None:
-        raise BettestError("nu belongs to the student_t family: drop one of the two.")
+    standard = unit_lift(mass, family, nu)
     if control_rate is None and lift is None:
         raise BettestError(
             "There is nothing to elicit from: give bounds for the control rate, the lift or both."
         )
-    rates = None if control_rate is None else _rate_bounds(control_rate)
-    lifts = None if lift is None else _lift_bounds(lift)
-    standard = Normal(0, 1) if family == "normal" else StudentT(3 if nu is None else nu, 0, 1)
+    rate = control_prior(control_rate, mass)
+    if lift is None:
+        return CorrelatedPrior(rate, replace(standard, sigma=DEFAULT_PRIOR.lift.sigma))
+    return _fit_lift(rate, standard, lift_bounds(lift), mass)
 
-    rate = UNIFORM if rates is None else _fit_rate(rates, mass)
-    prior = CorrelatedPrior(rate, replace(standard, sigma=DEFAULT_PRIOR.lift.sigma))
-    return prior if lifts is None else _fit_lift(prior, standard, lifts, mass)
+
+def unit_lift(mass: float, family: FamilyName, nu: float | None) -> LiftFamily:
+    """The member of the family that holds `mass` within ±1."""
+    if fraction(mass, "The mass") < _LEAST_MASS:
+        raise BettestError(f"A mass of {words.stated(mass)} says next to nothing: try 94%.")
+    if one_of(family, "family", get_args(FamilyName)) == "normal" and nu is not None:
+        raise BettestError("nu belongs to the student_t family: drop one of the two.")
+    standard = Normal(0, 1) if family == "normal" else StudentT(3 if nu is None else nu, 0, 1)
+    return replace(standard, sigma=1 / standard.quantile((1 + mass) / 2))
+
+
+def lift_around(unit: LiftFamily, centre: float, reach: float) -> LiftFamily:
+    """The lift that holds the mass of `unit` within `reach` of `centre`, before any truncation."""
+    return replace(unit, mu=float(f"{centre:.12g}"), sigma=_rounded(unit.sigma * reach))
+
+
+def control_prior(bounds: Sequence[float] | None, mass: float) -> Beta:
+    """The least committed prior with `mass` between the bounds, or with none the flat one."""
+    if bounds is None:
+        return UNIFORM
+    lower, upper = _rate_bounds(bounds)
+    if (fitted := maxent_beta(lower, upper, mass)) is None:
+        raise BettestError(
+            f"No prior puts {words.stated(mass)} of the control rate between {words.stated(lower)} "
+            f"and {words.stated(upper)} and has its mean there: change the bounds or the mass."
+        )
+    return Beta(*map(_rounded, fitted))
 
 
 def _bounds(values: Any, name: str) -> Bounds:
@@ -78,96 +110,56 @@ def _rate_bounds(values: Any) -> Bounds:
     return bounds
 
 
-def _lift_bounds(values: Any) -> Bounds:
+def lift_bounds(values: Any) -> Bounds:
+    """A stated range of lifts. One prior serves rates and means, so it must suit a rate."""
     lower, upper = _bounds(values, "lift")
     if lower <= -1:
         raise BettestError(
-            f"A lift cannot be {words.stated(lower)}: the lower bound must be above -100%. "
-            f"Did you mean {lower / 100:g} ({lower:g}%)?"
+            f"A rate cannot move by {words.stated(lower)}: the lower bound must be above -100%. "
+            f"Did you mean {lower / 100:g} ({lower:g}%)? For a mean that can change its sign, "
+            "state a narrower range with less mass."
         )
     return lower, upper
 
 
-def _maxent(name: str, bounds: Bounds, mass: float, **fixed: float) -> Any:
-    import matplotlib
-
-    # PreliZ restyles matplotlib on import, and warns of misses that are mended here.
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import preliz
-
-        distribution = getattr(preliz, name)(**fixed)
-        preliz.maxent(distribution, *bounds, mass, plot=False)
-    return distribution
-
-
-def _fit_rate(bounds: Bounds, mass: float) -> Beta:
+def _fit_lift(rate: Beta, unit: LiftFamily, bounds: Bounds, mass: float) -> CorrelatedPrior:
+    """Centre the lift in its range, and scale it to hold the mass there after truncation."""
     lower, upper = bounds
-    fitted = _maxent("Beta", bounds, mass)
-    weight = float(fitted.alpha + fitted.beta)
-    mean = float(fitted.alpha) / weight
-    if not lower < mean < upper and mass >= 0.5:
-        mean = (lower + upper) / 2
-
-    def widened(factor: float) -> Beta:
-        total = weight / factor**2
-        return Beta(_rounded(mean * total), _rounded((1 - mean) * total))
-
-    def held(factor: float) -> float:
-        return float(np.diff(widened(factor).cdf(bounds))[0])
-
-    return widened(_calibrate(held, mass, "control rate", bounds))
-
-
-def _fit_lift(
-    prior: CorrelatedPrior, standard: LiftFamily, bounds: Bounds, mass: float
-) -> CorrelatedPrior:
-    # The search is run between -1 and 1, where it is reliable, and then moved and scaled.
-    fixed = {"nu": standard.nu} if isinstance(standard, StudentT) else {}
-    fitted = _maxent(type(standard).__name__, (-1, 1), mass, **fixed)
-    lower, upper = bounds
-    middle, sigma = float(f"{(lower + upper) / 2:.12g}"), float(fitted.sigma) * (upper - lower) / 2
 
     def widened(factor: float) -> CorrelatedPrior:
-        return replace(prior, lift=replace(standard, mu=middle, sigma=_rounded(sigma * factor)))
+        lift = lift_around(unit, (lower + upper) / 2, factor * (upper - lower) / 2)
+        return CorrelatedPrior(rate, lift)
 
     def held(factor: float) -> float:
-        return float(exact_lift(widened(factor), None).prob_within(lower, upper))
+        return float(lift_before_data(widened(factor), True).prob_within(lower, upper))
 
-    def held_with_no_ceiling(factor: float) -> float:
-        return float(lift_given(widened(factor), None).prob_within(lower, upper))
+    def held_at_a_low_baseline(factor: float) -> float:
+        at_floor, at_lower, at_upper = widened(factor).lift.cdf([-1, lower, upper])
+        return float((at_upper - at_lower) / (1 - at_floor))
 
-    # Making up for lifts that the ceiling forbids must not squeeze the prior to a point. A flat
-    # control prior reaches baselines near 100% that nobody stated, so those may go unmended.
-    if prior.control_rate == UNIFORM and held(_NARROWEST_FOR_FLAT) < mass:
-        return widened(_calibrate(held_with_no_ceiling, mass, "lift", bounds))
-    return widened(_calibrate(held, mass, "lift", bounds, halvings=1))
+    if rate == UNIFORM and held(_NARROWEST_FOR_FLAT) < mass:
+        return widened(_factor_for(held_at_a_low_baseline, mass, bounds))
+    return widened(_factor_for(held, mass, bounds))
 
 
-def _calibrate(
-    held: Callable[[float], float], mass: float, name: str, bounds: Bounds, halvings: int = 12
-) -> float:
-    """The factor on a fit's spread at which it really holds `mass` between the bounds."""
+def _factor_for(held: Callable[[float], float], mass: float, bounds: Bounds) -> float:
+    """The factor on the lift's scale at which it really holds `mass` between the bounds."""
     from scipy.optimize import brentq
 
     excess = held(1) - mass
     if abs(excess) < _CLOSE_ENOUGH * min(1, 10 * (1 - mass)):
         return 1
-    step = 2.0 if excess > 0 else 0.5
-    for power in range(1, 1 + (12 if excess > 0 else halvings)):
-        try:
-            reached = held(step**power)
-        except BettestError:
-            break
-        if (reached - mass) * excess <= 0:
-            found = brentq(lambda x: held(step**x) - mass, power - 1, power, xtol=1e-7)
-            return math.pow(step, found)
-    raise BettestError(
-        f"No prior puts {words.stated(mass)} of the {name} between {words.stated(bounds[0])} and "
-        f"{words.stated(bounds[1])}, since a rate must stay between 0% and 100%: the best fit "
-        f"puts {words.chance(mass + excess)} there. Change the bounds or the mass, or count the "
-        "rarer outcome."
-    )
+    factor = 2.0 if excess > 0 else _NARROWEST
+    while excess > 0 and factor < _WIDEST and held(factor) > mass:
+        factor *= 2
+    if (held(factor) - mass) * excess > 0:
+        raise BettestError(
+            f"No prior puts {words.stated(mass)} of the lift between {words.stated(bounds[0])} and "
+            f"{words.stated(bounds[1])}, since a rate must stay between 0% and 100%: the best fit "
+            f"puts {words.chance(mass + excess)} there. Change the bounds or the mass, or count "
+            "the rarer outcome."
+        )
+    return float(brentq(lambda trial: held(trial) - mass, 1, factor, rtol=1e-7))
 
 
 def _rounded(value: float) -> float:
@@ -189,6 +181,7 @@ class Elicitation(Result):
 
     topic = "check"
 
+    prior: CorrelatedPrior
     check: PriorCheck
     control_rate: Bounds | None
     lift: Bounds | None
@@ -210,4 +203,4 @@ class Elicitation(Result):
         return [statement._asdict() for statement in self.statements]
 
     def _fields(self) -> dict[str, Any]:
-        return self.check.prior.to_dict()
+        return self.prior.to_dict()

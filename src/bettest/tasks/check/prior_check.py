@@ -1,176 +1,116 @@
-"""What a prior implies before any data."""
+"""`check`: see what a prior or a model implies before any data."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Literal, Unpack
 
-import numpy as np
-from numpy.typing import ArrayLike
+from bettest.decision.bets import Belief, as_belief
+from bettest.decision.criterion import lift_before_data
+from bettest.evidence.arms import MAX_VISITORS
+from bettest.inference.variables import Names
+from bettest.tasks.check.models import check_draws, check_model, fixed_seed, sample_model
+from bettest.tasks.check.predictive import draw_rates, predict
+from bettest.tasks.check.result import PriorCheck, exact_lift
+from bettest.values.errors import BettestError, RandomSeed, fraction, one_of, seeded, whole
+from bettest.values.priors import Prior, PriorLike, as_prior, prior_files
 
-from bettest.decision import bets
-from bettest.decision.bets import Belief, Bet, BetTest
-from bettest.evidence.arms import MAX_VISITORS, Counts
-from bettest.evidence.pairs import CountPairs
-from bettest.inference import exact
-from bettest.inference.draws import Draws
-from bettest.inference.joint import Joint
-from bettest.inference.outcomes import Rates, lift_given
-from bettest.tasks.check.predictive import Predictive, draw_rates, predict
-from bettest.tasks.result import Result
-from bettest.values.distribution import Distribution, Numbers, Rescaled
-from bettest.values.errors import BettestError, fraction, one_of, seeded, whole
-from bettest.values.priors import Prior, as_prior, prior_files
+if TYPE_CHECKING:
+    from pymc import Model
 
-THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+__all__ = ["PriorCheck", "check"]
 
 
 def check(
-    prior: Any = None,
+    prior: "PriorLike | Model" = None,
     *,
     belief: Belief | None = None,
     baseline: float | None = None,
     visitors: int | None = None,
-    method: str = "exact",
-    draws: int = 20_000,
-    random_seed: Any = 0,
-) -> "PriorCheck":
-    """See what a prior says about both rates and the lift, and put it to the Bet Test.
+    method: Literal["exact", "pymc"] | None = None,
+    draws: int | None = None,
+    random_seed: RandomSeed = 0,
+    **names: Unpack[Names],
+) -> PriorCheck:
+    """See what a prior or a PyMC model says about the lift, and put it to the Bet Test.
 
     Args:
-        prior: A prior or a prior file; the default prior if left out.
-        belief: What you believe of true lifts: by default, that over half are within ±10%.
-        baseline: The control's rate, if it is known.
+        prior: A prior, a prior file or any `pm.Model`; the default prior if left out.
+        belief: What you believe of true lifts. By default, that over half are within ±10%, and
+            that neither a win nor a loss is over 80% sure.
+        baseline: The control's rate, if it is known. It is not for a model.
         visitors: A test's size, both arms together, to also see the data that it would give.
-        method: "exact", or "pymc" for `draws` forward samples of the PyMC model.
+        method: "exact", the default for a prior, or "pymc" for prior draws, as a model takes.
+        draws: How many prior draws: 40,000, or fewer if the lift takes many numbers a draw.
+        random_seed: Seeds the draws and the simulated tests.
+        **names: Where a model keeps its lift: `control` and `treatment` for the two arms, or
+            `lift`. Each is a variable's name, an entry such as `"p[B]"`, or a function of the
+            draws. `kind="continuous"` says that the arms are means and not rates. The models of
+            `pymc_model`, `revenue_model` and `segment_model` need no names.
+
+    Returns:
+        The bets, the share of tests beyond each size of lift, and whether the prior passed.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.check("flat").passed
+        False
+        >>> import pymc as pm
+        >>> with pm.Model() as model:
+        ...     intercept = pm.Normal("intercept", -3.7, 0.3)
+        ...     effect = pm.Normal("effect", 0, 2.5)
+        ...     p_old = pm.Deterministic("p_old", pm.math.invlogit(intercept))
+        ...     p_new = pm.Deterministic("p_new", pm.math.invlogit(intercept + effect))
+        >>> result = bt.check(model, control="p_old", treatment="p_new")
+        >>> result.passed, result.drivers[0].variable
+        (False, 'effect')
     """
-    chosen = as_prior(prior)
-    if not isinstance(belief, Belief | None):
-        raise BettestError(f"The belief must be a bettest.Belief(within, mass), not {belief!r}.")
+    belief, names = as_belief(belief), as_names(names)
     baseline = None if baseline is None else fraction(baseline, "The baseline")
     if visitors is not None:
         visitors = whole(visitors, "The number of visitors", 2, 2 * MAX_VISITORS)
-    samples = None
-    if one_of(method, "method", ("exact", "pymc")) == "pymc":
-        from bettest.inference.mcmc import sample_prior
+    if method is not None:
+        one_of(method, "method", ("exact", "pymc"))
 
-        samples = sample_prior(chosen, baseline, whole(draws, "draws", 10, 10**7), random_seed)
+    if not is_built_in(prior):
+        seed = fixed_seed(random_seed)
+        model, sampled = sample_model(prior, names, draws, seed)
+        if method == "exact":
+            raise BettestError("The exact method is for built-in priors: a model is sampled.")
+        if baseline is not None:
+            raise BettestError("A model takes no baseline: fix its control with pm.do instead.")
+        return check_model(model, sampled, belief, visitors, seed)
+    if given := [name for name, value in names.items() if value is not None]:
+        raise BettestError(f"{given[0]}= is for a pm.Model, and this is a prior: leave it out.")
+
+    chosen = as_prior(prior)
+    if method == "pymc":
+        from bettest.inference.models import pymc_model
+
+        seed = fixed_seed(random_seed)
+        _, sampled = sample_model(pymc_model(chosen, baseline=baseline), {}, draws, seed)
+        found = check_draws(sampled, 0, belief, visitors, seed)
+        return replace(found, prior=chosen, baseline=baseline, inputs=prior_files(prior))
     expected = None
     if visitors is not None:
         rng = seeded(random_seed)
-        if samples is None:
-            rates = draw_rates(chosen, baseline, rng)
-        else:
-            rates = np.array([samples[0].values, samples[1].values])
-        expected = predict(rates, visitors, rng)
-    lift = exact_lift(chosen, baseline) if samples is None else samples[2]
-    rate_samples = None if samples is None else samples[:2]
-    return PriorCheck(
-        chosen, belief or Belief(), baseline, lift, expected, rate_samples, prior_files(prior)
-    )
+        expected = predict(draw_rates(chosen, baseline, rng), visitors, rng)
+    lift = exact_lift(chosen, baseline)
+    return PriorCheck(chosen, belief, baseline, lift, expected, inputs=prior_files(prior))
 
 
-def check_without_rates(prior: Prior, metric: str = "the metric") -> "PriorCheck":
+def is_built_in(prior: object) -> bool:
+    """Whether this is a prior or a prior file, and so not a model."""
+    return prior is None or isinstance(prior, Prior | str | PathLike)
+
+
+def as_names(names: Names) -> Names:
+    """Refuse a keyword that is not one of the names of a model's variables."""
+    for keyword in names:
+        one_of(keyword, "keyword", list(Names.__annotations__))
+    return names
+
+
+def check_without_rates(prior: Prior, metric: str = "the metric") -> PriorCheck:
     """The Bet Test for a continuous metric or a lift estimate, where no ceiling cuts the lift."""
-    return PriorCheck(prior, Belief(), None, lift_given(prior, None), metric=metric)
-
-
-def exact_lift(prior: Prior, baseline: float | None) -> Distribution:
-    if baseline is None:
-        return exact.posterior(prior, CountPairs(0.0, 0.0, 0.0, 0.0)).lift
-    return lift_given(prior, baseline)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class PriorCheck(Result):
-    topic = "check"
-
-    prior: Prior
-    belief: Belief
-    baseline: float | None
-    lift: Distribution
-    predictive: Predictive | None = None
-    _rate_samples: tuple[Draws, Draws] | None = None
-    inputs: tuple[Path, ...] = field(default=())
-    metric: str = "conversion"
-
-    @property
-    def method(self) -> str:
-        return "exact" if self._rate_samples is None else "pymc"
-
-    @cached_property
-    def exact(self) -> "PriorCheck":
-        """The same check by the exact method."""
-        if self._rate_samples is None:
-            return self
-        return replace(self, lift=exact_lift(self.prior, self.baseline), _rate_samples=None)
-
-    @cached_property
-    def joint(self) -> Joint:
-        return Joint(Rates(self.prior, [Counts(0, 0)] * 2), False)
-
-    @cached_property
-    def rates(self) -> dict[str, Distribution]:
-        """The distribution of the control's rate and of the treatment's."""
-        rates: tuple[Distribution, ...]
-        if self._rate_samples is not None:
-            rates = self._rate_samples
-        elif self.baseline is None:
-            rates = self.joint.level(0), self.joint.level(1)
-        else:
-            rates = Draws([self.baseline]), Rescaled(self.lift, self.baseline)
-        return dict(zip(("control", "treatment"), rates, strict=True))
-
-    def share(self, thresholds: ArrayLike) -> Numbers:
-        """P(|lift| >= threshold) for each threshold."""
-        return bets.share_beyond(self.lift, thresholds)
-
-    def share_error(self, thresholds: ArrayLike) -> Numbers:
-        """The Monte Carlo standard error of `share`: zero for the exact method."""
-        if not isinstance(self.lift, Draws):
-            return np.zeros_like(self.share(thresholds))
-        # Shrunk towards a half, so that a share of none still has an error.
-        count = len(self.lift.values)
-        share = (self.share(thresholds) * count + 1) / (count + 2)
-        return np.sqrt(share * (1 - share) / count)
-
-    @cached_property
-    def bet_test(self) -> BetTest:
-        return bets.bet_test(self.lift, self.belief, self.prior)
-
-    @property
-    def passed(self) -> bool:
-        return self.bet_test.passed
-
-    @cached_property
-    def bets(self) -> tuple[Bet, ...]:
-        return bets.prior_bets(self.lift, self.metric)
-
-    def _rows(self) -> list[dict[str, Any]]:
-        shares = zip(THRESHOLDS, self.share(THRESHOLDS), self.share_error(THRESHOLDS), strict=True)
-        return [{"threshold": t, "share": share, "error": error} for t, share, error in shares]
-
-    def _fields(self) -> dict[str, Any]:
-        fields = {
-            "prior": self.prior.to_dict(),
-            "method": self.method,
-            "baseline": self.baseline,
-            "belief": vars(self.belief),
-            **self.bet_test._asdict(),
-            "bets": [bet._asdict() for bet in self.bets],
-            "lift": summary(self.lift),
-            **{f"{name}_rate": summary(rate) for name, rate in self.rates.items()},
-            "shares": self._rows(),
-        }
-        if self.predictive is not None:
-            fields["predictive"] = {
-                name: summary(value) if isinstance(value, Distribution) else value
-                for name, value in self.predictive._asdict().items()
-            }
-        return fields
-
-
-def summary(distribution: Distribution) -> dict[str, float]:
-    """The mean, the median and the equal-tailed 95% interval."""
-    lower, median, upper = distribution.quantile([0.025, 0.5, 0.975])
-    return {"mean": distribution.mean(), "median": median, "lower": lower, "upper": upper}
+    lift = lift_before_data(prior, conversions=False)
+    return PriorCheck(prior, Belief(), None, lift, metric=metric, kind=None)

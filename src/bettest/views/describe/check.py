@@ -1,14 +1,16 @@
 """Prior checks, comparisons of priors and elicited priors, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bettest import plots
 from bettest.decision.bets import Bet, BetTest
+from bettest.inference.draws import Draws
+from bettest.tasks.check.calibration import Calibration
 from bettest.tasks.check.comparison import PriorComparison
 from bettest.tasks.check.elicitation import Elicitation
 from bettest.tasks.check.predictive import Predictive
-from bettest.tasks.check.prior_check import THRESHOLDS, PriorCheck
+from bettest.tasks.check.result import THRESHOLDS, PriorCheck
 from bettest.values import words
 from bettest.values.distribution import Distribution
 from bettest.views.describe import description
@@ -22,9 +24,13 @@ from bettest.views.document import (
     Notice,
     Section,
     Table,
+    Tone,
 )
 
 _RANGE_HEADER = ["", "Median", "95% between"]
+# Above this rate, a lift of 10% is over a fifth of those who do not convert.
+_HIGH_BASELINE = 0.7
+_MOST_ROWS = 12
 
 
 def bet_blocks(check: PriorCheck) -> list[Block]:
@@ -41,14 +47,13 @@ def prior_blocks(bets: Sequence[Bet], test: BetTest) -> list[Block]:
     ]
 
 
-def _passes(check: PriorCheck) -> str:
-    return "passes" if check.passed else "fails"
-
-
 def _high_baseline(check: PriorCheck) -> list[Block]:
-    rate = check.prior.control_rate
-    baseline = check.baseline or (rate.mean() if rate.informative else 0)
-    if baseline <= 0.7:
+    baseline = check.baseline
+    if check.prior is None and check.kind == "conversions" and check.rates:
+        baseline = check.rates["control"].median()
+    elif baseline is None and check.prior and check.prior.control_rate.informative:
+        baseline = check.prior.control_rate.mean()
+    if baseline is None or not _HIGH_BASELINE < baseline < 1:
         return []
     within = check.belief.within
     moved = within * baseline / (1 - baseline)
@@ -62,59 +67,111 @@ def _high_baseline(check: PriorCheck) -> list[Block]:
 
 
 def _setting(check: PriorCheck) -> list[Fact]:
-    facts = [Fact("Method", "PyMC forward samples")] if check.method == "pymc" else []
+    facts = []
+    if isinstance(check.lift, Draws):
+        facts.append(Fact("Method", f"{len(check.lift.values):,} prior draws"))
     if check.baseline is not None:
         facts.append(Fact("Known baseline", words.stated(check.baseline)))
     return facts
 
 
+def _subject(check: PriorCheck) -> str:
+    return "your PyMC model" if check.prior is None else str(check.prior)
+
+
+def _headline(check: PriorCheck) -> str:
+    test = check.bet_test
+    if test.faults == ("too sure of the sign",):
+        sign = "positive" if test.prob_positive > test.prob_negative else "negative"
+        sure = words.chance(max(test.prob_positive, test.prob_negative))
+        claim = f"it is {sure} sure, before any data, that the lift is {sign}"
+    else:
+        claim = (
+            f"it says that {words.chance(1 - test.probability)} of tests move {check.metric} by "
+            f"{words.stated(check.belief.within)} or more"
+        )
+    verdict = f"This {'model' if check.prior is None else 'prior'} "
+    verdict += f"{'passes' if check.passed else 'fails'} the Bet Test"
+    if not check.coordinates:
+        return f"{verdict}: {claim}."
+    failed = sum(not one.passed for one in check.coordinates.values())
+    count = f"{failed} of its" if failed else "each of its"
+    worst = words.quoted(str(check.coordinate))
+    return f"{verdict} for {count} {len(check.coordinates)} lifts. Of {worst}, {claim}."
+
+
 @description.register
 def _check(check: PriorCheck) -> Document:
     advice = "If you would refuse one, change the prior: elicit one from your beliefs."
-    lead: list[Block] = [
-        check.bet_test.reason,
-        *_high_baseline(check),
-        Facts([Fact("Prior", str(check.prior)), *_setting(check)]),
-    ]
+    if check.prior is None:
+        advice = "If you would refuse one, change the model's prior: calibrate finds its scale."
+    lead: list[Block] = [check.bet_test.reason, *_high_baseline(check)]
+    if check.close_call:
+        lead.append(Notice("That is within Monte Carlo error of changing: take more draws."))
+    lead.append(Facts([Fact("Prior", _subject(check)), *_setting(check)]))
+    if check.coordinates:
+        worst = words.quoted(str(check.coordinate))
+        lead += [_overview("Lift", check.coordinates), f"The rest is of {worst}, which fits worst."]
     sections = [
         Section("The prior as bets", [Bullets([bet.statement for bet in check.bets]), advice]),
+        *([Section("What drives the lift", _driver_blocks(check))] if check.drivers else []),
         Section("How large it says lifts are", _lift_blocks(check)),
         Section("What it expects", _rate_blocks(check)),
     ]
     if check.predictive is not None:
         sections.append(_predictive(check.predictive))
-    beyond = words.chance(1 - check.bet_test.probability)
-    headline = (
-        f"This prior {_passes(check)} the Bet Test: it says that {beyond} of tests move "
-        f"{check.metric} by {words.stated(check.belief.within)} or more."
-    )
-    return Document("Prior check", headline, lead, sections, "good" if check.passed else "bad")
+    tone: Tone = "good" if check.passed else "bad"
+    return Document("Prior check", _headline(check), lead, sections, tone)
+
+
+def _driver_blocks(check: PriorCheck) -> list[Block]:
+    first = check.drivers[0]
+    chief = [driver for driver in check.drivers if driver.share > first.share / 2] or [first]
+    named = " and ".join(f"{driver.variable} ~ {driver.prior}" for driver in chief[:3])
+    rows = [
+        [driver.variable, driver.prior, f"{round(20 * driver.share) / 20:.0%}"]
+        for driver in check.drivers
+    ]
+    return [
+        f"The spread of the lift comes most from {named}. The last column is how much of the "
+        "lift's interquartile range goes when that variable is held at its centre.",
+        Table(["Variable", "Prior", "Spread removed"], rows, _MOST_ROWS),
+    ]
 
 
 def _lift_blocks(check: PriorCheck) -> list[Block]:
-    header = ["Lift beyond", "Share of tests"]
-    rows = [[f"±{words.stated(size)}", words.chance(check.share(size))] for size in THRESHOLDS]
+    columns = {"Share of tests": [words.chance(share) for share in check.share(THRESHOLDS)]}
     if check.method == "pymc":
-        header += ["Monte Carlo error", "Exact"]
-        for row, size in zip(rows, THRESHOLDS, strict=True):
-            row += [f"±{check.share_error(size):.2%}", words.chance(check.exact.share(size))]
+        errors = check.share_error(THRESHOLDS)
+        columns["Monte Carlo error"] = [f"±{words.percent(error)}" for error in errors]
+    if check.exact is not check:
+        columns["Exact"] = [words.chance(share) for share in check.exact.share(THRESHOLDS)]
+    sizes = [f"±{words.stated(size)}" for size in THRESHOLDS]
     return [
         Chart("The prior density of the lift, with quantiles", lambda ax: plots.lift(check, ax=ax)),
         Chart("The share of tests beyond each size of lift", lambda ax: plots.shares(check, ax=ax)),
-        Table(header, rows),
+        Table(["Lift beyond", *columns], list(zip(sizes, *columns.values(), strict=True))),
     ]
 
 
 def _rate_blocks(check: PriorCheck) -> list[Block]:
-    rows = [_range_row(f"{name.capitalize()} rate", rate) for name, rate in check.rates.items()]
+    noun, row = ("mean", _mean_row) if check.kind == "continuous" else ("rate", _range_row)
+    rows = [row(f"{name.capitalize()} {noun}", arm) for name, arm in check.rates.items()]
     blocks: list[Block] = [
-        Table(_RANGE_HEADER, [*rows, _range_row("Lift", check.lift, signed=True)]),
-        Chart("The prior density of each arm's rate", lambda ax: plots.rates(check, ax=ax)),
+        Table(_RANGE_HEADER, [*rows, _range_row("Lift", check.lift, signed=True)])
     ]
-    if check.baseline is None:
-        alt = "The joint prior density of the two rates"
+    if check.rates:
+        alt = f"The prior density of each arm's {noun}"
+        blocks.append(Chart(alt, lambda ax: plots.rates(check, ax=ax)))
+    if check.rates and check.baseline is None:
+        alt = f"The joint prior of the two {noun}s"
         blocks.append(Chart(alt, lambda ax: plots.joint(check, ax=ax), 4.6))
     return blocks
+
+
+def _mean_row(name: str, distribution: Distribution) -> list[str]:
+    lower, median, upper = map(words.amount, distribution.quantile([0.025, 0.5, 0.975]))
+    return [name, median, f"{lower} and {upper}"]
 
 
 def _range_row(name: str, distribution: Distribution, signed: bool = False) -> list[str]:
@@ -141,28 +198,45 @@ def _predictive(expected: Predictive) -> Section:
     return Section(title, [Table(_RANGE_HEADER, rows), note])
 
 
+def _overview(noun: str, checks: Mapping[str, PriorCheck]) -> Table:
+    rows = []
+    for name, one in checks.items():
+        figures = one.overview()
+        rows.append(
+            [
+                name,
+                "pass" if one.passed else "fail",
+                words.chance(figures["share_within_belief"]),
+                f"±{words.percent(figures['typical_lift'])}",
+                words.chance(figures["share_beyond_50"]),
+                words.chance(one.bet_test.prob_positive),
+            ]
+        )
+    within = f"Within ±{words.stated(one.belief.within)}"
+    header = [noun, "Bet Test", within, "Even odds beyond", "Beyond ±50%", "Above zero"]
+    return Table(header, rows, 2 * _MOST_ROWS)
+
+
+@description.register
+def _calibration(found: Calibration) -> Document:
+    checked = _check(found.check)
+    headline = (
+        f"Use a scale of {found.scale:g}: with it, the model meets the belief that "
+        f"{found.check.belief}."
+    )
+    return replace(checked, title="Calibrated prior", headline=headline)
+
+
 @description.register
 def _comparison(comparison: PriorComparison) -> Document:
     first = next(iter(comparison.checks.values()))
-    rows = [
-        [
-            row["name"],
-            "pass" if row["passed"] else "fail",
-            words.chance(row["share_within_belief"]),
-            f"±{words.percent(row['typical_lift'])}",
-            words.chance(row["share_beyond_50"]),
-        ]
-        for row in comparison.to_dict()["priors"]
-    ]
-    within = f"Within ±{words.stated(first.belief.within)}"
-    table = Table(["Prior", "Bet Test", within, "Even odds beyond", "Beyond ±50%"], rows)
     passed = sum(one.passed for one in comparison.checks.values())
     headline = (
-        f"{passed} of {len(rows)} priors {'passes' if passed == 1 else 'pass'} the Bet Test "
+        f"{passed} of {len(comparison.checks)} priors {'passes' if passed == 1 else 'pass'} the Bet Test "
         f"against the belief that {first.belief}."
     )
     lead: list[Block] = [
-        table,
+        _overview("Prior", comparison.checks),
         *([Facts(setting)] if (setting := _setting(first)) else []),
         Chart("The density of the lift under each prior", lambda ax: plots.lift(comparison, ax=ax)),
         Chart("Each prior's share of large lifts", lambda ax: plots.shares(comparison, ax=ax)),
@@ -170,7 +244,7 @@ def _comparison(comparison: PriorComparison) -> Document:
     sections = []
     for name, one in comparison.checks.items():
         expected = _predictive(one.predictive).blocks if one.predictive else []
-        sections.append(Section(name, [f"Prior: {one.prior}.", *bet_blocks(one), *expected]))
+        sections.append(Section(name, [f"Prior: {_subject(one)}.", *bet_blocks(one), *expected]))
     return Document("Priors compared", headline, lead, sections)
 
 
@@ -198,13 +272,14 @@ def _elicitation(made: Elicitation) -> Document:
     checked = _check(check)
     charts = checked.charts[:2]
     if made.control_rate is not None:
-        rate = {"control rate": check.prior.control_rate}
+        rate = {"control rate": made.prior.control_rate}
         alt = "The elicited prior of the control rate, with the stated range"
         charts.insert(0, Chart(alt, lambda ax: plots.betas(rate, between=made.control_rate, ax=ax)))
     return replace(
         checked,
         title="Elicited prior",
-        headline=f"Your prior is: {check.prior}.",
+        headline=f"Your prior is: {made.prior}."
+        + ("" if check.passed else " It fails the Bet Test."),
         lead=[Facts(facts), *notices, *charts],
         sections=[Section("The Bet Test", bet_blocks(check))],
     )
