@@ -10,6 +10,7 @@ from bettest.cli.output import Output, with_output
 from bettest.decision.bets import Belief
 from bettest.tasks.check.elicitation import Bounds, Elicitation, elicit
 from bettest.tasks.check.prior_check import check
+from bettest.values.errors import BettestError
 
 _BOUNDS: dict[str, Any] = {"type": options.PROPORTION, "nargs": 2, "metavar": "LOWER UPPER"}
 
@@ -25,6 +26,12 @@ _BOUNDS: dict[str, Any] = {"type": options.PROPORTION, "nargs": 2, "metavar": "L
 @options.belief
 @sure_of_sign
 @click.option("--output", "path", metavar="FILE", help="Save the prior as a TOML file.")
+@click.option("--page", metavar="FILE", help="Write an HTML page with sliders, to send to someone.")
+@click.option(
+    "--prior", "--compare", "compare", metavar="FILE", help="A prior to show on the page."
+)
+@options.baseline
+@options.per_day
 @with_output
 def command(
     control_rate: Bounds | None,
@@ -33,6 +40,10 @@ def command(
     within_mass: float | None,
     sure_of_sign: float,
     path: str | None,
+    page: str | None,
+    compare: str | None,
+    baseline: float | None,
+    per_day: float | None,
     output: Output,
     **arguments: Any,
 ) -> None:
@@ -40,9 +51,33 @@ def command(
 
     \b
       bettest elicit --control-rate 1% 4% --lift -10% 10% --output prior.toml
+      bettest elicit --page elicit.html --baseline 2.4% --per-day 5000
     """
     output.guard([], also=path)
     belief = Belief(within, within_mass, sure_of_sign)
+    if page is not None:
+        from bettest.views.elicitation_page import write_elicitation_page
+
+        if path or output != Output(False, None, None):
+            raise BettestError(
+                "--page leaves the choice of a prior to whoever opens it, so there is none yet for "
+                "--output, --json, --plot or --report: drop one of the two."
+            )
+        write_elicitation_page(
+            page,
+            control_rate=control_rate,
+            lift=lift,
+            belief=belief,
+            compare=compare,
+            baseline=baseline,
+            per_day=per_day,
+            **arguments,
+        )
+        click.echo(f"Wrote {page}. It opens in any browser, with no network.")
+        return
+    for name, value in (("prior", compare), ("baseline", baseline), ("per-day", per_day)):
+        if value is not None:
+            raise BettestError(f"--{name} is for the page: add --page FILE, or drop it.")
     prior = elicit(control_rate=control_rate, lift=lift, **arguments)
     if path:
         prior.save(path)

@@ -3,48 +3,84 @@
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bettest.plots import style
+from bettest.values.errors import BettestError
+
+if TYPE_CHECKING:
+    from pymc import Model
 
 _NO_GAPS: dict[str, Any] = {"shrinkA": 0, "shrinkB": 0}
+# Past this many boxes, arrows drawn level by level are a tangle.
+_MOST_VARIABLES = 60
+# A box is as wide as its letters, and an arrow that passes through a level as wide as these.
+_GAP_LETTERS, _ARROW_LETTERS = 5, 4
+_FONT_SIZE, _LETTER_INCHES, _LEVEL_INCHES = 10, 0.085, 0.95
 
 
 @style.literal_text
-def model_graph(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Each variable of a PyMC model under those that it depends on. Observed ones are shaded."""
-    from bettest.inference.stack import pm
+def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
+    """Draw each variable of any PyMC model under those that it depends on, without Graphviz.
 
-    parents = pm.model_graph.ModelGraph(model).make_compute_graph()
+    Args:
+        model: A `pm.Model`. Random variables are rounded, observed ones are shaded, and
+            `pm.Data` is left out.
+        ax: The axes to draw on, to which the text shrinks; new ones that fit it if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.model_graph(bt.revenue_model()).get_title("left")
+        'The model'
+    """
+    parents = _parents(model)
+    labels = {name: _label(model, name) for name in parents}
     depth: dict[str, int] = {}
     for name in TopologicalSorter(parents).static_order():
         depth[name] = 1 + max((depth[parent] for parent in parents[name]), default=-1)
+    own_figure = ax is None
     ax = style.canvas(ax, "The model")
     ax.set_axis_off()
 
     # An arrow that passes a level takes a place in it, so that it crosses no box.
     routes: list[list[Any]] = [
         [parent, *((parent, name, level) for level in range(depth[parent] + 1, depth[name])), name]
-        for name in model.named_vars
+        for name in parents
         for parent in sorted(parents[name])
     ]
-    sources: dict[Any, list[Any]] = {name: [] for name in model.named_vars}
+    sources: dict[Any, list[Any]] = {name: [] for name in parents}
     for route in routes:
         for source, target in pairwise(route):
             sources.setdefault(target, []).append(source)
     places: dict[Any, tuple[float, float]] = {}
-    for level in range(max(depth.values()) + 1):
+    levels, letters = max(depth.values()) + 1, 0
+    for level in range(levels):
         row = [node for node in sources if depth.get(node, node[-1]) == level]
         row.sort(key=lambda node: not any(node in feeding for feeding in sources.values()))
         row.sort(key=lambda node: fmean([places[source][0] for source in sources[node]] or [0]))
-        widths = np.array([1 if node in depth else 0.3 for node in row])
+        widths = np.array([_width(labels.get(node)) for node in row])
+        letters = max(letters, widths.sum())
         centres = (widths.cumsum() - widths / 2) / widths.sum()
         places |= {node: (centre, -level) for node, centre in zip(row, centres, strict=True)}
 
-    boxes = {name: _box(ax, model, name, *places[name]).get_bbox_patch() for name in depth}
+    needed = np.array([letters * _LETTER_INCHES, levels * _LEVEL_INCHES])
+    if own_figure and isinstance(ax.figure, Figure):
+        ax.figure.set_size_inches(*np.maximum(needed + 0.5, [style.WIDTH, 0]))
+    room = ax.bbox.size / ax.figure.dpi
+    size = _FONT_SIZE * (1 if own_figure else min(1, *(room / needed)))
+    boxes = {
+        name: ax.text(
+            *places[name], label, ha="center", va="center", size=size, bbox=_look(model, name)
+        ).get_bbox_patch()
+        for name, label in labels.items()
+    }
     for route in routes:
         for source, target in pairwise(route):
             arrow: dict[str, Any] = {
@@ -57,16 +93,48 @@ def model_graph(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _box(ax: Axes, model: Any, name: str, x: float, y: float) -> Any:
+def _parents(model: "Model") -> dict[str, set[str]]:
+    """For each variable, the nearest of the model's others that it is computed from."""
+    from pytensor.graph.traversal import ancestors
+
+    from bettest.inference.stack import pm
+
+    if not isinstance(model, pm.Model):
+        raise BettestError(f"The graph is of a pm.Model, not of a {type(model).__name__}.")
+    variables = [*model.basic_RVs, *model.deterministics, *model.potentials]
+    if not 0 < len(variables) <= _MOST_VARIABLES:
+        raise BettestError(
+            f"The model has {len(variables)} variables, and this draws from 1 to "
+            f"{_MOST_VARIABLES}. For more, use pm.model_to_graphviz."
+        )
+    names = {variable: variable.name for variable in variables}
+    return {
+        name: {names[v] for v in ancestors(model[name].owner.inputs, variables) if v in names}
+        for name in model.named_vars
+        if model[name] in names
+    }
+
+
+def _label(model: "Model", name: str) -> str:
+    from bettest.inference.stack import pm
+
     variable = model[name]
-    random = variable in model.basic_RVs
-    kind = "deterministic"
-    if random:
-        operation = variable.owner.op
-        kind = "~ " + getattr(operation, "_print_name", [type(operation).__name__])[0]
-    look = {
+    kind = "potential" if variable in model.potentials else "deterministic"
+    if variable in model.basic_RVs:
+        kind = "~ " + pm.str_for_dist(variable, include_params=False).rpartition(" ~ ")[2]
+    if dims := model.named_vars_to_dims.get(name):
+        kind += f"\nby {style.short(', '.join(str(dim or '?') for dim in dims), 30)}"
+    return f"{style.short(name, 36)}\n{kind}"
+
+
+def _width(label: str | None) -> int:
+    return _ARROW_LETTERS if label is None else max(map(len, label.split("\n"))) + _GAP_LETTERS
+
+
+def _look(model: "Model", name: str) -> dict[str, str]:
+    random = model[name] in model.basic_RVs
+    return {
         "boxstyle": "round,pad=0.5" if random else "square,pad=0.5",
-        "facecolor": style.GRID if variable in model.observed_RVs else "white",
+        "facecolor": style.GRID if model[name] in model.observed_RVs else "white",
         "edgecolor": style.BLUE if random else style.GREY,
     }
-    return ax.text(x, y, f"{name}\n{kind}", ha="center", va="center", fontsize=10, bbox=look)

@@ -5,7 +5,6 @@ from os import PathLike
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from bettest.decision.bets import Belief, as_belief
-from bettest.decision.criterion import lift_before_data
 from bettest.evidence.arms import MAX_VISITORS
 from bettest.inference.variables import Names
 from bettest.tasks.check.models import check_draws, check_model, fixed_seed, sample_model
@@ -108,9 +107,3 @@ def as_names(names: Names) -> Names:
     for keyword in names:
         one_of(keyword, "keyword", list(Names.__annotations__))
     return names
-
-
-def check_without_rates(prior: Prior, metric: str = "the metric") -> PriorCheck:
-    """The Bet Test for a continuous metric or a lift estimate, where no ceiling cuts the lift."""
-    lift = lift_before_data(prior, conversions=False)
-    return PriorCheck(prior, Belief(), None, lift, metric=metric, kind=None)

@@ -86,7 +86,7 @@ class PriorCheck(Result):
         """The exact joint distribution of the two rates."""
         if self.prior is None:
             raise BettestError("Your own model has no exact density: use the draws in `rates`.")
-        return Joint(Rates(self.prior, [Counts(0, 0)] * 2), False)
+        return Joint(Rates(self.prior, [Counts(0, 0)] * 2))
 
     @cached_property
     def rates(self) -> Mapping[str, Distribution]:
@@ -94,7 +94,7 @@ class PriorCheck(Result):
         arms: tuple[Distribution, ...]
         if self.sampled_arms is not None:
             arms = self.sampled_arms
-        elif self.prior is None or self.kind != "conversions":
+        elif self.prior is None:
             arms = ()
         elif self.baseline is None:
             arms = self.joint.level(0), self.joint.level(1)

@@ -33,13 +33,8 @@ _HIGH_BASELINE = 0.7
 _MOST_ROWS = 12
 
 
-def bet_blocks(check: PriorCheck) -> list[Block]:
-    """A checked prior as bets, and whether it passes the Bet Test."""
-    return prior_blocks(check.bets, check.bet_test)
-
-
 def prior_blocks(bets: Sequence[Bet], test: BetTest) -> list[Block]:
-    """Any prior as bets, and whether it passes the Bet Test."""
+    """A prior as bets, and whether it passes the Bet Test."""
     return [
         "To hold this prior is to accept these bets:",
         Bullets([bet.statement for bet in bets]),
@@ -232,8 +227,8 @@ def _comparison(comparison: PriorComparison) -> Document:
     first = next(iter(comparison.checks.values()))
     passed = sum(one.passed for one in comparison.checks.values())
     headline = (
-        f"{passed} of {len(comparison.checks)} priors {'passes' if passed == 1 else 'pass'} the Bet Test "
-        f"against the belief that {first.belief}."
+        f"{passed} of {len(comparison.checks)} priors {'passes' if passed == 1 else 'pass'} the "
+        f"Bet Test against the belief that {first.belief}."
     )
     lead: list[Block] = [
         _overview("Prior", comparison.checks),
@@ -244,7 +239,11 @@ def _comparison(comparison: PriorComparison) -> Document:
     sections = []
     for name, one in comparison.checks.items():
         expected = _predictive(one.predictive).blocks if one.predictive else []
-        sections.append(Section(name, [f"Prior: {_subject(one)}.", *bet_blocks(one), *expected]))
+        sections.append(
+            Section(
+                name, [f"Prior: {_subject(one)}.", *prior_blocks(one.bets, one.bet_test), *expected]
+            )
+        )
     return Document("Priors compared", headline, lead, sections)
 
 
@@ -281,5 +280,5 @@ def _elicitation(made: Elicitation) -> Document:
         headline=f"Your prior is: {made.prior}."
         + ("" if check.passed else " It fails the Bet Test."),
         lead=[Facts(facts), *notices, *charts],
-        sections=[Section("The Bet Test", bet_blocks(check))],
+        sections=[Section("The Bet Test", prior_blocks(check.bets, check.bet_test))],
     )
