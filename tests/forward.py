@@ -1,7 +1,7 @@
 """The model simulated with NumPy and SciPy alone, as an independent check."""
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 import bettest as bt
 
@@ -15,14 +15,30 @@ def scipy_lift(lift):
 def true_rates(prior, size, rng, arms=2):
     """Rates (arms, size) from the prior. Impossible lifts are drawn again, which truncates them."""
     rates = rng.beta(prior.control_rate.alpha, prior.control_rate.beta, (arms, size))
-    if isinstance(prior, bt.CorrelatedPrior):
-        for treatment in rates[1:]:
-            again = np.ones(size, dtype=bool)
-            while again.any():
-                lifts = scipy_lift(prior.lift).rvs(again.sum(), random_state=rng)
-                treatment[again] = rates[0, again] * (1 + lifts)
-                again = (treatment <= 0) | (treatment >= 1)
-    return rates
+    if not isinstance(prior, bt.CorrelatedPrior):
+        return rates
+    control, lift = rates[0], prior.lift
+    if arms == 2:
+        again = np.ones(size, dtype=bool)
+        while again.any():
+            lifts = scipy_lift(lift).rvs(again.sum(), random_state=rng)
+            rates[1, again] = control[again] * (1 + lifts)
+            again = (rates[1] <= 0) | (rates[1] >= 1)
+        return rates
+    sd = control * shared_scales(lift, size, rng)
+    centre = _normal_rates(control * (1 + lift.mu), sd, rng)
+    return np.array([control, *(_normal_rates(centre, sd, rng) for _ in range(arms - 1))])
+
+
+def shared_scales(lift, size, rng):
+    """The sd of each of the two halves of a lift: the shared one, and the treatment's own."""
+    s = 1.0 if isinstance(lift, bt.Normal) else np.sqrt(lift.nu / rng.chisquare(lift.nu, size))
+    return lift.sigma * s / np.sqrt(2)
+
+
+def _normal_rates(mean, sd, rng):
+    shares = rng.uniform(special.ndtr(-mean / sd), special.ndtr((1 - mean) / sd))
+    return (mean + sd * special.ndtri(shares)).clip(0, 1)
 
 
 def weighted_posterior(prior, arms, size=1_000_000):
@@ -33,7 +49,7 @@ def weighted_posterior(prior, arms, size=1_000_000):
     return rates, weights / weights.sum()
 
 
-def assert_mean(expected, values, weights):
-    """Within four standard errors of the weighted mean."""
+def assert_mean(expected, values, weights, accuracy=1e-9):
+    """Within four standard errors of the weighted mean, and the accuracy of what is expected."""
     mean = weights @ values
-    assert abs(expected - mean) <= 4 * np.sqrt(weights**2 @ (values - mean) ** 2) + 1e-9
+    assert abs(expected - mean) <= 4 * np.sqrt(weights**2 @ (values - mean) ** 2) + accuracy

@@ -49,6 +49,24 @@ def test_ranks_are_uniform_and_intervals_cover(name, visitors, experiments):
     assert coverage == pytest.approx(0.95, abs=3.5 * np.sqrt(0.95 * 0.05 / experiments))
 
 
+@pytest.mark.parametrize("experiments", [60, pytest.param(700, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["normal", "default"])
+def test_five_arms_are_calibrated(name, experiments):
+    rng = np.random.default_rng(5)
+    rates = true_rates(PRIORS[name], experiments, rng, arms=5).T
+    sizes = np.round(10 ** rng.uniform(1, 6, rates.shape))
+    hits = rng.binomial(sizes.astype(int), rates).astype(float)
+    pairs = CountPairs(hits[:, [0] * 4], sizes[:, [0] * 4], hits[:, 1:], sizes[:, 1:])
+    true = rates[:, 1:] / rates[:, :1] - 1
+    ranks = exact.joint_lifts(PRIORS[name], pairs).cdf(true.ravel()).reshape(true.shape)
+    coverage = (np.abs(ranks - 0.5) < 0.475).mean()
+    # One experiment's ranks are related, so each treatment is tested on its own.
+    uniformity = stats.kstest(ranks, "uniform").pvalue
+    print(f"\n{name}, five arms: covers {coverage:.2%}, uniform ranks p = {uniformity.round(2)}")
+    assert uniformity.min() > 0.001
+    assert coverage == pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / experiments))
+
+
 def revenue_coverage(prior, buyers, skew, experiments, visitors=20_000):
     """Coverage, and the share refused, when few visitors buy and each spends a log-normal sum."""
     rng = np.random.default_rng(0)

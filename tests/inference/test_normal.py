@@ -1,6 +1,8 @@
 import math
 
+import numpy as np
 import pytest
+from forward import assert_mean, shared_scales
 from scipy import integrate, stats
 
 import bettest as bt
@@ -49,3 +51,23 @@ def test_says_where_it_is_undefined(conversions):
     cross_check = bt.analyze(data).in_full().cross_check
     assert cross_check.approximation_changes_decision is None
     assert "undefined" in repr(cross_check)
+
+
+@pytest.mark.parametrize("lift", [bt.Normal(0.02, 0.1), bt.StudentT(3, 0.02, 0.05)])
+def test_several_arms_match_importance_sampling(lift):
+    hits, visitors = np.array([[200, 250, 45, 2100], [10_000, 10_000, 2000, 100_000]])
+    rates = hits / visitors
+    ratios, variances = rates[1:] / rates[0], rates * (1 - rates) / visitors / rates[0] ** 2
+    covariance = np.diag(variances[1:]) + np.outer(ratios, ratios) * variances[0]
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(4, 200_000))
+    lifts = lift.mu + shared_scales(lift, 200_000, rng) * (scores[0] + scores[1:])
+    weights = stats.multivariate_normal.pdf(lifts.T, ratios - 1, covariance)
+    weights /= weights.sum()
+    arms = dict(enumerate(zip(hits, visitors, strict=True)))
+    found = bt.analyze(arms, bt.CorrelatedPrior(lift=lift), method="normal", split="any").arms
+    best = np.maximum(lifts.max(axis=0), 0)
+    for arm, draws in zip(found[1:], lifts, strict=True):
+        assert_mean(arm["lift_mean"], draws, weights)
+        assert_mean(0.025, draws < arm["lift_lower"], weights)
+        assert_mean(arm["prob_best"], draws == best, weights)

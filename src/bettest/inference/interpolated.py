@@ -44,12 +44,12 @@ class Interpolated(Distribution):
         part._rows = self._rows[index]
         return part
 
-    def __neg__(self) -> Self:
-        rows = np.atleast_1d(self._rows)
-        mirrored = type(self)(
-            -self._values[rows, ::-1], -self._scores[rows, ::-1], -self._mean[rows]
-        )
-        return mirrored if self.shape else mirrored[0]
+    def times(self, factor: float) -> Self:
+        """The distribution of the quantity times a number of either sign."""
+        rows, sign = np.atleast_1d(self._rows), 1 if factor > 0 else -1
+        values, scores = self._values[rows, ::sign], self._scores[rows, ::sign]
+        scaled = type(self)(factor * values, sign * scores, factor * self._mean[rows])
+        return scaled if self.shape else scaled[0]
 
     def mean(self) -> Numbers:
         return self._plain(self._mean[self._rows])
@@ -62,7 +62,7 @@ class Interpolated(Distribution):
         return self._plain(areas.sum(axis=-1) + np.maximum(-values[..., -1], 0.0))
 
     def expected_gain(self) -> Numbers:
-        return (-self).expected_loss()
+        return self.times(-1).expected_loss()
 
     def cdf(self, x: ArrayLike) -> Numbers:
         return self._plain(special.ndtr(self._score(x)))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from bettest.evidence.pairs import CountPairs, MeanPairs
+from bettest.inference.tabulated import IDENTITY, Link
 from bettest.values.distribution import Array, Numbers
 from bettest.values.families import Beta
 
@@ -15,12 +16,25 @@ _REACH = 5.0
 _TO_BOUND = 0.9
 
 
+def _rate_at(angle: Numbers) -> Numbers:
+    return np.sin(np.minimum(np.maximum(angle, 0.0), np.pi / 2)) ** 2
+
+
+def _angle_of(rate: Numbers) -> Numbers:
+    return np.arcsin(np.sqrt(rate))
+
+
+def _rate_slope(angle: Numbers) -> Numbers:
+    return np.sin(2 * angle)
+
+
 class ArmLikelihoods(ABC):
     """The control's includes the prior on its level."""
 
     unit: float  # what a level of 1 stands for: negative if the control's mean is
     floor: float  # of a treatment's level; the control's is always 0
     ceiling: float
+    link: Link  # to an axis on which the likelihoods are nearly Gaussian
     observed: Array  # each arm's most likely level
 
     @abstractmethod
@@ -32,16 +46,18 @@ class ArmLikelihoods(ABC):
         """The slope and minus the curvature of a log likelihood that peaks inside the bounds."""
 
     @abstractmethod
-    def span(self, mode: Array, sd: Array) -> tuple[Array, Array]:
-        """The range of a distribution of levels with this mode and curvature."""
-
-    @abstractmethod
     def log_kept(self, mean: Array, sd: Array) -> Numbers:
         """The log share of a Normal that lies within the bounds."""
 
     def barrier(self, level: Array) -> tuple[Numbers, Numbers]:
         """The `derivatives` of a level about which there are no data."""
         return 0.0, 0.0
+
+    def span(self, mode: Array, sd: Array) -> tuple[Array, Array]:
+        """The range of a distribution of levels with this mode and curvature."""
+        place = self.link.axis(mode)
+        reach = _REACH * sd / self.link.slope(place)
+        return self.link.value(place - reach), self.link.value(place + reach)
 
     def stepped(self, level: Array, step: Array, floor: Numbers) -> Array:
         """The level after a step that stops short of the bounds."""
@@ -57,6 +73,7 @@ class RateLikelihoods(ArmLikelihoods):
     """
 
     unit, floor, ceiling = 1.0, 0.0, 1.0
+    link = Link(_rate_at, _angle_of, _rate_slope)
 
     def __init__(self, pairs: CountPairs, control_rate: Beta) -> None:
         hits = np.append(pairs.control_conversions[0], pairs.treatment_conversions)
@@ -80,11 +97,6 @@ class RateLikelihoods(ArmLikelihoods):
     def barrier(self, level: Array) -> tuple[Numbers, Numbers]:
         return _beta_derivatives(level, 0.5, 0.5)
 
-    def span(self, mode: Array, sd: Array) -> tuple[Array, Array]:
-        angle, reach = np.arcsin(np.sqrt(mode)), sd * (_REACH / 2) / np.sqrt(mode * (1 - mode))
-        low, high = np.maximum(angle - reach, 0.0), np.minimum(angle + reach, np.pi / 2)
-        return np.sin(low) ** 2, np.sin(high) ** 2
-
     def log_kept(self, mean: Array, sd: Array) -> Numbers:
         upper, lower = np.broadcast_arrays((1 - mean) / sd, -mean / sd)
         kept, cut = np.zeros(upper.shape), (upper < _REACH) | (lower > -_REACH)
@@ -102,7 +114,7 @@ def _beta_derivatives(rate: Array, hits: Numbers, misses: Numbers) -> tuple[Arra
 class MeanLikelihoods(ArmLikelihoods):
     """Gaussian likelihoods, in units of the control's observed mean."""
 
-    floor, ceiling = -np.inf, np.inf
+    floor, ceiling, link = -np.inf, np.inf, IDENTITY
 
     def __init__(self, pairs: MeanPairs) -> None:
         self.unit = float(pairs.control_mean[0])
@@ -117,9 +129,6 @@ class MeanLikelihoods(ArmLikelihoods):
 
     def derivatives(self, level: Array) -> tuple[Numbers, Numbers]:
         return (self.observed - level) * self._precision, np.full(level.shape, self._precision)
-
-    def span(self, mode: Array, sd: Array) -> tuple[Array, Array]:
-        return mode - _REACH * sd, mode + _REACH * sd
 
     def log_kept(self, mean: Array, sd: Array) -> Numbers:
         return 0.0

@@ -12,9 +12,11 @@ from bettest.inference.related.ranges import cut_short, gauss_legendre, refocuse
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
 
-_CENTRES = 14
+# Centres, and the fewest spreads. Under a narrow prior a lift is the same at every node, but a
+# level is little more than a spike at each, so levels take a finer grid.
+_NODES, _FINE_NODES = (14, 20), (64, 80)
 _MOST_SPREADS = 240
-_ROUNDS = 30
+_ROUNDS = 40
 # Of the log spread, so that its fourth power is a float and a Normal that wide is not flat.
 _BOUNDS = -120.0, 25.0
 # The rule is exact to twice the degree that it can interpolate, so its error is about the square
@@ -31,8 +33,10 @@ class Grid(NamedTuple):
 
     weights: Array
     levels: Levels
-    # Where even the finest grid leaves gaps between the control's levels, the sd that closes them.
+    # Where even the finest grid leaves gaps between a lift's values, the control's sd to close them.
     least_control_sd: Array
+    # For each arm and node, the sd that closes the gaps to the arm's levels at the next nodes.
+    least_sd: Array
 
 
 class _Axis(NamedTuple):
@@ -52,13 +56,13 @@ class _Axis(NamedTuple):
         return self.middle + self.width * np.sinh(even), weights * stretch
 
 
-def solve(model: RelatedModel, least_nodes: int = 20) -> Grid:
+def solve(model: RelatedModel, fine: bool = False) -> Grid:
     """Narrow, widen and refine the spreads until they resolve the posterior and every lift."""
     lowest, highest = _BOUNDS
     if model.nu == NORMAL_NU:  # the spread is then the control's level times the scale
         highest = min(highest, math.log(model.arms.ceiling * model.scale))
-    bounds, centres = (lowest, highest), max(_CENTRES, least_nodes * 2 // 3)
-    axis = _first_axis(model, highest, least_nodes)
+    bounds, (centres, spreads) = (lowest, highest), _FINE_NODES if fine else _NODES
+    axis = _first_axis(model, highest, spreads)
     for _ in range(_ROUNDS):
         logs, lengths = axis.nodes()
         slices = model.slices(np.exp(logs), centres)
@@ -67,13 +71,15 @@ def solve(model: RelatedModel, least_nodes: int = 20) -> Grid:
         covered = not cut_short(density, axis.low, axis.high, bounds)
         smooth = np.abs(_highest_polynomials(axis.count) @ weights).max() < _HIGHEST_COEFFICIENT
         steps = _steps(slices)
-        fine = weights @ (steps > _WIDEST_STEP) < _UNRESOLVED_MASS
-        if covered and smooth and (fine or axis.count == _MOST_SPREADS):
+        gapless = weights @ (steps > _WIDEST_STEP) < _UNRESOLVED_MASS
+        if covered and smooth and (gapless or axis.count == _MOST_SPREADS):
             return _pruned(slices, weights, steps)
 
         low, high = map(float, refocused(logs, slices.log_density, bounds))
         middle = float(weights @ logs)
         width = 2 * math.sqrt(weights @ ((logs - middle) ** 2 + lengths**2 / 12))
+        if not covered:
+            width = max(width, (high - low) / 20)
         count = axis.count
         if covered and high - low > 0.7 * (axis.high - axis.low):
             if count == _MOST_SPREADS:
@@ -89,18 +95,21 @@ def solve(model: RelatedModel, least_nodes: int = 20) -> Grid:
 
 def _first_axis(model: RelatedModel, highest: float, count: int) -> _Axis:
     """Wide enough for a mode at the prior's own spread, and for one at that of the data."""
-    observed = model.arms.observed[:, 0]
-    precision = model.arms.derivatives(model.arms.observed)[1][:, 0]
-    pooled = precision @ observed / precision.sum()
-    excess = np.maximum((observed - pooled) ** 2 - 1 / precision, 0.0)
-    expected = model.scale * (pooled if model.arms.floor == 0 else observed[0])
+    observed, nu = model.arms.observed[:, 0], model.nu
+    variance = 1 / model.arms.derivatives(model.arms.observed)[1][:, 0]
+    pooled = np.average(observed, weights=1 / variance)
+    excess = np.maximum((observed - pooled) ** 2 - variance, 0.0)
+    # The control's level, with each treatment as a measurement of it that the lift blurs.
+    variance[1:] += len(observed) * (model.scale * np.maximum(observed[1:], observed[0])) ** 2
+    level = max(np.average(observed, weights=1 / variance), observed[0] / 4)
+    expected = model.scale * level
     # Roughly where the prior and the arms would put the spread if the arms had no noise.
-    seen = math.sqrt((model.nu * expected**2 + excess.sum()) / (model.nu + len(excess) - 1))
+    seen = math.sqrt((nu * expected**2 + excess.sum()) / (nu + len(excess) - 1))
     # The log of s has a wall on the left, and a tail of exp(-nu * log s) on the right.
-    sd = math.sqrt(0.5 / model.nu + 1 / (precision.sum() * (expected / model.scale) ** 2))
+    sd = math.sqrt(0.5 / nu + 1 / (level**2 * (1 / variance).sum()))
     middle = min(math.log(seen), highest - sd)
-    low = min(math.log(expected), middle) - min(5 * sd, 2.5)
-    high = min(middle + 5 * sd + 8 / model.nu, highest)
+    low = min(math.log(expected), middle) - min(6 * sd, 2.5)
+    high = min(middle + 6 * sd + 8 / nu, highest)
     return _Axis(low, high, middle, 2 * sd, count)
 
 
@@ -121,6 +130,12 @@ def _steps(slices: Slices) -> Array:
 def _pruned(slices: Slices, spread_weights: Array, steps: Array) -> Grid:
     weights = (slices.weights * spread_weights).ravel()
     kept = (weights > _LEAST_WEIGHT).nonzero()[0]
-    gaps = np.where(steps > _WIDEST_STEP, np.abs(np.gradient(slices.mode[0])) / _WIDEST_STEP, 0)
-    levels = Levels._make(field.take(kept, axis=-1) for field in slices.levels)
-    return Grid(weights[kept] / weights[kept].sum(), levels, gaps[kept % len(gaps)])
+    low, high, _ = slices.levels
+    middles = (low + high).reshape(-1, *slices.weights.shape) / 2
+    gaps = np.abs(np.gradient(middles, axis=(1, 2))) / _WIDEST_STEP  # by centre, and by spread
+    return Grid(
+        weights[kept] / weights[kept].sum(),
+        Levels._make(field.take(kept, axis=-1) for field in slices.levels),
+        (gaps[1, 0] * (steps > _WIDEST_STEP)).take(kept),
+        gaps.max(axis=0).reshape(low.shape).take(kept, axis=-1),
+    )

@@ -21,10 +21,7 @@ from bettest.values.priors import Prior, lift_prior
 _SMOOTH_NODES, _BOUNDED_NODES = 5, 13
 # A rate is under this share of its mean with about that chance, even after no conversions.
 _LEAST_SHARE = 1e-6
-# Under a narrow prior a level hardly varies given a node. So levels take a finer grid, and each
-# node is widened to this share of the scatter between nodes, about two thirds of their spacing.
-_LEVEL_GRID, _LEVEL_SMOOTHING = 72, 0.22
-_RANKING_CELLS = 40
+_RANKING_CELLS = 60
 _COPULA_DRAWS = 10_000
 
 
@@ -52,13 +49,10 @@ class RelatedArms:
     def lifts(self) -> Interpolated:
         """A batch with the lift of each treatment."""
         control, *treatments = tables_of(self._grid.levels)
-        control, inverse = self._without_gaps(control), self._over_control()[0]
+        control, inverse = control.widened(self._grid.least_control_sd), self._over_control()[0]
         with np.errstate(divide="ignore"):
             lifts = Interpolated.joined([self._lift(control, one, inverse) for one in treatments])
-        return lifts if self._unit > 0 else -lifts
-
-    def _without_gaps(self, control: LevelTables) -> LevelTables:
-        return control.moved(control.mean, np.maximum(control.sd, self._grid.least_control_sd))
+        return lifts.times(np.sign(self._unit))
 
     def _over_control(self) -> tuple[Array, LevelTables]:
         low, high, density = self._grid.levels
@@ -97,28 +91,21 @@ class RelatedArms:
     @cached_property
     def _fine(self) -> Grid:
         with np.errstate(all="ignore"):
-            return solve(self._model, _LEVEL_GRID)
+            return solve(self._model, fine=True)
 
     def level(self, arm: int) -> Interpolated:
         """The marginal of an arm's rate or mean."""
-        weights, (lows, highs, densities), _ = self._fine
-        table = LevelTables.of(lows[arm], highs[arm], densities[:, arm])
-        mean = weights @ table.mean
-        offset = table.mean - mean
-        sd = np.maximum(table.sd, _LEVEL_SMOOTHING * 1.25 * (weights @ np.abs(offset)))
-        # The nodes move inwards by as much variance as the widening adds.
-        added = weights @ (sd**2 - table.sd**2) / (weights @ offset**2 + 1e-300)
-        table = table.moved(mean + offset * math.sqrt(1 - added), sd)
-        arms, unit = self._model.arms, self._unit
-        low, high = max(table.low.min(), arms.floor), min(table.high.max(), arms.ceiling)
-        middle, width = core_of(weights, table.mean, table.sd)
-        size = abs(unit)
+        weights, (lows, highs, densities), _, least_sd = self._fine
+        table, arms = LevelTables.of(lows[arm], highs[arm], densities[:, arm]), self._model.arms
+        table = table.widened(least_sd[arm])
 
         def cdf(level: Array) -> Array:
-            return (table.cdf(level.reshape(-1, 1) / size) @ weights)[None]
+            return np.asarray(table.cdf(level.reshape(-1, 1)) @ weights)[None]
 
-        level = interpolate(cdf, IDENTITY, *size * np.array([low, high, middle, width, mean]))
-        return level[0] if unit > 0 else -level[0]
+        ends = np.clip([table.low.min(), table.high.max()], arms.floor, arms.ceiling)
+        core = core_of(weights, table.mean, table.sd)
+        level = interpolate(cdf, IDENTITY, *ends, *core, weights @ table.mean)
+        return level.times(self._unit)[0]
 
     def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
         """The joint density of the control's level and one treatment's, closely enough to plot.
@@ -144,7 +131,8 @@ class RelatedArms:
         weights, (inverse, weighted) = self._grid.weights, self._over_control()
         control, *treatments = tables_of(self._grid.levels)
         # Gains are over the control's level, so their mean takes it weighted by its inverse.
-        tables = [self._without_gaps(weighted), self._without_gaps(control), *treatments]
+        tables = [one.widened(self._grid.least_control_sd) for one in (weighted, control)]
+        tables += treatments
         if lower_is_better == (self._unit > 0):
             tables = [-table for table in tables]
         edges = _edges_of_best(tables[1:])
@@ -166,7 +154,7 @@ class RelatedArms:
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """Independent draws of every arm's level, (arms, count)."""
-        weights, levels, _ = self._fine
+        weights, levels, *_ = self._fine
         node = rng.choice(len(weights), count, p=weights)
         tables = tables_of(levels)
         return np.array([table.quantile(rng.random(count), node) for table in tables]) * self._unit

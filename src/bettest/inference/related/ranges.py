@@ -44,7 +44,7 @@ def misfit(density: Array, low: Array, high: Array, bounds: Numbers) -> Mask:
 def refocused(nodes: Array, logs: Array, bounds: Numbers) -> tuple[Array, Array]:
     """A range from the node before the first that counts to the node after the last.
 
-    Where an outermost node counts, the range grows by half its length.
+    Where an outermost node counts, the range grows: fourfold if the peak may lie beyond it.
     """
     # A peak between two nodes may be higher than either: a parabola's by up to an eighth of the
     # fall to the lower neighbour. Twice that is allowed for, so that no second mode is lost.
@@ -52,7 +52,8 @@ def refocused(nodes: Array, logs: Array, bounds: Numbers) -> tuple[Array, Array]
     highest = logs.copy()
     highest[1:-1] += np.where(middle >= sides.max(axis=0), (middle - sides.min(axis=0)) / 4, 0)
     counts = highest >= logs.max(axis=0) - _NEGLIGIBLE
-    growth = (nodes[-1] - nodes[0]) / 2
+    outside = np.maximum(logs[0], logs[-1]) >= logs.max(axis=0)
+    growth = (nodes[-1] - nodes[0]) * np.where(outside, 4.0, 0.5)
     padded = np.concatenate([[nodes[0] - growth], nodes, [nodes[-1] + growth]])
     ends = np.array([counts.argmax(axis=0), len(nodes) + 1 - counts[::-1].argmax(axis=0)])
     low, high = np.take_along_axis(padded, ends, axis=0)

@@ -8,7 +8,7 @@ from numpy.polynomial import legendre
 
 from bettest.inference.related.model import LEVEL_NODES, Levels
 from bettest.inference.related.ranges import gauss_legendre
-from bettest.values.distribution import Array, Index, Numbers
+from bettest.values.distribution import Array, Index
 
 # Straight lines over this many cells follow a Gaussian's distribution function to 2e-4.
 _CELLS = 128
@@ -53,10 +53,11 @@ class LevelTables(NamedTuple):
         place = cell % (_CELLS + 1) + (q + node - joined[cell]) / (joined[cell + 1] - joined[cell])
         return np.asarray(self.low[node] + place / _CELLS * (self.high - self.low)[node])
 
-    def moved(self, mean: Numbers, sd: Numbers) -> Self:
-        """The same shapes, with these means and standard deviations."""
-        low, high = (mean + (end - self.mean) * (sd / self.sd) for end in (self.low, self.high))
-        return self._replace(low=low, high=high, mean=mean, sd=sd)
+    def widened(self, least_sd: Array) -> Self:
+        """The same shapes and means, with at least these standard deviations."""
+        factor = np.maximum(least_sd / self.sd, 1.0)
+        low, high = (self.mean + (end - self.mean) * factor for end in (self.low, self.high))
+        return self._replace(low=low, high=high, sd=self.sd * factor)
 
     def __neg__(self) -> Self:
         return type(self)(-self.high, -self.low, -self.mean, self.sd, 1 - self.cumulative[:, ::-1])
