@@ -21,6 +21,7 @@ _FEWEST_CONVERSIONS = 0.5
 SMALLEST_RATIO = 1e-12
 # Standard errors from the observed lift. The far ones are for the slow tails of few conversions.
 _LANDMARKS = np.array([-24, -12, -6, -4, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 4, 6, 12, 24])
+_FURTHEST = 8.0  # in the log of the ratio of rates
 # A few values may lie close together by chance, so the experiment's variance counts as this many.
 _BORROWED_UNITS = 8
 
@@ -94,7 +95,7 @@ def landmarks(pairs: Pairs) -> Array:
         conversions, visitors = np.array(own[::2]) + 0.5, np.array(own[1::2]) + 1.0
         control, treatment = np.log(conversions / visitors)
         error = np.sqrt((1 / conversions - 1 / visitors).sum(axis=0))
-        lifts = np.expm1(treatment - control + error * _LANDMARKS)
+        lifts = np.expm1(treatment - control + (error * _LANDMARKS).clip(-_FURTHEST, _FURTHEST))
     else:
         control, control_variance, treatment, treatment_variance = own
         size = np.maximum(np.abs(control), np.sqrt(control_variance))

@@ -25,11 +25,12 @@ DEVIATION_DEGREES = 3  # `_student_tail` is the closed form for these
 SPREAD_SHARE = 0.5  # of the lift prior's scale
 
 # The widest cell, in standard deviations of any posterior once it is transformed to a Gaussian.
-_LIFT_STEP, _SPREAD_STEP = 0.15, 0.6
+_LIFT_STEP = 0.15
 _RESOLVED_TAIL = 1e-4  # cells further out in a posterior than this are left as they are
-_NEGLIGIBLE = 1e-10
+_NEGLIGIBLE = 1e-9
+_SPREAD_CELLS, _FULLEST_SPREAD_CELL = 24, 0.35
 _MOST_PIECES, _MOST_ROUNDS = 8, 14
-_PRIOR_LANDMARKS = np.sinh(np.arange(-20, 21) / 2)  # in scales, out to 11,000
+_PRIOR_REACH = 1e4  # in its scales
 _FINEST = 1e-12  # a cell of lifts that rounding would spoil
 
 
@@ -66,24 +67,24 @@ def pool(lift_prior: LiftFamily, pairs: Pairs) -> PooledLifts:
     floor = -1.0 if isinstance(pairs, CountPairs) else -np.inf
     edges, spread_edges = _first_grids(lift_prior, pairs, floor)
     overall_range = floor, np.inf
-    for _ in range(_MOST_ROUNDS):
+    for rounds in range(_MOST_ROUNDS):
         found = _on_grid(lift_prior, pairs, edges, spread_edges, overall_range)
-        finer = _split(edges, np.vstack([found.overall, found.lifts]), _LIFT_STEP, floor)
-        finer_spreads = _split(spread_edges, found.spread[None], _SPREAD_STEP, 0.0)
-        if len(finer) == len(edges) and len(finer_spreads) == len(spread_edges):
+        finer = _split(edges, np.vstack([found.overall, found.lifts]), floor)
+        if rounds and len(finer) == len(edges) and found.spread.max() < _FULLEST_SPREAD_CELL:
             break
         lowest, highest = _support(edges, found.overall)
         overall_range = max(lowest, floor), highest
-        lowest, highest = _support(spread_edges, found.spread)
-        spread_edges = finer_spreads[(finer_spreads >= lowest) & (finer_spreads <= highest)]
-        edges = finer
+        edges, spread_edges = finer, _zoomed(spread_edges, found.spread)
     return found._replace(edges=np.maximum(found.edges, floor))
 
 
 def _first_grids(lift_prior: LiftFamily, pairs: Pairs, floor: float) -> tuple[Array, Array]:
     """Edges of lifts and of spreads, coarse but with a few cells on every peak."""
     peaks = landmarks(pairs)
-    of_prior = lift_prior.mu + lift_prior.sigma * _PRIOR_LANDMARKS
+    # These grow geometrically to past every peak, so that no cell is too wide for a heavy tail.
+    furthest = np.abs(peaks - lift_prior.mu).max(initial=1.0) / lift_prior.sigma
+    steps = np.ceil(2 * np.arcsinh(max(2 * furthest, _PRIOR_REACH)))
+    of_prior = lift_prior.mu + lift_prior.sigma * np.sinh(np.arange(-steps, steps + 1) / 2)
     gaps = np.r_[np.gradient(peaks, axis=1).ravel(), np.gradient(of_prior)]
     # Rounded to a power of two near their own spacing, the landmarks of like segments coincide.
     pitch = 2 ** np.floor(np.log2(np.maximum(gaps, _FINEST)))
@@ -94,7 +95,7 @@ def _first_grids(lift_prior: LiftFamily, pairs: Pairs, floor: float) -> tuple[Ar
     # A segment's likelihood grows at most as the cube of the spread, which bounds the posterior.
     scale = SPREAD_SHARE * lift_prior.sigma
     widest = scale * (np.sqrt(DEVIATION_DEGREES * len(peaks)) + 7)
-    narrowest = pitch.min() / 2
+    narrowest = np.abs(gaps).min().clip(_FINEST) / 2
     doublings = int(np.log2(widest / narrowest)) + 1
     return edges, np.r_[0.0, np.geomspace(narrowest, widest, doublings)]
 
@@ -151,15 +152,23 @@ def _student_tail(x: Array) -> Array:
     return np.where(square < 1e-5, series, np.arctan(y) - y / (1 + square)) / np.pi
 
 
-def _split(edges: Array, masses: Array, step: float, floor: float) -> Array:
-    """Split each cell above `floor` that spans over `step` in some row's normal scores."""
+def _split(edges: Array, masses: Array, floor: float) -> Array:
+    """Split each cell above `floor` that spans over a step in some row's normal scores."""
     scores = special.ndtri(_cumulative(masses).clip(_RESOLVED_TAIL, 1 - _RESOLVED_TAIL))
-    span = np.diff(scores).max(axis=0) / step
+    span = np.diff(scores).max(axis=0) / _LIFT_STEP
     # Aiming well under the step saves a further round for the cells that would just miss it.
     pieces = np.minimum(np.ceil(1.4 * span), _MOST_PIECES)
     pieces[(span <= 1) | (edges[:-1] < floor) | (np.diff(edges) < _FINEST)] = 1
     places = np.r_[0, pieces.cumsum()]
     return np.interp(np.arange(places[-1] + 1), places, edges)
+
+
+def _zoomed(edges: Array, masses: Array) -> Array:
+    """New edges over the spread's support: even below its mean, and geometric above."""
+    mean = masses @ _middles(edges)
+    first, last = np.arcsinh(np.array(_support(edges, masses)) / mean)
+    zoomed: Array = mean * np.sinh(np.linspace(first, last, _SPREAD_CELLS + 1))
+    return zoomed
 
 
 def _support(edges: Array, masses: Array) -> tuple[float, float]:

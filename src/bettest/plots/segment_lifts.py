@@ -12,9 +12,9 @@ from bettest.tasks.analyze.segments import MOST_ROWS, Segment, Segments
 from bettest.values.distribution import Array
 from bettest.values.errors import one_of
 
-# A tiny segment's observed lift may be +500%. The axis reaches this many times the range of the
-# intervals beyond them, and lifts further out are drawn at its end.
-_ROOM = 1.5
+# A tiny segment's observed lift may be +500%. One that is beyond all the intervals by over this
+# many times their range is drawn at the end of the axis.
+_ROOM = 1.0
 _MOST_LABELS = 5
 
 
@@ -61,7 +61,7 @@ def segments(
 def _as_rows(ax: Axes, own: Sequence[Segment]) -> None:
     places = np.arange(len(own), dtype=float)
     ax.axvline(0, color=style.INK, linewidth=1)
-    ax.axvline(own[0].overall_lift, color=style.GREY, linestyle="--", label="overall lift")
+    ax.axvline(own[0].typical_lift, color=style.GREY, linestyle="--", label="typical segment")
     _draw(ax, own, places, across=True)
     ax.set_yticks(places, list(style.distinct((segment.label for segment in own), 20).values()))
     ax.set_ylim(-0.6, len(own) - 0.4)
@@ -70,17 +70,18 @@ def _as_rows(ax: Axes, own: Sequence[Segment]) -> None:
 
 
 def _by_size(ax: Axes, own: Sequence[Segment]) -> None:
-    ax.set_xscale("log")
+    visitors = np.array([segment.visitors for segment in own], dtype=float)
+    if visitors.max() > 10 * visitors.min():
+        ax.set_xscale("log")
+        ax.set_xlim(visitors.min() / 1.5, visitors.max() * 3)
     ax.axhline(0, color=style.INK, linewidth=1)
-    ax.axhline(own[0].overall_lift, color=style.GREY, linestyle="--", label="overall lift")
-    _draw(ax, own, np.array([segment.visitors for segment in own], dtype=float), across=False)
+    ax.axhline(own[0].typical_lift, color=style.GREY, linestyle="--", label="typical segment")
+    _draw(ax, own, visitors, across=False)
     for segment in own[:_MOST_LABELS]:
         if segment.differs:
             name, spot = style.short(segment.label, 20), (segment.visitors, segment.lift_mean)
             ax.annotate(name, spot, (5, 3), textcoords="offset points", color=style.INK)
     ax.xaxis.set_major_formatter("{x:,.0f}")
-    if max(ax.get_xlim()) < 10 * min(ax.get_xlim()):
-        ax.set_xscale("linear")
     style.percent_axis(ax.yaxis, signed=True)
 
 
@@ -106,7 +107,9 @@ def _draw(ax: Axes, own: Sequence[Segment], places: Array, across: bool) -> None
         mark(mean[chosen], places[chosen], marker, colour, label, 4)
 
     room = _ROOM * (upper.max() - lower.min())
-    shown = observed.clip(lower.min() - room, upper.max() + room)
+    near = observed[(observed >= lower.min() - room) & (observed <= upper.max() + room)]
+    ends = np.r_[near, lower, upper, 0.0]
+    shown = observed.clip(ends.min() - 0.05 * np.ptp(ends), ends.max() + 0.05 * np.ptp(ends))
     inside, low, high = shown == observed, shown > observed, shown < observed
     mark(shown[inside], places[inside], "x", style.INK, "observed", 3)
     name = "observed, off the scale"

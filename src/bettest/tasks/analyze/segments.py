@@ -36,7 +36,7 @@ class Segment(NamedTuple):
     lift_lower: float  # with `lift_upper`, the 95% equal-tailed interval
     lift_upper: float
     prob_beats_control: float
-    overall_lift: float  # the median of the lift that the column's segments are pooled towards
+    typical_lift: float  # what the column's segments are pooled towards, and differ from
     differs: bool
     split_mismatch: bool
 
@@ -153,7 +153,7 @@ def _summarised(
             breakdown.column,
             value,
             visitors=round(visitors[place]),
-            overall_lift=overall,
+            typical_lift=overall,
             **{name: column[place].item() for name, column in figures.items()},
         )
         for place, value in enumerate(breakdown.values)

@@ -20,8 +20,8 @@ _ROW_HEIGHT, _CHART_MARGIN, _SCATTER_HEIGHT = 0.24, 2.0, 4.2
 def document(result: Segments) -> Document:
     """One sentence on whether the segments differ, then a chart and a table for each column."""
     explanation = (
-        f"Each segment's lift for {words.quoted(result.treatment)} is pulled towards the overall "
-        "lift by as much as noise explains, so trust the pooled lift over the observed one."
+        f"Each segment's lift for {words.quoted(result.treatment)} is pulled towards the typical "
+        "segment's by as much as noise explains, so trust the pooled lift over the observed one."
     )
     return Document(
         "Segments",

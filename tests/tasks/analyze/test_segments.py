@@ -1,0 +1,170 @@
+import json
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from matplotlib.figure import Figure
+from segmented import of_counts, of_means
+
+import bettest as bt
+
+
+def differing(data, *arguments, **options):
+    return [one.value for one in bt.analyze(data, *arguments, **options).segments.differing]
+
+
+def off_split(data, **options):
+    segments = bt.analyze(data, **options).segments.segments
+    return [one.value for one in segments if one.split_mismatch]
+
+
+def simulated(rng, lifts):
+    rates = 0.03 * np.c_[np.ones(len(lifts)), 1 + np.array(lifts)]
+    return of_counts(rng.binomial(10_000, rates), 10_000)
+
+
+def test_one_true_lift_rarely_raises_an_alarm():
+    rng = np.random.default_rng(0)
+    assert sum(bool(differing(simulated(rng, [0.03] * 20))) for _ in range(40)) <= 2
+
+
+def test_a_broken_segment_is_found_alone():
+    rng = np.random.default_rng(0)
+    assert sum(differing(simulated(rng, [-0.5] + [0] * 9)) == ["s0"] for _ in range(30)) >= 27
+
+
+def test_pooling_beats_the_observed_lifts():
+    rng, errors = np.random.default_rng(0), np.zeros(2)
+    for _ in range(30):
+        lifts = rng.normal(0, 0.03, 12)
+        table = bt.analyze(simulated(rng, lifts)).segments.to_frame()
+        errors += ((table[["lift_mean", "observed_lift"]].to_numpy().T - lifts) ** 2).sum(axis=1)
+    assert errors[0] < errors[1] / 4
+
+
+@pytest.mark.parametrize("prior", [None, "flat", bt.IndependentPrior(bt.Beta(15, 600))])
+def test_two_segments_that_plainly_disagree_differ(prior):
+    data = of_counts([[50_000, 51_500], [50_000, 48_500]], 1_000_000)
+    assert differing(data, prior) == ["s0", "s1"]
+
+
+def test_a_prior_on_the_control_rate_does_not_bend_a_segment_with_another_rate():
+    prior = bt.CorrelatedPrior(control_rate=bt.Beta(1500, 60_000))
+    data = of_counts([[2400, 2400], [300, 300]], [[100_000] * 2, [1000] * 2])
+    assert bt.analyze(data, prior).segments.segments[1].lift_mean == pytest.approx(0, abs=0.002)
+
+
+def test_the_verdict_and_the_lift_do_not_depend_on_segments():
+    data = of_counts([[1000, 1200], [1000, 1100]], [[20_000, 21_000], [21_000, 20_000]])
+    found, plain = bt.analyze(data), bt.analyze(dict(data))
+    assert [one.code for one in found.findings] == ["segment_split_mismatch"]
+    assert (found.verdict, found.lift.mean()) == (plain.verdict, plain.lift.mean())
+    assert plain.segments is None
+
+
+def test_the_candidate_is_pooled_and_lower_may_be_better():
+    data = of_counts([[1000, 1000, 800], [500, 500, 400]], 20_000)
+    found = bt.analyze(data, lower_is_better=True).segments
+    assert found.treatment == "C"
+    assert found.segments[0].observed_lift == pytest.approx(-0.2)
+    assert found.segments[0].lift_upper < 0 < 0.99 < found.segments[0].prob_beats_control
+
+
+def test_means_of_either_sign_share_a_lift_and_faulty_segments_do_no_harm():
+    data = of_means(
+        [[9000, 9000], [9000, 9000], [500, 500], [1, 1], [0, 6], [400, 400]],
+        [[20, 22], [-5, -4.5], [0, 0.01], [3, 900], [0, 2], [0, 0]],
+        [[9, 9], [2, 2], [4, 4], [0, 0], [0, 1], [0, 0]],
+    )
+    found = bt.analyze(data).segments
+    assert [one.lift_mean for one in found.segments] == pytest.approx([0.1] * 6, abs=0.01)
+    assert not found.differing
+
+
+def test_a_segment_whose_treatment_earned_nothing_differs():
+    data = of_means(3000, [[5, 5.1], [4, 4], [5, 0]], [[9, 9], [9, 9], [9, 0]])
+    assert differing(data) == ["s2"]
+
+
+def test_a_few_values_that_happen_to_be_close_do_not_differ():
+    data = of_means([[9000, 9000], [3, 3]], [[10, 10], [8, 14]], [[6, 6], [0.01, 0.01]])
+    assert differing(data) == []
+
+
+def test_the_split_is_tested_within_segments():
+    visitors = [[50_000, 50_300], [30_000, 30_400], [5000, 4400], [9, 0]]
+    found = bt.analyze(of_counts(np.array(visitors) // 20, visitors))
+    assert [one.code for one in found.findings] == ["segment_split_mismatch"]
+    assert '"s2" (5,000 to 4,400 visitors)' in found.findings[0].message
+
+
+def test_with_no_planned_split_only_the_faulty_segment_is_named():
+    visitors = [[9e5, 1e5], [9e5, 1e5], [9e5, 1e5], [9e5, 0.5e5]]
+    assert off_split(of_counts(100, visitors), split="any") == ["s3"]
+
+
+def test_tiny_segments_under_a_lopsided_split_raise_no_alarm():
+    small = np.random.default_rng(0).binomial(4, 0.02, 250)
+    data = of_counts(0, np.c_[4 - small, small])
+    assert off_split(data, split="98/2") == []
+
+
+def test_a_ramp_is_compared_within_days_in_each_segment():
+    # The rate doubles as the treatment's share grows, and the tablets come late.
+    days = {1: (0.1, 0.02), 2: (0.1, 0.02), 3: (0.5, 0.04), 4: (0.5, 0.04)}
+    rows = [
+        (f"2024-05-0{day}", device, arm, round(size * share), round(size * share * rate))
+        for day, (treated, rate) in days.items()
+        for device, size in (("phone", 60_000 - 7000 * (day % 2)), ("tablet", 5000 * day))
+        for arm, share in (("control", 1 - treated), ("new", treated))
+    ]
+    names = ["date", "device", "variant", "visitors", "conversions"]
+    data = bt.read_experiment(pl.DataFrame(rows, names, orient="row"), segments="device")
+    found = bt.analyze(data).segments
+    assert [one.observed_lift for one in found.segments] == pytest.approx([0, 0], abs=0.002)
+    assert not found.findings
+
+
+def test_a_covariate_that_is_constant_in_a_segment_costs_it_only_the_adjustment():
+    rng = np.random.default_rng(0)
+    returning, treated = rng.random((2, 8000)) < 0.5
+    before = returning * rng.normal(10, 5, 8000)
+    table = pl.DataFrame(
+        {
+            "variant": np.where(treated, "new", "control"),
+            "kind": np.where(returning, "returning", ""),
+            "before": before,
+            "spent": 10 + before + rng.normal(0, 1, 8000) - 2 * (treated & ~returning),
+        }
+    )
+    metric = bt.Metric("spent", covariates=["before"])
+    found = bt.analyze(bt.read_experiment(table, metric=metric, segments="kind")).segments
+    by_label = {one.label: one for one in found.segments}
+    assert by_label["(blank)"].lift_mean == pytest.approx(-0.2, abs=0.01)
+    assert by_label["returning"].lift_upper - by_label["returning"].lift_lower < 0.01
+
+
+def test_the_result_is_plain_and_leads_with_one_sentence():
+    found = bt.analyze(of_counts([[900, 910], [900, 450], [800, 820], [0, 3]], 20_000))
+    rows = json.loads(json.dumps(found.to_dict(), allow_nan=False))["segments"]
+    assert [row["differs"] for row in rows] == [False, True, False, False]
+    assert rows[3]["observed_lift"] is None
+    assert pickle.loads(pickle.dumps(found.segments)).segments[:3] == found.segments.segments[:3]
+    assert str(found.segments).startswith(
+        'This segment differs from the overall lift: country = "s1"'
+    )
+    assert str(bt.analyze(of_counts([[9, 9]] * 2, 99)).segments).startswith("The lift is about the")
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_the_plot_shows_observed_and_pooled_lifts(count):
+    found = bt.analyze(simulated(np.random.default_rng(0), [-0.5] + [0] * (count - 1)))
+    ax = bt.plots.segments(found, ax=Figure().subplots())
+    lifts = {line.get_label(): line.get_data()[count > 30] for line in ax.lines}
+    assert list(lifts["pooled, and differs"]) == [found.segments.segments[0].lift_mean]
+    assert sorted(lifts["observed"]) == sorted(one.observed_lift for one in found.segments.segments)
+    with pytest.raises(bt.BettestError, match="country"):
+        bt.plots.segments(found, column="city")
+    with pytest.raises(bt.BettestError, match="segments="):
+        bt.plots.segments(bt.analyze(dict(found.data)))
