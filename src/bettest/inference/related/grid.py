@@ -33,7 +33,7 @@ class Grid(NamedTuple):
 
     weights: Array
     levels: Levels
-    # Where even the finest grid leaves gaps between a lift's values, the control's sd to close them.
+    # Where even the finest grid leaves gaps in a lift, the control's sd that closes them.
     least_control_sd: Array
     # For each arm and node, the sd that closes the gaps to the arm's levels at the next nodes.
     least_sd: Array
