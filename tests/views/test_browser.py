@@ -8,6 +8,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FOURTEEN = " ".join(f"variant_{arm}={120 + 7 * arm % 40}/6000" for arm in range(14))
+CHECKOUT = "orders.csv --assignments assignments.csv"
 COMMANDS = {
     "win": "analyze checkout.csv --per-day 5000",
     "course": "analyze daily.csv",
@@ -15,8 +16,8 @@ COMMANDS = {
     "no conversions": "analyze 0/1000 0/1000",
     "many arms": f"analyze {FOURTEEN}",
     "names": f"analyze <script>=5+-20/9000 对照=6+-20/9000 {'W' * 90}=4+-20/9000 --lower-is-better",
-    "scorecard": "analyze orders.csv --assignments assignments.csv --protocol checkout.toml",
-    "segments": "analyze orders.csv --assignments assignments.csv --metric spent --segment platform",
+    "scorecard": f"analyze {CHECKOUT} --protocol checkout.toml",
+    "segments": f"analyze {CHECKOUT} --metric spent --segment platform",
     "check": "check flat --visitors 20000",
     "plan": "plan --baseline 2.4% --per-day 5000",
     "learn": "learn archive.csv --by experiment",

@@ -82,7 +82,9 @@ class Review(NamedTuple):
 def solve(criterion: Criterion, pairs: Pairs) -> Distribution:
     """The lifts of experiments with a row each and a column a treatment, as one flat batch."""
     if pairs[0].shape[1] > 1:
-        return exact.joint_lifts(criterion.prior, pairs)
+        method = normal if criterion.method == "normal" else exact
+        lifts: Distribution = method.joint_lifts(criterion.prior, pairs)
+        return lifts
     single = rows_of(pairs, np.s_[:, 0])
     if criterion.method == "normal":
         return normal.posterior(criterion.prior, single)

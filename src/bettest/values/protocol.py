@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,26 +76,31 @@ def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
         raise BettestError(f"its kind is {kind!r}, not 'protocol'. Is it a prior file?")
     tables = layout.pop("metric", [])
     tables = tables if isinstance(tables, list) else [tables]
-    lower_is_better = layout.get("lower_is_better", False)
-    metrics = tuple(_metric(table, file.parent, lower_is_better) for table in tables)
+    tables = [table if isinstance(table, dict) else {"column": table} for table in tables]
+    metrics = [_metric(table, file.parent) for table in tables]
     policy = None
     if "sequential" in layout:
         from bettest.values.policy import StoppingPolicy
 
         policy = StoppingPolicy.from_dict(layout.pop("sequential"))
-    return Protocol(file, metrics, policy, FrozenMapping(_values(layout, file.parent)))
+
+    # A goal that states no direction or prior takes those at the top, or else its policy's.
+    goals = [place for place, metric in enumerate(metrics) if metric.role == "goal"]
+    for place in goals:
+        defaults = {"lower_is_better": layout.get("lower_is_better", False)}
+        if policy and (policy.goal or metrics[goals[0]].label) == metrics[place].label:
+            defaults["lower_is_better"] = layout.get("lower_is_better", policy.lower_is_better)
+            defaults["prior"] = None if "prior" in layout else policy.prior
+        unstated = {key: value for key, value in defaults.items() if key not in tables[place]}
+        metrics[place] = replace(metrics[place], **unstated)
+    return Protocol(file, tuple(metrics), policy, FrozenMapping(_values(layout, file.parent)))
 
 
-def _metric(table: object, folder: Path, goals_fall: object) -> Metric:
-    """The direction at the top of a protocol is that of each goal that states none."""
-    if not isinstance(table, dict):
-        table = {"column": table}
+def _metric(table: Mapping[str, Any], folder: Path) -> Metric:
     for key in table:
         one_of(key, "key of a metric", [field.name for field in fields(Metric)])
     if "column" not in table:
         raise BettestError(f"a metric needs the key 'column', and has only {', '.join(table)}.")
-    if table.get("role", "goal") == "goal":
-        table = {"lower_is_better": goals_fall, **table}
     return Metric(**_values(table, folder))
 
 

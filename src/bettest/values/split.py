@@ -1,19 +1,19 @@
 """The planned division of visitors between the arms."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from bettest.values.errors import BettestError, positive
 
 Split = tuple[float, ...]
 SplitLike = Sequence[float] | Mapping[str, float] | str | None
+_LARGEST_WEIGHT, _LARGEST_RATIO = 1e15, 10**6
 
 
 def split_weights(value: SplitLike) -> tuple[float, ...] | dict[str, float] | None:
     """The weights of a split such as "90/10", in order or by name. "any" gives `None`."""
-    what = "A weight of the split"
     if isinstance(value, Mapping):
-        return {str(name): positive(weight, what) for name, weight in value.items()}
+        return dict(zip(map(str, value), _checked(value.values()), strict=True))
     weights: object = value
     if isinstance(value, str):
         if value.strip().lower() == "any":
@@ -26,7 +26,17 @@ def split_weights(value: SplitLike) -> tuple[float, ...] | dict[str, float] | No
         raise BettestError(
             f"The split {value!r} must have a weight for each arm, the control first, such as 2/1."
         )
-    return tuple(positive(weight, what) for weight in weights)
+    return _checked(weights)
+
+
+def _checked(weights: Iterable[object]) -> tuple[float, ...]:
+    numbers = tuple(positive(weight, "A weight of the split") for weight in weights)
+    if numbers and max(numbers) > min(_LARGEST_WEIGHT, _LARGEST_RATIO * min(numbers)):
+        raise BettestError(
+            f"The weights of a split must be under {_LARGEST_WEIGHT:g}, and within a factor of "
+            f"{_LARGEST_RATIO:,} of each other, not {list(numbers)}."
+        )
+    return numbers
 
 
 def as_split(value: SplitLike, names: Sequence[str]) -> Split | None:

@@ -123,11 +123,11 @@ def test_a_stopping_policy_and_the_guardrails_decide_together(
 ):
     card = bt.scorecard(table(ordered, complained, users), planned)
     assert (card.verdict, card.followed) == (verdict, "ordered")
-    assert repr(card).lower().startswith(verdict.partition("_")[0])
+    assert verdict.partition("_")[0] in repr(card).partition(":")[0].lower()
 
 
 def test_a_policy_is_not_followed_under_another_prior(planned):
-    planned.write_text(planned.read_text().replace('"ordered"', '"ordered"\nprior = "flat"'))
+    planned.write_text(planned.read_text().replace('"ordered"', '"ordered"\nprior = "flat"', 1))
     with pytest.raises(bt.BettestError, match="was planned with prior"):
         bt.scorecard(table((1, 1)), planned)
 

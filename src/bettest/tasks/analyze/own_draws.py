@@ -9,7 +9,7 @@ import numpy as np
 from bettest.decision.review import Review
 from bettest.decision.verdicts import apply_rule
 from bettest.inference.draws import Draws
-from bettest.inference.posterior import Diagnostics, Posterior
+from bettest.inference.posterior import Diagnostics, Posterior, Ranking, ranking_of_draws
 from bettest.inference.variables import Names, named_draws
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution
@@ -56,6 +56,7 @@ class OwnPosterior(Posterior):
                 "test: name one entry, or give lift= a function that pools them."
             )
         self.lifts = [Draws(draws) for draws in self._draws.lifts]
+        self.arm_kind = self._draws.kind
         self.names = ("control", *self._draws.labels)
         self.prior_lifts: Sequence[Distribution] | None = None
         if "prior" in trace:
@@ -76,11 +77,9 @@ class OwnPosterior(Posterior):
             return [None] * len(self.names)
         return [level.mean() for level in self.levels]
 
-    def _ranking_of_many(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
+    def _ranking_of_many(self) -> Ranking:
         lifts = self._draws.lifts.reshape(len(self.lifts), -1)
-        gains = np.vstack([0 * lifts[0], -lifts if self.lower_is_better else lifts])
-        regrets = gains.max(axis=0) - gains
-        return list((regrets == 0).mean(axis=1)), list(regrets.mean(axis=1))
+        return ranking_of_draws(lifts, self.lower_is_better)
 
     def to_arviz(self, draws: int, chains: int, random_seed: Any) -> Any:
         return self.trace

@@ -82,7 +82,7 @@ def scorecard_of(
             raise BettestError("The protocol lists its metrics and their directions: add none.")
         given = _with_protocol(protocol, given)
         if policy := protocol.policy:
-            planned = ("prior", "rule", "split", "lower_is_better")
+            planned = ["rule", "split", *([] if protocol.metrics else ["prior", "lower_is_better"])]
             given = {name: getattr(policy, name) for name in planned} | given
         if protocol.metrics:
             entries = protocol.metrics

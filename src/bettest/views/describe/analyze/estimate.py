@@ -81,10 +81,9 @@ def _lifts(result: Analysis) -> Table:
                 words.lift_range(lower, upper),
                 words.chance(arm["prob_beats_control"]),
             ]
-        if arm["prob_best"] is not None:
-            cells += [words.chance(arm["prob_best"]), words.loss(arm["expected_loss_if_chosen"])]
+        cells += [words.chance(arm["prob_best"]), words.loss(arm["expected_loss_if_chosen"])]
         rows.append([_name(result, arm), *cells])
-    return Table(header[: len(rows[0])], rows)
+    return Table(header, rows)
 
 
 def _name(result: Analysis, arm: Mapping[str, Any]) -> str:

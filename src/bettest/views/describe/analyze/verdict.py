@@ -48,8 +48,6 @@ def keep_the_control(name: str) -> str:
 def _standing_among_arms(result: Analysis) -> str:
     chance = result.arms[result.decision.candidate + 1]["prob_best"]
     arms = f"{len(result.arms)} arms"
-    if chance is None:
-        return ""
     if chance >= _SURELY_BEST:
         return f" It is very likely the best of the {arms} ({words.chance(chance)})."
     return f" Another of the {arms} may be better: its chance to be best is {words.chance(chance)}."
