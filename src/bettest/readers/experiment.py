@@ -1,241 +1,137 @@
 """One experiment, from any table."""
 
-import datetime
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
-import numpy as np
-
-from bettest.evidence.archive import Days
-from bettest.evidence.arms import check_arm_count
-from bettest.evidence.control import find_control
-from bettest.evidence.experiment import Experiment, Snapshot
-from bettest.evidence.moments import Moments
-from bettest.readers.cells import Codes, Floats, label_of, text_of
-from bettest.readers.columns import Request
-from bettest.readers.dates import EPOCH, Times
-from bettest.readers.loading import read_rows
+from bettest.evidence.experiment import Experiment
+from bettest.readers.assembly import build_archive, build_breakdowns, find_arms
+from bettest.readers.groups import ARCHIVE_ADVICE, Groups
+from bettest.readers.loading import opened, read_groups
 from bettest.readers.names import listing, words
-from bettest.readers.repeats import running_order
-from bettest.readers.rows import Rows
-from bettest.readers.tables import Table, read_source
-from bettest.readers.totals import Totals, join, last_rows, number_groups
+from bettest.readers.options import ReadOptions, Source
+from bettest.readers.request import Request
 from bettest.values.errors import BettestError, option
-from bettest.values.findings import Finding
+from bettest.values.findings import Finding, finding
 from bettest.values.metric import Metric, MetricLike, as_metric
-
-MAX_DAYS = 5000
-_ARCHIVE_ADVICE = "analyze each with --by (analyze_many in Python)"
 
 
 def read_experiment(
-    source: Any,
+    source: Source,
     *,
-    variant: str | None = None,
     metric: MetricLike | None = None,
+    variant: str | None = None,
     control: object = None,
+    first_is_control: bool | None = None,
+    unit: str | None = None,
+    date: str | None = None,
+    assignments: Source = None,
+    segments: str | Sequence[str] | None = None,
+    where: Mapping[str, object] | str | Sequence[str] | None = None,
     visitors: str | None = None,
     conversions: str | None = None,
     mean: str | None = None,
     sd: str | None = None,
     variance: str | None = None,
-    unit: str | None = None,
-    date: str | None = None,
-    where: Mapping[str, object] | None = None,
     cumulative: bool | None = None,
+    add_over: str | Sequence[str] | None = None,
+    blank_as_zero: bool | None = None,
     day_first: bool | None = None,
     decimal: str | None = None,
-    sheet: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Experiment:
-    """Reduce a table to the totals of its arms, ready for `analyze`.
+    """Reduce a table to what `analyze` needs to know of each arm.
 
-    The table has a row a user, an arm or a day, or control and treatment side by side. Columns
-    with usual names are found, and the result's `notes` say what was read as what.
+    The rows may be users, their sessions or events, or totals. Columns with usual names are found,
+    and the result's `notes` say what was read as what. Where the rows could mean two things, the
+    error names the option that settles it.
 
     Args:
         source: A path, a glob, a list of paths, "-" for standard input, or a pandas, Polars,
             PyArrow, DuckDB, Ibis or PySpark table.
-        variant: The column of the arms' names.
-        metric: The column of each user's outcome: 0 or 1, yes or no, or an amount.
-        control: The control's name, unless it is control, baseline, A or 0.
-        visitors: The column of visitors in a table of totals. Likewise `conversions`, or
-            `mean` with `sd` or `variance`.
-        unit: The column of user ids, to report users who repeat or are in two arms.
+        metric: A `Metric`, the column of each user's outcome, or a condition on rows such as
+            `"spent>0"`. In totals that have a column of metrics, it is one of its values.
+        variant: The column of the arms' names; "file" or "sheet" if each of those holds one arm.
+        control: The control's name, unless that says so itself, as control, holdout and A do.
+        first_is_control: Take the first arm of a table of totals for the control.
+        unit: The column of the ids that were assigned to arms, by which rows are combined. One
+            that is named like `user_id` is found; "" makes each row a user.
         date: The column of dates, timestamps or days since the start; "" for none.
-        where: Values by column, which the rows must have.
-        cumulative: Whether rows are running totals, where names and data leave a doubt.
+        assignments: The table of who was in which arm, if `source` holds their events. Users with
+            no events count as zero.
+        segments: Columns for each of whose values the lift is to be estimated too.
+        where: Conditions that the rows must meet, such as `"platform!=web"`, or values by column.
+        visitors: The column of visitors in a table of totals.
+        conversions: The column of the visitors who converted.
+        mean: The column of means, in place of `conversions`.
+        sd: The column of standard deviations, beside `mean`.
+        variance: The column of variances, in place of `sd`.
+        cumulative: Whether dated rows are running totals, or each day's own.
+        add_over: Columns whose values each count different visitors, so that totals can be added.
+        blank_as_zero: Whether a blank outcome is zero, or leaves its user out.
         day_first: Whether 01/02/2024 is in February.
         decimal: The decimal mark, "." or ",", where a number such as 1,234 leaves a doubt.
+        encoding: That of a text file, unless it is UTF-8, UTF-16 or Windows-1252.
         sheet: The sheet of a workbook that has several.
+
+    Returns:
+        The experiment, which is also a mapping from each arm's name to its totals.
+
+    Examples:
+        >>> import bettest as bt
+        >>> dict(bt.read_experiment("examples/checkout.csv"))["control"]
+        Counts(conversions=2000, visitors=50000)
+        >>> bt.read_experiment("examples/users.csv", metric="revenue>0").kind
+        'conversions'
     """
-    given = None if metric is None else as_metric(metric)
-    named = {
-        "variant": variant,
-        "metric": given and given.column,
-        "visitors": visitors,
-        "unit": unit,
+    options: dict[str, Any] = {
+        name: value for name, value in locals().items() if name in ReadOptions.__annotations__
     }
-    named |= {"conversions": conversions, "mean": mean, "sd": sd, "variance": variance}
-    request = Request(
-        named | {"date": date}, (), where or {}, cumulative, day_first, decimal, sheet, encoding
-    )
-    read = read_source(source, request, lambda table: _read(table, request, control))
-    return replace(read, archive=replace(read.archive, metric=given or read.metric))
-
-
-def read_experiments(source: Any, metrics: Sequence[Metric], **options: Any) -> list[Experiment]:
-    """An experiment for each metric."""
-    return [read_experiment(source, metric=metric, **options) for metric in metrics or [None]]
-
-
-def _read(table: Table, request: Request, control: object) -> Experiment:
-    rows = read_rows(table, request, archive=False)
-    layout = rows.layout
-    rows.refuse_mixture(_ARCHIVE_ADVICE)
-    if layout.shape == "lifts":
+    first, *others = read_experiments(source, [] if metric is None else [metric], **options)
+    if others:
+        names = [one.metric.column for one in (first, *others) if one.metric]
         raise BettestError(
-            f"The table holds lifts, not arms: {_ARCHIVE_ADVICE}, or give one as "
-            "bettest.LiftEstimate(lift, standard_error)."
+            f"The table holds several metrics ({listing(names, 6)}), which must not be pooled: "
+            f"pick one with {option('metric')}, or {ARCHIVE_ADVICE}."
         )
-    arms, names = rows.labels()
-    wide = layout.shape == "wide"
-    if "" in names and not wide:
-        place = rows.place((arms == names.index("")).argmax())
-        raise BettestError(
-            f"In {place}, {layout.variant!r} is blank. Fill it in or remove the row."
-        )
-    check_arm_count(len(names) + wide, names)
-    _report_lookalikes(rows, names)
-    times = rows.times()
-    if wide and len(number_groups(arms, rows.moments(times))[1]) < len(rows):
-        raise BettestError(
-            f"The {len(rows):,} rows hold several comparisons: pick one with {option('where')}, "
-            f"or {_ARCHIVE_ADVICE}. If they are days, name their column with {option('date')}."
-        )
-    order = running_order(rows, arms, times)
-    used = np.arange(len(rows)) if order is None else last_rows(arms, order)
-    for row in used[rows.unsound()[used]][:1]:
-        raise BettestError(rows.problem(row) or f"{layout.figures[-1]!r} holds an infinite value.")
-
-    totals, sources = rows.sides[-1], np.arange(len(rows))
-    if wide:
-        shared = _control_rows(rows, times)
-        totals, sources = join([totals, rows.sides[0].take(shared)]), np.append(sources, shared)
-        names = [
-            f"treatment {n}".strip() if not n or n.isdigit() or find_control([n]) else n
-            for n in names
-        ]
-        arms, names = np.append(arms, np.full(len(shared), len(names))), [*names, "control"]
-        if not layout.variant and words(text_of(control)) in filter(None, layout.arms):
-            names = [arm.upper() if len(arm) == 1 else arm for arm in layout.arms[::-1]]
-    places = _control_first(names, control, rows)
-    if order is None:
-        final = totals.pooled(arms, len(names))
-    else:
-        final = totals.take(last_rows(arms, order[sources]))
-    history: tuple[Snapshot, ...] = ()
-    if times and not times.doubt:
-        by_day = times.days[sources], times.dated
-        history = _history(rows, totals, arms, places, *by_day, running=order is not None)
-    figures = layout.sides[0]
-    found = None if wide else figures.get("metric", figures.get("conversions"))
-    read = Experiment.of_arms(
-        {name: final.arm(place) for name, place in places.items()}, next(iter(places))
-    )
-    column = found or request.named["metric"]
-    archive = replace(
-        read.archive,
-        metric=Metric(column) if column else None,
-        days=_days(history, order is not None),
-    )
-    return Experiment(read.names, archive, tuple(rows.notes), tuple(rows.findings), table.files)
+    return first
 
 
-def _days(history: tuple[Snapshot, ...], running: bool) -> Days | None:
-    if not history:
-        return None
-    arms = [arm for snapshot in history for arm in snapshot.arms.values()]
-    build: Any = Moments.of_counts if len(arms[0]) == 2 else Moments.of_means
-    so_far, size = build(*zip(*arms, strict=True)), len(history[0].arms)
-    own = Moments.concatenate([so_far[:size], so_far[size:].without(so_far[:-size])])
-    days: list[Any] = [snapshot.day for snapshot in history]
-    if dated := isinstance(days[0], datetime.date):
-        days = [(day - EPOCH.date()).days for day in days]
-    return Days(
-        np.arange(len(arms)) % size, np.repeat(days, size).astype(float), own, dated, running
-    )
+def read_experiments(
+    source: Source, metrics: Sequence[MetricLike], **options: Unpack[ReadOptions]
+) -> list[Experiment]:
+    """Read the data once, and give an experiment for each metric.
+
+    With no metrics there is one for each value of a totals table's column of metrics, or else the
+    one outcome that is found. The options are those of `read_experiment`.
+    """
+    checked: list[Metric] = [as_metric(metric) for metric in metrics]
+    request = Request.of(options, checked, archive=False)
+    with opened(source, options.get("assignments"), request) as tables:
+        files = tuple(path for table in tables for path in table.files)
+        return [_experiment(groups, request, files) for groups in read_groups(tables, request)]
 
 
-def _report_lookalikes(rows: Rows, names: list[str]) -> None:
+def _experiment(groups: Groups, request: Request, files: tuple[Path, ...]) -> Experiment:
+    """An archive of one, in which any problem is an error."""
+    arms = find_arms(groups, request)
+    for problem in arms.problems.values():
+        raise BettestError(problem)
+    usable = arms.usable()
+    archive = build_archive(groups, arms, usable)
+    names = tuple(arms.labels.names[code] for code in arms.labels.codes[usable])
+    findings = (*groups.remarks.findings, *_lookalikes(names))
+    breakdowns = tuple(build_breakdowns(groups, arms, usable, archive))
+    return Experiment(names, archive, tuple(groups.remarks.notes), findings, files, breakdowns)
+
+
+def _lookalikes(names: Sequence[str]) -> list[Finding]:
     seen: dict[str, str] = {}
+    findings = []
     for name in names:
         letters = words(name).replace(" ", "")
         twin = seen.setdefault(letters, name)
         if twin != name and letters and not letters.isdigit():
-            message = (
-                f"{twin!r} and {name!r} were read as two arms. If they are one, spell it one way."
-            )
-            rows.findings.append(Finding("similar_variants", message))
-
-
-def _control_rows(rows: Rows, times: Times | None) -> Codes:
-    """The control is repeated beside each treatment: one row of it for each time."""
-    moments, first = number_groups(rows.moments(times))
-    for figures in rows.sides[0][:2]:
-        if not np.allclose(figures, figures[first][moments], rtol=1e-9, atol=0, equal_nan=True):
-            raise BettestError(
-                f"The rows differ in their control, so they are several experiments: pick one "
-                f"with {option('where')}, or {_ARCHIVE_ADVICE}."
-            )
-    return first
-
-
-def _control_first(names: list[str], control: object, rows: Rows) -> dict[str, int]:
-    """The code of each arm by name. Users come in no order, so their arms are sorted."""
-    ordered = sorted(names) if rows.layout.shape == "users" else names
-    chosen = find_control(ordered, label_of(control, names))
-    if chosen is None:
-        raise BettestError(
-            f"Which arm is the control? Set {option('control')} to one of {listing(ordered, 20)}."
-        )
-    return {name: names.index(name) for name in (chosen, *ordered)}
-
-
-def _history(
-    rows: Rows,
-    totals: Totals,
-    arms: Codes,
-    places: dict[str, int],
-    times: Floats,
-    dated: bool,
-    *,
-    running: bool,
-) -> tuple[Snapshot, ...]:
-    days = np.floor(times) if dated else times
-    usable = np.flatnonzero(~np.isnan(days) & ~totals.unsound())
-    usable = usable[np.argsort(times[usable], kind="stable")]
-    distinct, starts = np.unique(days[usable], return_index=True)
-    if undated := totals.visitors[np.isnan(days)].sum():
-        message = (
-            f"Visitors with no {rows.layout.date!r}: {undated:,.0f}. They count in the result, "
-            "but not in its course by day."
-        )
-        rows.findings.append(Finding("missing_dates", message))
-    if len(distinct) > MAX_DAYS:
-        rows.notes.append(f"There is no course by day, since there are over {MAX_DAYS:,} days.")
-        return ()
-    size = len(places)
-    codes = np.arange(size)
-    so_far = totals.take(slice(0)).pooled(codes[:0], size)
-    snapshots = []
-    for day, today in zip(distinct, np.split(usable, starts[1:]), strict=False):
-        both, groups = join([so_far, totals.take(today)]), np.append(codes, arms[today])
-        if running:
-            so_far = both.take(last_rows(groups, np.arange(len(groups), dtype=float)))
-        else:
-            so_far = both.pooled(groups, size)
-        when = (EPOCH + datetime.timedelta(day)).date() if dated else float(day)
-        snapshots.append(Snapshot(when, {name: so_far.arm(n) for name, n in places.items()}))
-    return tuple(snapshots)
+            findings.append(finding("similar_variants", first=twin, second=name))
+    return findings

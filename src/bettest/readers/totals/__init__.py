@@ -1,0 +1,1 @@
+"""Tables of totals, which are small enough to be read in memory."""

@@ -1,0 +1,1 @@
+"""Rows of users and events, which are reduced inside the engine that holds them."""

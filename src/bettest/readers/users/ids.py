@@ -1,0 +1,50 @@
+"""Which column tells users apart."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from bettest.readers.cells import BLANK, FLAGS, Column, encode, matching
+from bettest.readers.columns import ColumnFinder
+from bettest.readers.groups import Labels, number_groups
+from bettest.readers.names import is_id, is_order_id, is_usual, person_ids
+
+Sample = Mapping[str, Column]  # the first rows of each column
+# An id has at least this many distinct values for each of the first rows.
+_LEAST_VARIED = 0.02
+
+
+class Unit(NamedTuple):
+    """A column of ids."""
+
+    name: str
+    is_named: bool = False  # by the caller
+    # Its name says only that it is an id, so rows that share one are a reason to ask.
+    is_doubtful: bool = False
+
+
+def find_unit(finder: ColumnFinder, sample: Sample, variant: str | None) -> Unit | None:
+    """The column that was named, or else one that is named like a person's id, or any id."""
+    if "unit" in finder.named:
+        name = finder.one("unit")
+        return None if name is None else Unit(name, is_named=True)
+    free = [name for name in finder.free if name in sample]
+    if people := [name for name in person_ids(free) if not are_flags(sample[name]) or is_id(name)]:
+        # Visitors who have not logged in have only the second id, if there are two.
+        filled = [name for name in people if not matching(sample[name], BLANK, null=True).any()]
+        return Unit((filled or people)[0])
+    for name in free:
+        if is_id(name) and not (is_usual(name) or is_order_id(name)):
+            codes, values = encode(sample[name])
+            arms = number_groups(codes, encode(sample[variant or name])[0])[1]
+            if len(values) == len(arms) > max(_LEAST_VARIED * len(codes), 2):
+                return Unit(name, is_doubtful=True)
+    return None
+
+
+def are_flags(column: Column) -> bool:
+    """Whether the cells are of both of two kinds, such as 0 and 1 or yes and no, and no other."""
+    values = encode(column)[1]
+    if len(values) > 10:
+        return False
+    texts = {text.casefold().removesuffix(".0") for text in Labels.of(values).names}
+    return {FLAGS.get(text) for text in texts - {""}} == {0, 1}

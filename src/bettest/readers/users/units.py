@@ -1,0 +1,229 @@
+"""One table's rows, combined inside its engine into a row for each unit."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bettest.readers.bounds import Expression
+from bettest.readers.cells import as_array
+from bettest.readers.columns import Keys
+from bettest.readers.conditions import condition_test
+from bettest.readers.request import Request
+from bettest.readers.tables import Table, beside, collect
+from bettest.readers.users.ids import Sample, Unit
+from bettest.readers.users.numbers import Numbers, Style, guess_numbers, survey_numbers
+from bettest.readers.users.variables import Variable
+
+_BLANK_IDS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
+# Whole ids are ticked off in a table if it needs no more than this many places a row.
+_SPARSEST_IDS = 16
+
+
+@dataclass
+class UserRows:
+    """The rows of one table, under the names that the queries use.
+
+    The frame has `arm`, `unit`, `day` and `time` where the table has such columns, and the columns
+    in `labels`. Each variable's result is under its name in `variables`.
+    """
+
+    table: Table
+    sample: Sample
+    keys: Keys
+    unit: Unit | None
+    labels: Mapping[str, str]  # of the experiment, the segments and the like, by their column
+    variables: Mapping[Variable, str]
+    blank_as_zero: bool
+    frame: Any = None
+    repeats: bool = False  # whether some unit may have several rows
+    numbers: dict[Variable, Numbers] = field(default_factory=dict)
+    # Other spellings of the arms, with the one to use: None for a blank.
+    spellings: dict[Any, Any] = field(default_factory=dict)
+
+    def select(self, times: Mapping[str, Expression], request: Request, connection: Any) -> None:
+        """Take the columns that are needed. Those of a table in memory go to DuckDB, uncopied."""
+        import narwhals as nw
+
+        table, schema = self.table, self.table.frame.collect_schema()
+        names = {**{alias: name for name, alias in self.labels.items()}, "arm": self.keys.variant}
+        names["unit"] = self.unit and self.unit.name
+        names |= {self._source(v): v.column for v in self.variables if v.condition is None}
+        columns, categories = dict(times), []
+        for alias, name in names.items():
+            if name is not None and schema[table.alias(name)] in (nw.Categorical, nw.Enum):
+                columns[alias] = nw.col(table.alias(name))
+                categories.append(alias)
+            elif name is not None:
+                columns[alias] = table.column(name)[0]
+        for variable in self.variables:
+            if variable.condition is not None:
+                columns[self._source(variable)] = condition_test(table, variable.condition, request)
+        frame, are_distinct = table.frame.select(**columns), False
+        if isinstance(frame, nw.DataFrame):
+            rows = frame.to_arrow()
+            are_distinct = self.unit is not None and _are_plainly_distinct(rows["unit"])
+            frame = nw.from_native(connection.from_arrow(rows))
+        frame = frame.with_columns(nw.col(*categories).cast(nw.String)) if categories else frame
+        if self.unit is not None and not are_distinct:
+            frame = frame.with_columns(unit=_without_blanks(frame.collect_schema()["unit"]))
+            self.repeats = self._may_repeat(frame)
+        self.frame = _numbered(frame) if self.repeats and self.keys.segments else frame
+
+    def _source(self, variable: Variable) -> str:
+        return f"{self.variables[variable]}_cell"
+
+    def _may_repeat(self, frame: Any) -> bool:
+        """Counting the ids is far cheaper than combining rows, unless a file is parsed for it."""
+        import narwhals as nw
+
+        assert self.unit is not None
+        first = self.sample[self.unit.name]
+        if self.keys.variant is None or len(first.unique()) < len(first) or self.is_text_file:
+            return True
+        unit = nw.col("unit")
+        found = collect(frame.select(ids=unit.n_unique(), filled=unit.count(), rows=nw.len()))
+        return len({count[0].as_py() for count in found.values()}) > 1
+
+    @property
+    def is_text_file(self) -> bool:
+        """Whether the table has no types of its own."""
+        import narwhals as nw
+
+        schema = self.table.frame.collect_schema()
+        return self.table.original is None and all(kind == nw.String for kind in schema.values())
+
+    def read_numbers(self, variables: Sequence[Variable], style: Style, arms: Any = None) -> None:
+        """Settle how variables are read: by the first rows, or else by all rows of `arms`."""
+        import narwhals as nw
+
+        for variable in variables:
+            source, name = self._source(variable), variable.column
+            if variable.condition is not None:
+                found = Numbers(nw.col(source).cast(nw.Float64), True, False, is_surveyed=True)
+            elif variable not in self.numbers:
+                found = guess_numbers(self.frame, source, name, self.sample[name], style)
+            else:
+                frame = self.frame if arms is None else self.frame.filter(nw.col("arm").is_in(arms))
+                found = survey_numbers(frame, source, name, style)
+            self.numbers[variable] = found
+
+    def has_blanks(self, variable: Variable) -> bool:
+        """Whether some unit may have no value."""
+        zeroed = self.blank_as_zero and variable.combine != "max"
+        return self.numbers[variable].has_blanks and not zeroed
+
+    def values(self) -> Any:
+        """The rows, with each variable's number for the row."""
+        import narwhals as nw
+
+        frame, values = self.frame, {}
+        for variable, alias in self.variables.items():
+            numbers = self.numbers[variable]
+            if numbers.lookup is not None:
+                frame = frame.join(beside(numbers.lookup, frame), self._source(variable), "left")
+            value = numbers.expression
+            if not self.has_blanks(variable) and variable.condition is None:
+                value = value.fill_null(0.0 if numbers.has_blanks else math.inf)
+            if variable.combine == "rows":
+                value = value * 0 + 1
+            elif (
+                variable.combine == "outcome"
+                and numbers.are_flags
+                and not (numbers.is_exact or numbers.is_surveyed)
+            ):
+                value = nw.when((value != 0) & (value != 1)).then(math.inf).otherwise(value)
+            values[alias] = value
+        if self.spellings:
+            arm = nw.col("arm")
+            values["arm"] = nw.when(~arm.is_in(list(self.spellings))).then(arm)
+            for written, name in self.spellings.items():
+                if name is not None:
+                    values["arm"] = (
+                        nw.when(arm == written).then(nw.lit(name)).otherwise(values["arm"])
+                    )
+        return frame.with_columns(**values) if values else frame
+
+    def combined(self, frame: Any, by: Sequence[str], **others: Expression) -> Any:
+        """`values` as a row for each unit, with its number of `rows` and its `other_arm`."""
+        import narwhals as nw
+
+        present = frame.collect_schema().names()
+        if not self.repeats:
+            return frame.with_columns(other_arm=nw.col("arm"), rows=nw.lit(1))
+        segments = [self.labels[name] for name in self.keys.segments]
+        if segments:
+            frame = _from_first_rows(frame, segments, [*by, "unit"])
+        sums = {"rows": nw.len(), **others}
+        sums |= {name: nw.col(name).min() for name in ("arm", "day", "time") if name in present}
+        sums |= {name: nw.col(name).max() for name in self.labels.values() if name not in by}
+        if "arm" in present:
+            sums["other_arm"] = nw.col("arm").max()
+        unless_blank = {}
+        for variable, alias in self.variables.items():
+            is_flag = variable.combine == "outcome" and self.numbers[variable].are_flags
+            if is_flag or variable.combine == "max":
+                sums[alias] = nw.col(alias).max()
+                continue
+            sums[alias] = nw.col(alias).sum()
+            if self.has_blanks(variable):
+                sums[f"{alias}_rows"] = nw.col(alias).count()
+                unless_blank[alias] = nw.when(nw.col(f"{alias}_rows") > 0).then(nw.col(alias))
+        units = frame.group_by(*by, "unit").agg(**sums)
+        return units.with_columns(**unless_blank) if unless_blank else units
+
+
+def _without_blanks(dtype: Any) -> Expression:
+    import narwhals as nw
+
+    unit = nw.col("unit")
+    if dtype == nw.String:
+        return nw.when(~unit.is_in(_BLANK_IDS)).then(unit)
+    return unit.fill_nan(None) if dtype.is_float() else unit
+
+
+def _are_plainly_distinct(ids: Any) -> bool:
+    """Whether whole numbers in memory are all different, where that can be seen without hashing."""
+    import pyarrow as pa
+
+    if not pa.types.is_integer(ids.type) or ids.null_count:
+        return False
+    numbers = as_array(ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks())
+    if (numbers[1:] > numbers[:-1]).all():
+        return True
+    lowest, highest = int(numbers.min()), int(numbers.max())
+    if not len(numbers) - 1 <= highest - lowest < _SPARSEST_IDS * len(numbers):
+        return False
+    seen = np.zeros(highest - lowest + 1, dtype=bool)
+    seen[numbers.astype(np.int64, copy=False) - lowest if lowest else numbers] = True
+    return bool(np.count_nonzero(seen) == len(numbers))
+
+
+def _numbered(frame: Any) -> Any:
+    """The frame with each row's `place`, which Narwhals gives only to rows that are sorted."""
+    import narwhals as nw
+
+    engine, native = frame.implementation, frame.to_native()
+    if engine.is_duckdb():
+        return nw.from_native(native.project("*, row_number() OVER () AS place"))
+    if engine.is_polars():
+        return nw.from_native(native.with_row_index("place"))
+    if engine.is_ibis():
+        return nw.from_native(native.mutate(place=nw.get_native_namespace(frame).row_number()))
+    return nw.from_native(native.selectExpr("*", "monotonically_increasing_id() AS place"))
+
+
+def _from_first_rows(frame: Any, columns: Sequence[str], unit: Sequence[str]) -> Any:
+    """Blank out `columns` but in each unit's earliest row."""
+    import narwhals as nw
+
+    order = ["place"]
+    if "time" in frame.collect_schema():
+        frame = frame.with_columns(untimed=nw.col("time").is_null())
+        order = ["untimed", "time", "place"]
+    frame = frame.with_columns(turn=nw.col("place").cum_count().over(*unit, order_by=order))
+    return frame.with_columns(
+        **{name: nw.when(nw.col("turn") == 1).then(nw.col(name)) for name in columns}
+    )

@@ -1,0 +1,140 @@
+"""Rows of users, against the same sums done by hand in pandas."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from bettest import BettestError, Metric, read_experiment
+from bettest.readers.archive import read_archive
+from bettest.readers.experiment import read_experiments
+
+START = pd.Timestamp("2024-01-30")
+
+
+def sessions(users=150, seed=0):
+    """Several rows a user, in no order. Users 0 and 1 are in both arms."""
+    random = np.random.default_rng(seed)
+    user = random.permutation(np.repeat(np.arange(users), random.integers(2, 5, users)))
+    orders = random.poisson(0.4, len(user))
+    seconds = random.permutation(4 * 86_400)[: len(user)]
+    frame = pd.DataFrame(
+        {
+            "user_id": user,
+            "site": np.where(user % 3, "007", "7"),
+            "variant": np.where(user % 2, "new", "control"),
+            "timestamp": (START + pd.to_timedelta(seconds, "s")).astype("datetime64[us]"),
+            "bought": (orders > 0).astype(int),
+            "orders": orders,
+            "revenue": orders * random.lognormal(2, 0.5, len(user)).round(2),
+            "before": np.where(user % 7, 5.0 + user % 11, np.nan),
+            "device": random.choice(["ios", "web", None], len(user)),
+        }
+    )
+    frame.loc[frame.index[frame.user_id < 2][:1], "revenue"] = 1e5
+    for crossing in (0, 1):
+        rows = frame.index[frame.user_id == crossing]
+        frame.loc[rows, "variant"] = ["control", *["new"] * (len(rows) - 1)]
+    frame.loc[frame.index[frame.user_id == 5][0], ["bought", "orders", "revenue"]] = 1, 1, 5000.0
+    return frame
+
+
+SESSIONS = sessions()
+
+
+def by_user(frame):
+    ordered = frame[frame.user_id > 1].sort_values("timestamp").fillna({"device": ""})
+    first = dict.fromkeys(["variant", "site", "timestamp", "before", "device"], "first")
+    sums = {"bought": "max", "orders": "sum", "revenue": "sum"}
+    users = ordered.groupby("user_id").agg(first | sums)
+    return users.assign(rows=ordered.groupby("user_id").size(), buys=ordered.groupby("user_id").bought.sum())
+
+
+def assert_moments(moments, frame, columns, keys="variant"):
+    groups = [part[columns].astype(float) for _, part in frame.groupby(keys)]
+    np.testing.assert_array_equal(moments.count, [len(part) for part in groups])
+    np.testing.assert_allclose(moments.total, [part.sum() for part in groups], rtol=1e-10)
+    np.testing.assert_allclose(moments.covariance, [part.cov() for part in groups], rtol=1e-8, atol=1e-9)
+
+
+def test_every_engine_combines_the_rows_of_each_user(engine):
+    metrics = [
+        Metric("bought"),
+        Metric("revenue", per="orders"),
+        Metric("bought", per="row"),
+        Metric("revenue", covariates=["before"], cap=0.9),
+        Metric("revenue>20"),
+        Metric("revenue"),
+    ]
+    source = engine(pa.Table.from_pandas(SESSIONS))
+    bought, ratio, per_row, capped, large, plain = read_experiments(source, metrics, segments="device")
+    users = by_user(SESSIONS)
+    cap = np.quantile(users.revenue[users.revenue != 0], 0.9)
+    users = users.assign(
+        capped=users.revenue.clip(upper=cap),
+        filled=users.before.fillna(0),
+        missing=users.before.isna(),
+        large=SESSIONS.groupby("user_id").revenue.max() > 20,
+    )
+    assert_moments(bought.archive.arms, users, ["bought"])
+    assert_moments(ratio.archive.arms, users, ["revenue", "orders"])
+    assert_moments(per_row.archive.arms, users, ["buys", "rows"])
+    assert_moments(capped.archive.arms, users, ["capped", "filled", "missing"])
+    assert_moments(large.archive.arms, users, ["large"])
+    assert [one.kind[:4] for one in (bought, per_row, large)] == ["conv", "cont", "conv"]
+    assert capped.archive.covariates == ("before", "before is missing")
+    assert f"for {(users.revenue > cap).sum()} users" in capped.notes[-1]
+    assert ": 2." in dict(bought.findings)["units_in_two_arms"]
+
+    assert_moments(plain.archive.without_outliers.arms, users.drop(5), ["revenue"])
+    assert_moments(ratio.archive.without_outliers.arms, users.drop(5), ["revenue", "orders"])
+    assert capped.archive.without_outliers is None
+    day, arms = plain.history[1]
+    assert day == datetime.date(2024, 1, 31)
+    early = users[users.timestamp < "2024-02-01"]
+    totals = early.groupby("variant").revenue.agg(["count", "mean", "std"])
+    np.testing.assert_allclose(list(arms.values()), totals)
+    (breakdown,) = plain.breakdowns
+    assert breakdown.values == ("ios", "web", "")
+    blanks_last = users.replace({"device": {"": "z"}})
+    assert_moments(breakdown.archive.arms, blanks_last, ["revenue"], ["device", "variant"])
+    assert breakdown.archive.days.moments.count.sum() == len(users)
+
+
+def test_every_engine_reads_an_archive_of_users(engine):
+    metric = Metric("revenue", cap=0.8)
+    table = read_archive(engine(pa.Table.from_pandas(SESSIONS)), by="site", metric=metric)
+    users = by_user(SESSIONS)
+    caps = users.revenue.where(users.revenue != 0).groupby(users.site).transform("quantile", 0.8)
+    users["revenue"] = users.revenue.clip(upper=caps)
+    assert_moments(table.archive.arms, users, ["revenue"], ["site", "variant"])
+    assert table.table["site"].to_list() == ["007", "7"]
+    assert table.concerns["units_in_two_arms"].tolist() == [0, 1]
+
+
+def events_and_users():
+    users = by_user(SESSIONS).reset_index()[["user_id", "variant", "before", "device"]]
+    users["assigned_at"] = START + pd.to_timedelta(users.user_id * 1500, "s")
+    users["assigned_at"] = users.assigned_at.astype("datetime64[us]")
+    events = SESSIONS[SESSIONS.user_id % 5 > 0][["user_id", "timestamp", "revenue", "orders"]]
+    joined = events.merge(users, on="user_id")
+    after = joined[joined.timestamp >= joined.assigned_at].groupby("user_id")
+    truth = users.set_index("user_id").assign(revenue=after.revenue.sum(), rows=after.size())
+    return events.reset_index(drop=True), users, truth.fillna(0)
+
+
+def test_every_engine_joins_events_to_assignments(engine, tmp_path):
+    events, users, truth = events_and_users()
+    users.to_csv(tmp_path / "assigned.csv", index=False)
+    source = engine(pa.Table.from_pandas(events))
+    metrics = [Metric("revenue", per="row", covariates=["before"]), Metric("revenue>0")]
+    for assignments in (users, tmp_path / "assigned.csv"):
+        ratio, bought = read_experiments(source, metrics, assignments=assignments)
+        truth = truth.assign(bought=truth.revenue > 0, missing=truth.before == 0)
+        assert_moments(ratio.archive.arms, truth, ["revenue", "rows", "before", "missing"])
+        assert_moments(bought.archive.arms, truth, ["bought"])
+        unknown = (events.user_id == 1).sum()
+        assert f"assignments: {unknown} (" in dict(bought.findings)["unknown_units"]
