@@ -13,47 +13,55 @@ from numpy.polynomial import chebyshev
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
 from bettest.lookahead.trials import Trial
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Mask
 from bettest.values.priors import CorrelatedPrior
 from bettest.values.rules import FunctionRule
 
 _NODES = chebyshev.chebpts2(9)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
-_SOLVED_ONE_BY_ONE = 14
+_SOLVED_ONE_BY_ONE = 12  # outcomes of the control, too few to be worth interpolating
 _TOLERANCE = 1e-4  # of the noise
+# Part of a count does no harm, since the steps that it could move are checked one by one.
+_COUNT_TOLERANCE = 0.15
 _COUNT_MATTERS = 2000  # the noise, in counts, up to which a step must be exactly right
+_ROOT_SHARE = 0.02  # of the allowed error, for each root that an interpolation rests on
 # Where to look for flips, in units of the noise from the outcome that shows no lift.
-_SCAN = np.array([-np.inf, -9, -3, 0, 3, 9, np.inf])
-_FINE_SCAN = 2 * np.sinh(np.linspace(-4, 4, 25))
-_MISSES = np.array([1, 2, 3, 4, 6, 9, 14, 22, 35, 60])
+_NEAR_SCAN = np.array([-1.0, 3.5])
+_WIDE_SCAN = np.array([-np.inf, -9, -3, 0, 3, 9, np.inf])
+_FINE_SCAN = 2 * np.sinh(np.linspace(-4, 4, 25))  # for a user's function
+_MISSES = np.array([1, 2, 3, 4, 6, 9, 14, 22, 35, 60])  # of the treatment, near a rate of 100%
 
 
 class Boundary(NamedTuple):
+    """Where a criterion ships, for each of some outcomes of the control."""
+
     control: Array  # the control's outcomes, in order
-    ships_at_lowest: Numbers
+    ships_at_lowest: Mask  # at the treatment's lowest outcome
     flips: Array  # (outcomes, most flips): the first outcomes past each, padded with infinity
 
-    def ships(self, control: Array, treatment: Array) -> Numbers:
+    def ships(self, control: Array, treatment: Array) -> Mask:
+        """Whether each pair of outcomes ships. The control's must be among the boundary's."""
         row = self.control.searchsorted(control)
         passed = (self.flips[row] <= treatment[:, None]).sum(axis=1)
-        return self.ships_at_lowest[row] ^ (passed % 2 == 1)
+        ships: Mask = self.ships_at_lowest[row] ^ (passed % 2 == 1)
+        return ships
 
     def directions(self) -> Array:
         """+1 for each flip to shipping, and -1 for each flip away from it."""
-        return np.where(self.ships_at_lowest[:, None], -1.0, 1.0) * (-1) ** np.arange(
-            self.flips.shape[1]
-        )
+        first = np.where(self.ships_at_lowest[:, None], -1.0, 1.0)
+        return first * (-1.0) ** np.arange(self.flips.shape[1])
 
 
-def find_boundary(trial: Trial, decision: Criterion, control: Array) -> Boundary:
+def find_boundary(trial: Trial, criterion: Criterion, control: Array) -> Boundary:
     """The boundary at these distinct, ordered outcomes of the control."""
     lowest, doubt = np.empty(len(control), dtype=bool), np.zeros(len(control))
     flips = np.full((len(control), 0), np.inf)
-    allowed = _allowed_error(trial, control)
+    allowed, axis = _allowed_error(trial, control), trial.control_axis(control)
+    # Runs of outcomes that are still to be solved. One that does not interpolate well is split.
     pieces = [np.arange(len(control))]
     while pieces:
-        places = [_places(control[piece]) for piece in pieces]
-        solved = _solve(trial, decision, np.concatenate(places))
+        places = [_places(trial, control[piece]) for piece in pieces]
+        solved = _solve(trial, criterion, np.concatenate(places))
         width = solved.flips.shape[1]
         flips = np.pad(flips, [(0, 0), (0, max(width - flips.shape[1], 0))], constant_values=np.inf)
         cuts = np.cumsum([len(place) for place in places])[:-1]
@@ -68,84 +76,115 @@ def find_boundary(trial: Trial, decision: Criterion, control: Array) -> Boundary
                 coefficients = _TO_COEFFICIENTS @ roots[:, real]
                 error = np.abs(coefficients[-2:]).sum()
                 if error < allowed[piece].min():
-                    within = np.interp(control[piece], place[[0, -1]], [-1, 1])
+                    within = np.interp(axis[piece], axis[piece[[0, -1]]], [-1, 1])
                     flips[piece, : real.sum()] = chebyshev.chebval(within, coefficients).T
                     lowest[piece], doubt[piece] = starts[0], 2 * error
                     continue
             pieces += np.split(piece, [control[piece].searchsorted(place[len(place) // 2])])
     smooth = Boundary(control, lowest, flips)
-    return _staircase(smooth, trial, decision, doubt + allowed / 10) if trial.discrete else smooth
+    if not trial.discrete:
+        return smooth
+    return _staircase(smooth, trial, criterion, doubt + 2 * _ROOT_SHARE * allowed)
 
 
 def _allowed_error(trial: Trial, control: Array) -> Array:
-    # Part of a count does no harm, since the steps that it could move are checked one by one.
-    return np.maximum(_TOLERANCE * trial.no_lift_outcome(control)[1], 0.02 * trial.discrete)
+    noise = trial.no_lift_outcome(control)[1]
+    return np.maximum(_TOLERANCE * noise, _COUNT_TOLERANCE * trial.discrete)
 
 
-def _places(control: Array) -> Array:
+def _places(trial: Trial, control: Array) -> Array:
+    """Where to solve a run of outcomes: at each, or at Chebyshev's nodes on the control's axis."""
     if len(control) <= _SOLVED_ONE_BY_ONE:
         return control
-    return np.interp(_NODES, [-1, 1], control[[0, -1]])
+    nodes = np.interp(_NODES, [-1, 1], trial.control_axis(control[[0, -1]]))
+    return trial.control_at(nodes).clip(control[0], control[-1])
 
 
-def _solve(trial: Trial, decision: Criterion, control: Array) -> Boundary:
-    grid = _scan(trial, decision, control)
+def _solve(trial: Trial, criterion: Criterion, control: Array) -> Boundary:
+    """Scan the treatment's outcomes for each of the control's, then find each flip's root."""
+    # Most decisions flip once, near no lift. Only the others pay for extreme, slow posteriors.
+    near = _within_limits(trial, _around_no_lift(trial, control, _NEAR_SCAN))
+    verdicts = criterion.margin(trial.pairs(control.repeat(2), near.ravel())).reshape(-1, 2) > 0
+    may_flip_back = _may_flip_back(trial, criterion, control)
+    scanned = ((verdicts[:, 0] == verdicts[:, 1]) | may_flip_back).nonzero()[0]
+    grid = _scan(trial, criterion, control[scanned], may_flip_back[scanned])
     fresh = np.diff(grid, prepend=-np.inf) > 0
-    row, tried = fresh.nonzero()[0], grid[fresh]
-    margins = decision.margin(trial.pairs(control[row], tried))
-    ships = margins > 0
-    before = ((ships[1:] != ships[:-1]) & (row[1:] == row[:-1])).nonzero()[0]
-    owner, ends = row[before], np.array([before, before + 1])
+    row, tried = scanned[fresh.nonzero()[0]], grid[fresh]
+    ships = criterion.margin(trial.pairs(control[row], tried)) > 0
 
+    row = np.r_[row, np.arange(len(control)).repeat(2)]
+    tried, ships = np.r_[tried, near.ravel()], np.r_[ships, verdicts.ravel()]
+    in_order = np.lexsort((tried, row))
+    row, tried, ships = row[in_order], tried[in_order], ships[in_order]
+    before = ((ships[1:] != ships[:-1]) & (row[1:] == row[:-1])).nonzero()[0]
+    owner = row[before]
     order = np.arange(len(owner)) - owner.searchsorted(owner)
     flips = np.full((len(control), order.max(initial=-1) + 1), np.inf)
     if len(owner):
-        flips[owner, order] = _flips_between(trial, decision, control[owner], tried[ends])
+        flips[owner, order] = _roots(
+            trial, criterion, control[owner], tried[np.array([before, before + 1])]
+        )
     return Boundary(control, ships[row.searchsorted(np.arange(len(control)))], flips)
 
 
-def _flips_between(trial: Trial, decision: Criterion, control: Array, ends: Array) -> Array:
+def _roots(trial: Trial, criterion: Criterion, control: Array, ends: Array) -> Array:
     from scipy.optimize.elementwise import find_root
 
     # In units of the allowed error, so that one tolerance serves every bracket.
     def margin(treatment: Array, control: Array, unit: Array) -> Array:
-        margins = decision.margin(trial.pairs(control, (treatment * unit).clip(*trial.limits)))
+        margins = criterion.margin(trial.pairs(control, (treatment * unit).clip(*trial.limits)))
         return margins.clip(-1e9, 1e9)  # a posterior mean can be infinite
 
-    unit = _allowed_error(trial, control)
-    found = find_root(margin, tuple(ends / unit), args=(control, unit), tolerances={"xatol": 0.1})
-    flips: Array = found.x * unit
-    return flips
+    # A power of two, so that the ends of the brackets come back exactly.
+    unit = 2 ** np.floor(np.log2(_allowed_error(trial, control)))
+    tolerances = {"xatol": _ROOT_SHARE}
+    roots: Array = find_root(
+        margin, tuple(ends / unit), args=(control, unit), tolerances=tolerances
+    ).x
+    return roots * unit
 
 
-def _scan(trial: Trial, decision: Criterion, control: Array) -> Array:
-    """For each outcome of the control, the treatment's to try first, in order and with repeats."""
-    even, noise = trial.no_lift_outcome(control)
-    coarse, fine = (even[:, None] + noise[:, None] * steps for steps in (_SCAN, _FINE_SCAN))
-    may_flip_back = np.full(len(control), isinstance(decision.rule, FunctionRule))
+def _may_flip_back(trial: Trial, criterion: Criterion, control: Array) -> Mask:
+    """Where a better outcome of the treatment might stop it from shipping."""
+    possible = np.full(len(control), isinstance(criterion.rule, FunctionRule))
     pairs = trial.pairs(control, 0.0)
-    if isinstance(pairs, CountPairs) and isinstance(decision.prior, CorrelatedPrior):
+    if isinstance(pairs, CountPairs) and isinstance(criterion.prior, CorrelatedPrior):
         # More conversions in the treatment raise the whole posterior of the lift if the control's
         # is log-concave in its log rate. Only truncation near a rate of 1 spoils that.
-        lift = decision.prior.lift
+        lift = criterion.prior.lift
         few_misses = 3 + np.clip(lift.mu / lift.sigma, 0, 5)
-        may_flip_back |= pairs.control_visitors - pairs.control_conversions < few_misses
-        fine = np.c_[fine, np.tile(trial.limits[1] - _MISSES, (len(control), 1))]
-    grid = np.sort(np.c_[coarse, np.where(may_flip_back[:, None], fine, -np.inf)])
-    within: Array = np.clip(grid.round() if trial.discrete else grid, *trial.limits)
-    return within
+        possible |= pairs.control_visitors - pairs.control_conversions < few_misses
+    return possible
 
 
-def _staircase(smooth: Boundary, trial: Trial, decision: Criterion, doubt: Array) -> Boundary:
+def _scan(trial: Trial, criterion: Criterion, control: Array, may_flip_back: Mask) -> Array:
+    """For each outcome of the control, the treatment's to try, in order and with repeats."""
+    steps = _FINE_SCAN if isinstance(criterion.rule, FunctionRule) else []
+    grid = _around_no_lift(trial, control, np.r_[_WIDE_SCAN, steps])
+    if trial.discrete:
+        grid = np.c_[grid, np.where(may_flip_back[:, None], trial.limits[1] - _MISSES, -np.inf)]
+    return _within_limits(trial, np.sort(grid))
+
+
+def _around_no_lift(trial: Trial, control: Array, steps: Array) -> Array:
+    centre, noise = trial.no_lift_outcome(control)
+    return centre[:, None] + noise[:, None] * steps
+
+
+def _within_limits(trial: Trial, outcomes: Array) -> Array:
+    return (outcomes.round() if trial.discrete else outcomes).clip(*trial.limits)
+
+
+def _staircase(smooth: Boundary, trial: Trial, criterion: Criterion, doubt: Array) -> Boundary:
     """Round up to whole counts, and ask the analysis itself about those too close to call."""
     steps, nearest = np.ceil(smooth.flips), smooth.flips.round()
     with np.errstate(invalid="ignore"):
         close = np.abs(smooth.flips - nearest) <= doubt[:, None]
-    row, column = (
-        close & (trial.no_lift_outcome(smooth.control)[1] < _COUNT_MATTERS)[:, None]
-    ).nonzero()
-    ships = decision.margin(trial.pairs(smooth.control[row], nearest[row, column])) > 0
+    close &= (trial.no_lift_outcome(smooth.control)[1] < _COUNT_MATTERS)[:, None]
+    row, column = close.nonzero()
+    tried = nearest[row, column].clip(*trial.limits)
+    ships = criterion.margin(trial.pairs(smooth.control[row], tried)) > 0
     passed = ships == (smooth.directions()[row, column] > 0)
-    steps[row, column] = nearest[row, column] + ~passed
+    steps[row, column] = tried + ~passed
     lowest, highest = trial.limits
     return smooth._replace(flips=np.where(steps > highest, np.inf, np.maximum(steps, lowest + 1)))

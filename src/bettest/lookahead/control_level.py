@@ -7,7 +7,7 @@ from bettest.evidence.arms import Counts
 from bettest.evidence.pairs import CountPairs, Pairs
 from bettest.inference import exact
 from bettest.inference.joint import Joint
-from bettest.inference.outcomes import outcome_of
+from bettest.inference.outcomes import Rates
 from bettest.inference.quadrature import FAR
 from bettest.values.distribution import Array
 from bettest.values.priors import Prior
@@ -22,8 +22,8 @@ class ControlGivenLift:
     def __init__(self, prior: Prior, pairs: Pairs) -> None:
         self._pairs = pairs
         if isinstance(pairs, CountPairs):
-            self._rates = outcome_of(prior, [Counts(*pairs[:2]), Counts(*pairs[2:])])
-            self.levels = Joint(self._rates, False).level(0).quantile(special.ndtr(_SCORES))
+            self._rates = Rates(prior, [Counts(*pairs[:2]), Counts(*pairs[2:])])
+            self.levels = Joint(self._rates).level(0).quantile(special.ndtr(_SCORES))
         else:
             centre = exact.posterior(prior, pairs).control_mean
             levels = centre + pairs.control_variance**0.5 * _SCORES

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from bettest.evidence.arms import CLEARLY_NONZERO
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.lookahead.trials import CountTrial, MeanTrial, Trial
 from bettest.values.distribution import Array, Numbers
@@ -87,16 +88,23 @@ class Design:
         lift: Array = _rate(_angle(self.level) + effect_size) / self.level - 1
         return lift
 
-    def pairs_at(self, visitors: Array, score: Array) -> Pairs:
-        """Typical data that have this score: the two arms together are at the planned level."""
+    def pairs_at(self, visitors: Array, score: Array, believed: Array) -> Pairs:
+        """Typical data that have this score.
+
+        `believed` is the share of the observed difference that is typically real. That part is the
+        treatment's alone, and the rest is noise, which the arms share.
+        """
         difference = score / np.sqrt(self.information(visitors))
-        shifts = -self.split[1] * difference, self.split[0] * difference
+        shift = -self.split[1] * (1 - believed) * difference
         n0, n1 = (share * self.effective(visitors) for share in self.split)
         if self.sd is None:
-            control, treatment = (_rate(_angle(self.level) + shift) for shift in shifts)
-            return CountPairs(control * n0, n0, treatment * n1, n1)
-        # The control stays where it is, since an analysis refuses one whose mean is near zero.
-        control = np.full(len(n0), self.level)
+            control = _angle(self.level) + shift
+            return CountPairs(_rate(control) * n0, n0, _rate(control + difference) * n1, n1)
+        # An analysis refuses a control whose mean is near zero, so noise must not take it there.
+        size = abs(self.level) / self.sd
+        nearest = np.minimum(size, (CLEARLY_NONZERO + 1) / np.sqrt(n0))
+        sign = math.copysign(1, self.level)
+        control = sign * self.sd * np.maximum(size + sign * shift, nearest)
         return MeanPairs(control, self.sd**2 / n0, control + self.sd * difference, self.sd**2 / n1)
 
 

@@ -8,6 +8,7 @@ from scipy import special
 
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import Pairs
+from bettest.lookahead.closed_form import as_lift_prior
 from bettest.lookahead.design import Design
 from bettest.values.distribution import Array
 
@@ -65,7 +66,9 @@ class ScoreScale:
         return self.criterion.margin(self._pairs(visitors, score))
 
     def _pairs(self, visitors: Array, score: Array) -> Pairs:
-        return self.design.pairs_at(visitors, self.sign * score)
+        spread = as_lift_prior(self.criterion.prior, self.design.level).sigma
+        believed = 1 / (1 + (self.design.lift_error(visitors) / spread) ** 2)
+        return self.design.pairs_at(visitors, self.sign * score, believed)
 
 
 def _first_positive(function: Callable[..., Array], *columns: Array) -> Array:

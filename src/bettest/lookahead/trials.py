@@ -12,11 +12,12 @@ from scipy import special
 
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Mask, Numbers
 
 _REACH = 7.5  # standard deviations, past which an outcome is taken to be impossible
 _POISSON_TAIL = 15  # more counts, since a small count has a longer tail than a Gaussian
 _MOST_MEANS = 4000
+_NEGLIGIBLE = 1e-11  # the chance of an outcome that is left out
 _FARTHEST_MEAN = 100  # times the typical one: how far a flip of the decision is sought
 # From here on Peizer and Pratt's formula is good to 1e-6, and far quicker than the Beta integral.
 _LARGE_COUNT = 100
@@ -27,10 +28,18 @@ class Trial(ABC):
 
     discrete: bool
 
-    def verdicts(self, criterion: Criterion, control: Array, treatment: Array) -> Numbers:
+    def verdicts(self, criterion: Criterion, control: Array, treatment: Array) -> Mask:
         """Whether each test with these outcomes ships, and whether it keeps the control."""
         distinct, which = np.unique(control + 1j * treatment, return_inverse=True)
         return np.array(criterion.verdicts(self.pairs(distinct.real, distinct.imag)))[:, which]
+
+    def control_axis(self, control: Array) -> Array:
+        """A scale for the control's outcomes on which a decision's boundary is nearly straight."""
+        return control
+
+    def control_at(self, place: Array) -> Array:
+        """The inverse of `control_axis`."""
+        return place
 
     @abstractmethod
     def pairs(self, control: Numbers, treatment: Numbers) -> Pairs:
@@ -86,6 +95,17 @@ class CountTrial(Trial):
         )
         return CountPairs(*(old + new for old, new in zip(self.before, added, strict=True)))
 
+    def control_axis(self, control: Array) -> Array:
+        visitors = self.before.control_visitors + self.control_visitors
+        rate = (self.before.control_conversions + control + 1) / (visitors + 2)
+        angle: Array = np.arcsin(np.sqrt(rate))
+        return angle
+
+    def control_at(self, place: Array) -> Array:
+        visitors = self.before.control_visitors + self.control_visitors
+        control: Array = np.sin(place) ** 2 * (visitors + 2) - 1 - self.before.control_conversions
+        return control
+
     def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
         size = self.control_visitors
         reach = _REACH * math.sqrt(size * level * (1 - level)) + _POISSON_TAIL
@@ -94,7 +114,7 @@ class CountTrial(Trial):
         log = special.xlogy(hits, level) + special.xlog1py(size - hits, -level)
         log -= special.gammaln(hits + 1) + special.gammaln(size - hits + 1)
         weights = special.softmax(log)
-        return hits[weights > 1e-15], weights[weights > 1e-15]
+        return hits[weights > _NEGLIGIBLE], weights[weights > _NEGLIGIBLE]
 
     def draw(self, control: Numbers, treatment: Array, rng: np.random.Generator) -> Array:
         hits = rng.binomial(self.control_visitors, control, treatment.shape)

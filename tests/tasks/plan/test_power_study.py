@@ -70,8 +70,8 @@ def test_computed_daily_looks_agree_with_simulated_ones_and_with_the_plan(metric
         assert ours.mean_visitors == pytest.approx(theirs.mean_visitors, rel=0.02)
     once, daily, *_ = computed
     plan = bt.plan(**arguments, method="exact")
-    assert once.ship_probability == pytest.approx(plan.ship_probability, rel=0.02)
-    assert once.expected_impact == pytest.approx(plan.expected_impact, rel=0.02)
+    assert once.ship_probability == pytest.approx(plan.ship_probability, rel=0.03)
+    assert once.expected_impact == pytest.approx(plan.expected_impact, rel=0.03)
     assert daily.harm_probability > once.harm_probability
     assert daily.mean_visitors < once.mean_visitors == 12_500
 

@@ -1,22 +1,27 @@
 """What looking every day, and stopping at the first verdict, does to a test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from bettest.decision.criterion import Criterion
+from bettest.lookahead.boundary import find_boundary
 from bettest.lookahead.scores import ScoreScale
+from bettest.lookahead.trials import Trial
 from bettest.lookahead.walk import Corridor, ScoreWalk
 from bettest.tasks.plan.arguments import refuse_too_many_draws
 from bettest.tasks.plan.setting import DAILY_OUTCOMES, Setting
-from bettest.values.distribution import Array
+from bettest.values.distribution import Array, Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.progress import track
+from bettest.values.rules import FunctionRule
 
 MOST_DAILY_LOOKS = 366
 _WIDEST_SCORE = 40.0  # where a closed exit is put on the grid
-# With fewer conversions or misses than this in an arm on the first day, a score is not Gaussian.
+# With fewer conversions or misses than this in an arm, a score is not Gaussian.
 _FEWEST_OUTCOMES = 10
+_FEW_TESTS = 0.01
 _SHORTEST_LAST_STEP = 0.02  # of a day; a shorter one is merged into the look before
 
 
@@ -52,13 +57,11 @@ def daily_looks(
     for size in track(sizes, "Looking daily", progressbar):
         earlier = (daily >= 2) & (daily < size - _SHORTEST_LAST_STEP * setting.per_day)
         schedules = {"once": np.array([float(size)]), "daily": np.r_[daily[earlier], size]}
-        sampled = not _is_gaussian(setting, schedules["daily"])
-        if sampled:
+        figures = _computed(setting, schedules, lifts)
+        if sampled := figures is None:
             refuse_too_many_draws(setting, len(lifts), "lifts")
-        figures = {
+        figures = figures or {
             looks: _simulated(setting, visitors, lifts, progressbar)
-            if sampled
-            else _computed(setting, visitors, lifts)
             for looks, visitors in schedules.items()
         }
         for row, lift in enumerate([None, *lifts]):
@@ -69,13 +72,23 @@ def daily_looks(
                 yield LookingOutcome(size, days, lift, looks, ship, keep, harm, impact, used, error)
 
 
-def _is_gaussian(setting: Setting, visitors: Array) -> bool:
-    """Whether the score is a Gaussian walk, between boundaries that its grid can hold."""
-    design = setting.design
-    rarer = min(design.level, 1 - design.level) * min(design.split) * visitors[0]
-    if setting.method == "simulate" or (design.sd is None and rarer < _FEWEST_OUTCOMES):
-        return False
-    return bool(np.isfinite(_first_verdicts(setting, visitors[-1:])).all())
+def _computed(
+    setting: Setting, schedules: Mapping[str, Array], lifts: Sequence[float]
+) -> dict[str, Array] | None:
+    """The figures of each schedule, unless the tests must be simulated.
+
+    They must be if many end while an arm has too few outcomes for its score to be Gaussian, or if
+    the rule holds only off the grid of scores.
+    """
+    design, visitors = setting.design, schedules["daily"]
+    if setting.method == "simulate" or np.isinf(_first_verdicts(setting, visitors[-1:])).any():
+        return None
+    outcomes = min(design.level, 1 - design.level) * min(design.split) * visitors
+    if design.sd is None and len(sparse := visitors[outcomes < _FEWEST_OUTCOMES]):
+        ships, keeps, *_ = _walked(setting, sparse, lifts).T
+        if len(sparse) == len(visitors) or (ships + keeps).max() > _FEW_TESTS:
+            return None
+    return {looks: _walked(setting, sizes, lifts) for looks, sizes in schedules.items()}
 
 
 def _first_verdicts(setting: Setting, visitors: Array) -> Corridor:
@@ -87,7 +100,7 @@ def _first_verdicts(setting: Setting, visitors: Array) -> Corridor:
     return Corridor(np.minimum(-keeps, ships), ships)
 
 
-def _computed(setting: Setting, visitors: Array, lifts: Sequence[float]) -> Array:
+def _walked(setting: Setting, visitors: Array, lifts: Sequence[float]) -> Array:
     """A row of figures for the prior, and one for each lift."""
     design, sign = setting.design, setting.gain_sign
     corridor = _first_verdicts(setting, visitors)
@@ -110,7 +123,7 @@ def _computed(setting: Setting, visitors: Array, lifts: Sequence[float]) -> Arra
 def _simulated(
     setting: Setting, visitors: Array, lifts: Sequence[float], progressbar: bool
 ) -> Array:
-    """As `_computed`, by running `draws` tests for each row and analyzing every look."""
+    """As `_walked`, by running `draws` tests for each row and analyzing every look."""
     design, rng = setting.design, setting.random(DAILY_OUTCOMES)
     truths = np.r_[setting.drawn_lifts[:, 0], np.repeat(lifts, setting.draws)]
     levels = design.level_at(np.array([np.zeros(len(truths)), truths]))
@@ -125,9 +138,22 @@ def _simulated(
         else:
             totals[:, running] += rng.normal(new * levels[:, running], design.sd * new**0.5)
         outcomes = totals[:, running] / (1 if design.sd is None else seen)
-        verdicts[:, running] = design.trial(size).verdicts(setting.criterion, *outcomes)
+        verdicts[:, running] = _verdicts(design.trial(size), setting.criterion, *outcomes)
         used[running] = size
+        if verdicts.any(axis=0).all():
+            break
     (ships, keeps), gains = verdicts, setting.gain_sign * truths
     draws = np.array([ships, keeps, ships & (gains < 0), ships * gains, used])
     figures: Array = draws.reshape(5, -1, setting.draws).mean(axis=2).T
     return figures
+
+
+def _verdicts(trial: Trial, criterion: Criterion, control: Array, treatment: Array) -> Mask:
+    """Whether each test ships, and whether it keeps the control."""
+    if criterion.method == "normal" or isinstance(criterion.rule, FunctionRule):
+        return trial.verdicts(criterion, control, treatment)
+    # Two boundaries cost as much as a few hundred posteriors, however many tests there are.
+    boundaries = (
+        find_boundary(trial, side, np.unique(control)) for side in (criterion, criterion.reversed())
+    )
+    return np.array([boundary.ships(control, treatment) for boundary in boundaries])
