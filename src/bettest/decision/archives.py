@@ -124,7 +124,7 @@ def groups_of(likelihood: Likelihood, faulty: Sequence[int] = ()) -> Iterator[Gr
     """The sound experiments, in groups of the size that is quickest and keeps memory flat."""
     sizes = np.bincount(likelihood.archive.experiment)
     sizes[list(faulty)] = 0
-    for size in np.bincount(sizes)[1:].nonzero()[0] + 1:
+    for size in np.unique(sizes[sizes > 0]).tolist():
         alike = (sizes == size).nonzero()[0]
         step = exact.BATCH if size == 2 else max(exact.BATCH // (_JOINT_COST * (size - 1)), 1)
         for start in range(0, len(alike), step):

@@ -48,7 +48,7 @@ class Criterion:
         for rows, gain in self.gains(pairs):
             margins[rows] = self.rule.margin(gain)
         if sceptic := self._sceptic(pairs):
-            return np.minimum(margins, sceptic.margin(pairs))
+            margins = np.minimum(margins, sceptic.margin(pairs))
         return margins
 
     def verdicts(self, pairs: Pairs) -> tuple[Mask, Mask]:

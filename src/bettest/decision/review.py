@@ -173,7 +173,7 @@ def _faults_of_design(group: Group, shares: Array | None) -> dict[str, Mask]:
     if likelihood.archive.kind == "estimate":
         return {}
     visitors = likelihood.archive.arms.count[group.arms]
-    empty = ~visitors.all(axis=1)
+    empty = visitors.min(axis=1) == 0
     flags = {"sample_ratio_mismatch.empty_arm": empty}
     if shares is not None:
         mismatch = checks.split_p_value(visitors.T, shares.T) < checks.MISMATCH_BELOW

@@ -76,7 +76,7 @@ class Archive:
     @cached_property
     def treatments(self) -> Index:
         """The places of all other arms. Comparisons are in this order."""
-        return (self.experiment[1:] == self.experiment[:-1]).nonzero()[0] + 1
+        return np.flatnonzero(self.experiment[1:] == self.experiment[:-1]) + 1
 
     def select(self, experiments: Index) -> "Archive":
         """The archive of these experiments, which are given in rising order."""

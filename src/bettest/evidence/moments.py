@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bettest.values.distribution import Array, Index
+from bettest.values.distribution import Array, Index, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ class Moments:
         return Moments(self.count, total[:, None], squares[:, None, None])
 
 
-def sum_by(group: Index, values: Array, groups: int) -> Array:
+def sum_by(group: Index, values: Array | Mask, groups: int) -> Array:
     """Add up the rows of `values` that share a `group`."""
     if values.ndim == 1:
         return np.bincount(group, values, groups).astype(float, copy=False)

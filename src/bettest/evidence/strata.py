@@ -10,7 +10,7 @@ from bettest.evidence.means import ArmMeans, LinearForm
 from bettest.evidence.moments import sum_by
 from bettest.values.distribution import Array, Index, Mask
 
-BEYOND_CHANCE = 0.001
+_BEYOND_CHANCE = 0.001
 # The usual conditions for a chi-square test: expected events, and units behind a cell's mean.
 _FEWEST_EXPECTED, _FEWEST_UNITS = 5, 30
 # With more units undated, the dates may be those of an outcome, on which nothing may be matched.
@@ -27,8 +27,7 @@ class Dispersion(NamedTuple):
     @property
     def beyond_chance(self) -> Mask:
         """Where the daily lifts disagree."""
-        p_value = special.chdtrc(np.maximum(self.degrees, 1), self.statistic)
-        return (self.degrees > 0) & (p_value < BEYOND_CHANCE)
+        return _beyond_chance(self.statistic, self.degrees)
 
 
 class Strata:
@@ -44,21 +43,20 @@ class Strata:
         distinct, self._stratum = np.unique(keys, return_inverse=True)
         self._experiment: Index = distinct // max(len(day_names), 1)  # of each stratum
 
-    def _by_stratum(self, cells: Array) -> Array:
+    def _by_stratum(self, cells: Array | Mask) -> Array:
         return sum_by(self._stratum, cells, len(self._experiment))
 
-    def _by_arm(self, cells: Array) -> Array:
+    def _by_arm(self, cells: Array | Mask) -> Array:
         return sum_by(self._arm, cells, len(self._archive.arms))
 
-    def _by_experiment(self, cells: Array) -> Array:
+    def _by_experiment(self, cells: Array | Mask) -> Array:
         return sum_by(self._experiment[self._stratum], cells, len(self._archive))
 
-    def _degrees(self, used: Mask) -> Array:
-        """(days − 1) × (arms − 1) for each experiment, over the days and arms of these cells."""
+    def _days_and_arms(self, used: Mask) -> tuple[Array, Array]:
+        """How many of each these cells span, in each experiment."""
         archive = self._archive
         days = sum_by(self._experiment, self._by_stratum(used) > 0, len(archive))
-        arms = sum_by(archive.experiment, self._by_arm(used) > 0, len(archive))
-        return np.maximum(days - 1, 0) * np.maximum(arms - 1, 0)
+        return days, sum_by(archive.experiment, self._by_arm(used) > 0, len(archive))
 
     def split_changed(self) -> Mask:
         """Where the arms' shares differ between days beyond chance, by Pearson's test."""
@@ -71,9 +69,8 @@ class Strata:
         expected = self._by_stratum(count)[self._stratum] * self._shares(count)[self._arm]
         # Σ O²/E − N needs no cells for the days on which an arm had nobody.
         statistic = self._by_experiment(count**2 / np.where(count > 0, expected, 1) - count)
-        degrees = self._degrees(count > 0)
-        p_value = special.chdtrc(np.maximum(degrees, 1), np.maximum(statistic, 0))
-        return (degrees > 0) & (p_value < BEYOND_CHANCE)
+        days, arms = self._days_and_arms(count > 0)
+        return _beyond_chance(statistic, np.maximum(days - 1, 0) * (arms - 1))
 
     def _shares(self, count: Array) -> Array:
         units = self._by_experiment(count)[self._archive.experiment]
@@ -148,10 +145,15 @@ class Strata:
             baseline = _slopes(stratum, len(baseline), level[arm], value, precision)
             level = _slopes(arm, len(level), baseline[stratum], value, precision)
         statistic = self._by_experiment(precision * (value - baseline[stratum] * level[arm]) ** 2)
-        days = sum_by(self._experiment, self._by_stratum(used) > 0, len(archive))
-        arms = sum_by(archive.experiment, self._by_arm(used) > 0, len(archive))
+        days, arms = self._days_and_arms(used)
         degrees = np.where(days > 0, self._by_experiment(used) - days - arms + 1, 0)
         return Dispersion(statistic, degrees)
+
+
+def _beyond_chance(statistic: Array, degrees: Array) -> Mask:
+    p_value = special.chdtrc(np.maximum(degrees, 1), np.maximum(statistic, 0))
+    beyond: Mask = (degrees > 0) & (p_value < _BEYOND_CHANCE)
+    return beyond
 
 
 def _slopes(group: Index, groups: int, x: Array, y: Array, weight: Array) -> Array:

@@ -52,7 +52,7 @@ class Metric:
     prior: PriorLike = None
 
     def __post_init__(self) -> None:
-        covariates = self.covariates
+        covariates: Any = self.covariates
         if not isinstance(covariates, list | tuple):
             covariates = [] if covariates is None else [covariates]
         checked: dict[str, Any] = {

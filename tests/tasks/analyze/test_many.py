@@ -138,5 +138,7 @@ def test_a_long_file_gives_each_treatment_against_its_control(tmp_path):
     )
     table = bt.analyze_many(path, by="test")
     assert table["test"].tolist() == ["007", "007", "008"]
-    assert_same(table.iloc[1], bt.analyze({"control": (100, 1000), "c": (90, 1000)}))
+    jointly = bt.analyze({"control": (100, 1000), "b": (130, 1000), "c": (90, 1000)})
+    assert_same(table.iloc[0], jointly)
+    assert table["lift_mean"][1] == pytest.approx(jointly.lifts["c"].mean())
     assert "only one" in table["problem"][2]

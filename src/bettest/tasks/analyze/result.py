@@ -186,7 +186,7 @@ class Analysis(Result):
         return FrozenMapping(zip(self.decision.names, self.posterior.levels, strict=True))
 
     @property
-    def bets(self) -> list[Bet]:
+    def bets(self) -> tuple[Bet, ...]:
         """The posterior restated as fair bets."""
         return posterior_bets(self.lift, words.quoted(self.candidate), self.lower_is_better)
 

@@ -72,12 +72,12 @@ class Scorecard(Result):
 
     @cached_property
     def _shippable(self) -> Mask:
-        return self._have("goal", "wins").all(axis=0) & self._have("guardrail", "holds").all(axis=0)
+        needed = np.vstack([self._have("goal", "wins"), self._have("guardrail", "holds")])
+        return np.asarray(needed.all(axis=0))
 
     @cached_property
     def _breached(self) -> Mask:
-        breached: Mask = self._have("guardrail", "breached").any(axis=0)
-        return breached
+        return np.asarray(self._have("guardrail", "breached").any(axis=0))
 
     @cached_property
     def _rejected(self) -> Mask:
