@@ -21,33 +21,39 @@ from bettest.values.families import LiftFamily
 # Rules 1 to 6 need these many, and then err by under a fifth of the stated tolerances.
 _HITS_NEEDED = np.array([1.0, 2.0, 6.0, 10.0, 45.0, 300.0])
 _MISSES_NEEDED = np.array([1.0, 2.0, 9.0, 25.0, 90.0, 400.0])
+# By rule: the step, the distance at which the axis starts to stretch, and the nodes on each side.
 _TRAPEZOID_STEPS = {1: (0.17, 2.0, 42), 2: (0.45, 3.0, 16)}
 _HERMITE_NODES = {3: 16, 4: 9, 5: 6, 6: 4}
 _ADAPTIVE = 0
 
 
-class Shapes(NamedTuple):
-    """The exponents of the integrand: floats for one comparison, or arrays."""
+class Exponents(NamedTuple):
+    """The a, b, c and d of the integrand above: floats for one comparison, or arrays.
 
-    a: Numbers
-    b: Numbers
-    c: Numbers
-    d: Numbers
+    With x conversions of n visitors in each arm and a Beta(α, β) prior on the control's rate:
+    """
+
+    control_hits: Numbers  # a = α + x_c
+    control_misses: Numbers  # b = β + n_c - x_c
+    treatment_hits: Numbers  # c = x_t, and α more if the treatment has that prior too
+    treatment_misses: Numbers  # d = 1 + n_t - x_t, with β for the 1 in that case
 
 
 class BinomialKernel:
-    def __init__(self, shapes: Shapes, lift: LiftFamily | None) -> None:
-        a, b, c, d = shapes
+    """The integral over the rates, by the cheapest rule that each comparison's counts allow."""
+
+    def __init__(self, exponents: Exponents, lift: LiftFamily | None) -> None:
+        a, b, c, d = exponents
         self._lift = lift
-        self._shapes = np.array([a, b, c, d, a + c, b + d - 1]).reshape(6, -1)
-        self._tier = np.minimum(
-            _HITS_NEEDED.searchsorted(self._shapes[4], "right"),
+        self._exponents = np.array([a, b, c, d, a + c, b + d - 1]).reshape(6, -1)
+        self._rule = np.minimum(
+            _HITS_NEEDED.searchsorted(self._exponents[4], "right"),
             _MISSES_NEEDED.searchsorted(np.minimum(b, d), "right"),
         )
         if lift is not None and lift.mu > lift.sigma / 2:
             # Near the ceiling, truncation cuts into the bulk of such a prior and moves the mode.
             reach = np.maximum(_highest_rate(a, b), _highest_rate(c, d))
-            self._tier[np.ravel(reach * (1 + lift.mu + 6 * lift.sigma) > 1)] = _ADAPTIVE
+            self._rule[np.ravel(reach * (1 + lift.mu + 6 * lift.sigma) > 1)] = _ADAPTIVE
 
     def log_integrals(self, t: Array, row: Index) -> tuple[Array, Array]:
         """The log integral at each t, and the mean of the larger rate there.
@@ -55,24 +61,27 @@ class BinomialKernel:
         No line of `t` may cross zero, where the arms change roles.
         """
         up = t[:, t.shape[1] // 2] > 0
-        if len(self._tier) == 1:
-            return self._integrate(t, up[:, None], self._shapes[:, 0].tolist(), self._tier[0])
-        tiers = self._tier[row]
+        if len(self._rule) == 1:
+            return self._integrate(t, up[:, None], self._exponents[:, 0].tolist(), self._rule[0])
+        rules = self._rule[row]
         log_integral, rate = np.empty((2, *t.shape))
-        for tier in np.bincount(tiers).nonzero()[0].tolist():
-            own = (tiers == tier).nonzero()[0]
+        for rule in np.bincount(rules).nonzero()[0].tolist():
+            own = (rules == rule).nonzero()[0]
             # NumPy is quickest with the long axis last.
-            shapes = self._shapes.take(row[own], axis=1)
-            found = self._integrate(t[own].T.copy(), up[own], shapes, tier)
+            exponents = self._exponents.take(row[own], axis=1)
+            found = self._integrate(t[own].T.copy(), up[own], exponents, rule)
             log_integral[own], rate[own] = found[0].T, found[1].T
         return log_integral, rate
 
-    def _integrate(self, t: Array, up: Numbers, shapes: Numbers, tier: int) -> tuple[Array, Array]:
-        a, b, c, d, hits, misses = shapes
+    def _integrate(
+        self, t: Array, up: Numbers, exponents: Numbers, rule: int
+    ) -> tuple[Array, Array]:
+        a, b, c, d, hits, misses = exponents
         gap = -np.expm1(-np.abs(t))
         larger_misses = np.where(up, d, b)
         integrand = _Integrand(hits, misses, misses - larger_misses, gap, t, self._lift)
 
+        # The mode's odds solve a quadratic, here in the form that avoids cancellation.
         linear = misses - (hits + integrand.smaller_misses) * gap
         root = np.sqrt(linear * linear + (4 * hits * larger_misses) * gap)
         stable = np.abs(linear) + root
@@ -80,18 +89,20 @@ class BinomialKernel:
         np.divide(stable, (2 * larger_misses) * gap, out=odds, where=linear < 0)
         sd = np.sqrt((1 + 1 / odds) * (1 + gap * odds) / root)
 
-        if tier == _ADAPTIVE:
+        if rule == _ADAPTIVE:
             log_integral, rate = integrand.adaptive(np.log(odds), np.minimum(sd, 1.0))
         else:
-            log_integral, rate = integrand.fixed(odds, sd, *_rule(tier))
+            log_integral, rate = integrand.fixed(odds, sd, *_nodes_of(rule))
         log_integral += t * np.where(up, -a, c)
         return log_integral, rate
 
 
 class _Integrand(NamedTuple):
-    hits: Numbers
+    """The integrand as a function of the odds of the larger rate."""
+
+    hits: Numbers  # of both arms
     misses: Numbers
-    smaller_misses: Array
+    smaller_misses: Array  # of the arm with the smaller rate
     gap: Array  # 1 - smaller rate / larger rate
     t: Array
     lift: LiftFamily | None
@@ -143,16 +154,17 @@ class _Integrand(NamedTuple):
 
 
 @cache
-def _rule(tier: int) -> tuple[Array, Array]:
+def _nodes_of(rule: int) -> tuple[Array, Array]:
     """Nodes in standard deviations from the mode, and weights for the bare integrand."""
-    if tier in _HERMITE_NODES:
-        nodes, weights = hermite_e.hermegauss(_HERMITE_NODES[tier])
+    if rule in _HERMITE_NODES:
+        nodes, weights = hermite_e.hermegauss(_HERMITE_NODES[rule])
         return nodes[:, None, None], weights * np.exp(nodes**2 / 2)
-    # Small shapes leave an exponential tail: trapezoids on a stretched axis reach it.
-    step, bend, reach = _TRAPEZOID_STEPS[tier]
+    # Small exponents leave an exponential tail: trapezoids on a stretched axis reach it.
+    step, bend, reach = _TRAPEZOID_STEPS[rule]
     even = np.arange(-reach, reach + 1) * step / bend
     return bend * np.sinh(even)[:, None, None], step * np.cosh(even)
 
 
 def _highest_rate(hits: Numbers, misses: Numbers) -> Numbers:
+    """Eight standard deviations up, and 25 conversions more for the long tail of a small count."""
     return (hits + 8 * np.sqrt(hits * misses / (hits + misses)) + 25) / (hits + misses)

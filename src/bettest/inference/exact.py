@@ -7,7 +7,7 @@ import numpy as np
 
 from bettest.evidence.pairs import AnyPairs, MeanPairs, Pairs, lift_with_error, rows_of
 from bettest.inference import gaussian
-from bettest.inference.binomial import BinomialKernel, Shapes
+from bettest.inference.binomial import BinomialKernel, Exponents
 from bettest.inference.guesses import Guess, lift_axis, rate_ratio, unbounded_axis
 from bettest.inference.interpolated import Interpolated
 from bettest.inference.quadrature import tabulate
@@ -19,12 +19,15 @@ from bettest.values.families import LiftFamily, StudentT
 from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
 
 BATCH = 1024
+# The least rate of decay, in log(1 + lift), at which a tail has ended by `quadrature.FAR`.
 _SLOWEST_TAIL = 0.05
 # About REACH², since 1 / (1 - REACH * sd) is 1 + REACH * sd + (REACH * sd)² + ...
 _TAIL_PER_VARIANCE = 40.0
 
 
 class PairPosterior(NamedTuple):
+    """The posterior of one comparison, or of each in a batch."""
+
     lift: Tabulated
     log_evidence: Numbers  # up to a term that does not depend on the lift prior
     control_mean: Numbers  # the posterior mean of the arm's rate, or of its mean
@@ -39,8 +42,8 @@ def posterior(prior: Prior, pairs: Pairs) -> PairPosterior:
     alpha, beta = prior.control_rate.alpha, prior.control_rate.beta
     a, b = alpha + x0, beta + (n0 - x0)
     if isinstance(prior, CorrelatedPrior):
-        return of_shapes(Shapes(a, b, 1.0 * x1, n1 - x1 + 1.0), prior.lift)
-    return of_shapes(Shapes(a, b, alpha + x1, beta + (n1 - x1)), None)
+        return _of_counts(Exponents(a, b, 1.0 * x1, n1 - x1 + 1.0), prior.lift)
+    return _of_counts(Exponents(a, b, alpha + x1, beta + (n1 - x1)), None)
 
 
 def joint_lifts(prior: Prior, pairs: Pairs) -> Distribution:
@@ -66,11 +69,11 @@ def batches(pairs: AnyPairs) -> Iterator[AnyPairs]:
         yield rows_of(pairs, slice(start, start + BATCH))
 
 
-def of_shapes(shapes: Shapes, lift: LiftFamily | None) -> PairPosterior:
+def _of_counts(exponents: Exponents, lift: LiftFamily | None) -> PairPosterior:
     """With no `lift` prior, this is the lift from a Beta(a, b) rate to a Beta(c, d) one."""
-    a, b, c, d = shapes
-    _refuse_endless_tails(shapes, lift)
-    kernel = BinomialKernel(shapes, lift)
+    a, b, c, d = exponents
+    _refuse_endless_tails(exponents, lift)
+    kernel = BinomialKernel(exponents, lift)
 
     def log_density(t: Array, row: Index) -> Array:
         """The log density, then as factors the size of the lift and the two rates."""
@@ -86,7 +89,7 @@ def of_shapes(shapes: Shapes, lift: LiftFamily | None) -> PairPosterior:
         return values
 
     guess = rate_ratio(a, b, c if lift is None else c + 1, d)
-    panels = tabulate(log_density, *lift_axis(guess, lift), factors=3, fading=True)
+    panels = tabulate(log_density, *lift_axis(guess, lift), factors=3, inner_first=True)
     control, treatment = panels.sum_by_row(panels.mass[2:]).reshape(2, *np.shape(a))
     mean = None
     if lift is None:
@@ -95,8 +98,8 @@ def of_shapes(shapes: Shapes, lift: LiftFamily | None) -> PairPosterior:
     return PairPosterior(tabulated, panels.log_total.reshape(np.shape(a)), control, treatment)
 
 
-def _refuse_endless_tails(shapes: Shapes, lift: LiftFamily | None) -> None:
-    a, b, c, d = shapes
+def _refuse_endless_tails(exponents: Exponents, lift: LiftFamily | None) -> None:
+    a, b, c, d = exponents
     # How fast each tail dies out. The last is the spike at no lift when both rates near 100%.
     tails = [a, b, d, (b + d) / 6]
     if lift is None:
@@ -124,7 +127,7 @@ def _of_means(lift: LiftFamily, pairs: MeanPairs) -> PairPosterior:
     # A noisy control leaves the ratio of the means with a long tail.
     tail = _TAIL_PER_VARIANCE * columns[2] * np.abs(columns[1])
     axis = unbounded_axis(Guess(observed, error, tail, tail), lift)
-    panels = tabulate(log_density, *axis, factors=3, fading=True)
+    panels = tabulate(log_density, *axis, factors=3, inner_first=True)
     shape = np.shape(observed)
     level = panels.sum_by_row(panels.mass[2]).reshape(shape)
     side = np.sign(panels.left + panels.half)

@@ -48,6 +48,7 @@ def rate_ratio(a: Numbers, b: Numbers, c: Numbers, d: Numbers) -> Guess:
     """The log ratio of a Beta(c, d) rate to a Beta(a, b) one."""
     variance = b / (a * (a + b)) + d / (c * (c + d))
     centre = np.log(c * (a + b) / (a * (c + d)))
+    # The log of a Beta rate has an exponential tail, of length about 1 / its first parameter.
     left = 10 * (d / (c * (c + d)) + 1 / (a + b))
     right = 10 * (b / (a * (a + b)) + 1 / (c + d))
     return Guess(centre, variance**0.5, left, right)
@@ -56,6 +57,7 @@ def rate_ratio(a: Numbers, b: Numbers, c: Numbers, d: Numbers) -> Guess:
 def prior_guess(lift: LiftFamily) -> Guess:
     """The core of a lift prior, as log(1 + lift)."""
     sd = min(lift.sigma / (1 + lift.mu), 2.0)
+    # The logarithm stretches the left tail and shortens the right, by terms in sd².
     return Guess(math.log1p(lift.mu), sd, 25 * sd**2, -min(8 * sd**2, 2 * sd))
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bettest.inference.guesses import REACH, Guess, prior_guess
-from bettest.inference.outcomes import Outcome
+from bettest.inference.outcomes import Rates
 from bettest.inference.quadrature import FAR, Panels, spread, tabulate, with_edges
 from bettest.inference.tabulated import IDENTITY, Tabulated
 from bettest.values.distribution import Array, Index, Numbers
@@ -23,16 +23,16 @@ _ROWS_IN_CACHE = 512
 class Joint:
     """The control is arm 0 and the treatment arm 1. `y0` and `y` are their log odds."""
 
-    def __init__(self, outcome: Outcome, lower_is_better: bool = False) -> None:
-        self._outcome = outcome
-        self._own = [Guess._make(fields) for fields in zip(*outcome.guess, strict=True)]
-        self._shift = prior_guess(outcome.lift).centre if outcome.lift else 0.0
+    def __init__(self, rates: Rates, lower_is_better: bool = False) -> None:
+        self._rates = rates
+        self._own = [Guess._make(fields) for fields in zip(*rates.guess, strict=True)]
+        self._shift = prior_guess(rates.lift).centre if rates.lift else 0.0
         self._control = tabulate(self._control_density, *self._control_axis(), factors=1)
 
     def _control_axis(self) -> tuple[Array, Numbers, Numbers]:
         own, treatment = self._own
         # The treatment can pull the control no further than to where it would put it.
-        pulled = min(self._outcome.shifted(treatment.centre, -self._shift), _CERTAIN)
+        pulled = min(self._rates.shifted(treatment.centre, -self._shift), _CERTAIN)
         lowest = min(pulled, own.centre) + (own.low - own.centre) * 1.5 - 2 * own.sd
         highest = max(pulled, own.centre) + (own.high - own.centre) * 1.5 + 2 * own.sd
         width, reach = min(4 * own.sd, 2.0), REACH * own.sd
@@ -44,18 +44,18 @@ class Joint:
         """The control's log density, and its rate as a factor."""
         evidence = np.hstack([panels.log_total[0] for panels in self._given(y0.ravel())])
         density = self._log_control_alone(y0) + evidence.reshape(y0.shape)
-        return np.array([density, self._outcome.link.value(y0)])
+        return np.array([density, self._rates.link.value(y0)])
 
     def _given(self, control: Array) -> Iterator[Panels]:
         """The treatment's posterior, with a row for each place of the control."""
-        outcome = self._outcome
+        rates = self._rates
         for y0 in np.split(control, range(_ROWS_IN_CACHE, len(control), _ROWS_IN_CACHE)):
 
             def log_density(y: Array, row: Index, y0: Array = y0) -> Array:
                 return np.asarray(self._log_treatment(y0[row, None], y)[None])
 
-            spike, guess = outcome.spike(y0), self._own[1]
-            if isinstance(outcome.lift, Normal):
+            spike, guess = rates.spike(y0), self._own[1]
+            if isinstance(rates.lift, Normal):
                 guess = guess.times(spike._replace(sd=spike.sd / 2**0.5))
             edges = spread(guess.low, guess.high, y0, spike.sd, 7)
             # The treatment needs room beyond the furthest place of the control.
@@ -63,10 +63,10 @@ class Joint:
             yield tabulate(log_density, edges, y0, spike.sd)
 
     def _log_control_alone(self, y0: Array) -> Numbers:
-        return self._outcome.log_control_prior(y0) + self._outcome.log_likelihood(0, y0)
+        return self._rates.log_control_prior(y0) + self._rates.log_likelihood(0, y0)
 
     def _log_treatment(self, y0: Array, y: Array) -> Numbers:
-        return self._outcome.log_treatment_prior(y0, y) + self._outcome.log_likelihood(1, y)
+        return self._rates.log_treatment_prior(y0, y) + self._rates.log_likelihood(1, y)
 
     def _log_density(self, y0: Array, y: Array) -> Numbers:
         log_evidence = self._control.log_total[0, 0]
@@ -81,7 +81,7 @@ class Joint:
 
     def level(self, arm: int) -> Tabulated:
         """The marginal of an arm's rate."""
-        link = self._outcome.link
+        link = self._rates.link
         if arm == 0:
             return Tabulated(self._control, link)
         (lowest, highest), own = self._support, self._own[1]
@@ -95,8 +95,8 @@ class Joint:
                 return np.asarray(self._log_density(y0, places[row, None])[None])
 
             # The prior is a ridge, where the control is the treatment less the expected lift.
-            ridge = np.clip(self._outcome.shifted(places, -self._shift), lowest, highest)
-            width = np.minimum(self._outcome.spike(places).sd, 4 * sd)
+            ridge = np.clip(self._rates.shifted(places, -self._shift), lowest, highest)
+            width = np.minimum(self._rates.spike(places).sd, 4 * sd)
             edges = spread(median - REACH * sd, median + REACH * sd, ridge, width, 4)
             edges = with_edges(edges, ridge, lowest=lowest, highest=highest)
             panels = tabulate(over_control, edges, ridge, width, floor=_LOG_NEGLIGIBLE)
@@ -118,7 +118,7 @@ class Joint:
 
     def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
         """The joint density of the two rates."""
-        link = self._outcome.link
+        link = self._rates.link
         with np.errstate(all="ignore"):
             y0, y = (
                 link.axis(rate).clip(-FAR, FAR) for rate in np.broadcast_arrays(control, treatment)
@@ -137,4 +137,4 @@ class Joint:
                 )
                 for panels in self._given(y0)
             ]
-        return np.asarray(self._outcome.link.value(np.array([y0, np.hstack(y)])))
+        return np.asarray(self._rates.link.value(np.array([y0, np.hstack(y)])))

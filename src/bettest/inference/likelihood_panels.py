@@ -11,7 +11,7 @@ import numpy as np
 
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, lift_with_error, rows_of
 from bettest.inference import exact, gaussian
-from bettest.inference.binomial import BinomialKernel, Shapes
+from bettest.inference.binomial import BinomialKernel, Exponents
 from bettest.inference.guesses import rate_ratio
 from bettest.inference.quadrature import NODES, TO_LEGENDRE
 from bettest.values.distribution import Array, Index
@@ -120,7 +120,7 @@ def _of_counts(pairs: CountPairs, true_variance: float) -> _Curves:
     x0, n0, x1, n1 = pairs
     signal = true_variance / (true_variance + _pooled_estimate(pairs)[1])
     control_misses, treatment_misses = n0 - x0 + 1.0, n1 - x1 + 1.0
-    kernel = BinomialKernel(Shapes(x0 + signal, control_misses, x1, treatment_misses), None)
+    kernel = BinomialKernel(Exponents(x0 + signal, control_misses, x1, treatment_misses), None)
     # An arm with no conversions has no log rate to guess from, so it is given a fraction of one.
     control_hits, treatment_hits = np.maximum([x0 + signal, x1], 0.3)
     guess = rate_ratio(control_hits, control_misses, treatment_hits, treatment_misses)

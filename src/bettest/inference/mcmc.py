@@ -128,19 +128,6 @@ def _diagnose(trace: Any, names: list[str]) -> Diagnostics:
     return Diagnostics(wins.shape[1], divergences, float(r_hat), float(ess), float(error))
 
 
-def sample_prior(
-    prior: Prior, baseline: float | None, draws: int, random_seed: RandomSeed
-) -> tuple[Draws, Draws, Draws]:
-    """Forward draws of the control's rate, the treatment's, and the lift."""
-    from bettest.inference.stack import pm
-
-    model = pymc_model(prior, baseline=baseline)
-    with _quiet():
-        tree = pm.sample_prior_predictive(draws=draws, model=model, random_seed=seeded(random_seed))
-    control, treatment, lift = (Draws(tree["prior"][name]) for name in (*level_names(None), LIFT))
-    return control, treatment, lift
-
-
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hold back the sampler's own chatter: the diagnostics speak for it."""

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 # that any arm's mean could be: flat wherever the likelihood is not nil, and yet proper.
 _MEAN_HEADROOM = 4.0
 _STANDARD_ERRORS = 8.0
+# PyMC 5 cannot draw from a truncated Student-t whose upper bound is infinite.
+_NO_CEILING = 1e12
 
 
 def pymc_model(
@@ -79,6 +81,9 @@ def add_lift(
     for each treatment, and they share `<name>_centre` and, under a Student-t, `<name>_precision`.
     """
     from bettest.inference.stack import pm
+
+    if lower is not None and upper is None:
+        upper = _NO_CEILING
 
     def within_bounds(name: str, family: Any, dims: str | None = None, **parameters: Any) -> Any:
         if lower is None and upper is None:

@@ -7,7 +7,6 @@ are not negligible are split, until no row has any.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +20,15 @@ Integrand = Callable[[Array, Index], Array]
 ORDER = 16
 # exp(FAR) can still be squared, and a tail as slow as exp(-0.05 x) has ended by then.
 FAR = 340.0
+# A panel is rough if its two highest coefficients exceed this share of its row's integral.
 _TOLERANCE = 1e-6
-_FADED = 3e-8
+# A density this low at the start of an outermost panel leaves that panel under the tolerance.
+_NEGLIGIBLE_END = 3e-8
+# In fewer rows, skipping the outermost panels saves less than a second pass costs.
 _LEAST_BATCH = 32
+# Each round cuts a panel in three, so this is far past the resolution of floating point.
 _MAX_ROUNDS = 120
+# So many panels at a time keep the integrand's temporary arrays in the processor's cache.
 _PANELS_IN_CACHE = 2048
 _AXIS_OF_PANELS = {"row": 0, "left": 0, "half": 0, "x": 0, "density": 1, "mass": 1, "logs": 1}
 
@@ -86,37 +90,30 @@ def tabulate(
     width: Numbers,
     factors: int = 0,
     floor: float = -1e300,
-    fading: bool = False,
+    inner_first: bool = False,
 ) -> Panels:
     """Resolve the densities of `function` between each row's first and last edge.
 
     Its last `factors` values are not log densities but positive factors, whose expected values
     under the first density are resolved too. `edges` is (rows, any), in any order; a good guess
     at them saves rounds of splitting. A row whose log integral is below `floor` is of no
-    interest, and is resolved no finer than that. `fading` promises one density, which has no
-    mode in the two outermost panels unless it is still high where they start.
+    interest, and is resolved no finer than that. `inner_first` lets a batch skip each row's
+    two outermost panels where the density is negligible at their start. It takes one density,
+    which must have no mode in those panels in that case.
     """
     centre, width = (np.full(len(edges), value) for value in (centre, width))
     with np.errstate(all="ignore"):
         v = np.arcsinh((edges - centre[:, None]) / width[:, None])
         v.sort(axis=1)
-        work = _Work(function, centre, width, factors, floor)
+        work = _Tabulation(function, centre, width, factors, floor)
         live, rounds = np.arange(len(edges)), list[tuple[Panels, Index]]()
-        if fading and len(edges) >= _LEAST_BATCH:
-            _keep_freed_memory()
+        if inner_first and len(edges) >= _LEAST_BATCH:
             # Most rows of a batch need neither their outermost panels nor any splitting.
             panels, live = work.attempt(v[:, 1:-1])
             if not len(live):
                 return panels
             rounds.append((panels, np.isin(panels.row, live, invert=True).nonzero()[0]))
         return work.resolve(v, live, [one for one in rounds if len(one[1])])
-
-
-@cache
-def _keep_freed_memory() -> None:
-    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Without that, page
-    # faults on temporary arrays take a quarter of a batch's time.
-    np.empty(31 << 20, dtype=np.uint8)
 
 
 def _between(edges: Array, rows: Index) -> tuple[Index, Array, Array]:
@@ -126,7 +123,7 @@ def _between(edges: Array, rows: Index) -> tuple[Index, Array, Array]:
     return rows[used.nonzero()[0]], edges[:, :-1][used], lengths[used] / 2
 
 
-class _Work(NamedTuple):
+class _Tabulation(NamedTuple):
     function: Integrand
     centre: Array
     width: Array
@@ -144,7 +141,7 @@ class _Work(NamedTuple):
         means = np.add.reduceat(mass[1:], starts, axis=1)
         for panel, node in ((starts, 0), (np.r_[starts[1:], len(row)] - 1, -1)):
             weight = 1 + (values[1:, panel, node] / (means + 1e-300)).max(axis=0)
-            failed |= density[0, panel, node] * weight > _FADED
+            failed |= density[0, panel, node] * weight > _NEGLIGIBLE_END
         fields = density, mass, log_total, self.centre, self.width, values[:1]
         return Panels(row, left, half, x, *fields), failed.nonzero()[0]
 

@@ -12,7 +12,7 @@ from scipy import special
 from bettest.evidence.experiment import Breakdown, Experiment
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
-from bettest.inference.binomial import BinomialKernel, Shapes
+from bettest.inference.binomial import BinomialKernel, Exponents
 from bettest.values.distribution import Array, Mask
 
 # Effective counts are fractions, and a segment with less than this has no conversion.
@@ -106,7 +106,7 @@ def landmarks(pairs: Pairs) -> Array:
 
 def _of_counts(pairs: CountPairs, lifts: Array) -> Array:
     x0, n0, x1, n1 = pairs
-    kernel = BinomialKernel(Shapes(x0, n0 - x0 + 1.0, x1, n1 - x1 + 1.0), None)
+    kernel = BinomialKernel(Exponents(x0, n0 - x0 + 1.0, x1, n1 - x1 + 1.0), None)
     log_ratio = np.log(np.maximum(1 + lifts, SMALLEST_RATIO))
     # The kernel takes losses and gains apart.
     sides = np.split(np.tile(log_ratio, (len(x0), 1)), [np.count_nonzero(log_ratio <= 0)], axis=1)

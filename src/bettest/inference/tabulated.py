@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from bettest.inference.quadrature import ORDER, TO_POWERS, WEIGHTS, Panels, to_integrals
 from bettest.values.distribution import LEAST_MODE_MASS, Array, Distribution, Index, Numbers
 
+# A straight line over one of this many cells of a panel is close enough for Newton's method.
 _CELLS = 64
 _BLOCK = 192
 _TO_CELL_EDGES = to_integrals(np.linspace(-1, 1, _CELLS + 1))
@@ -106,7 +107,8 @@ class Tabulated(Distribution):
         wanted = wanted - self._before[panel]
         density = panels.density[0, panel]
 
-        # A straight line within the right cell, then Newton's method on the polynomial.
+        # A straight line within the right cell, then two steps of Newton's method on the
+        # polynomial. SciPy's vectorised root finder takes longer than a whole analysis.
         cumulative = _product(density, _TO_CELL_EDGES)
         cell = (cumulative[:, 1:-1] < wanted[:, None]).sum(axis=1)
         flat = np.arange(0, cumulative.size, _CELLS + 1) + cell

@@ -1,7 +1,7 @@
 """What every method's answer can do."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,22 +11,34 @@ from bettest.values.errors import BettestError, fraction, one_of
 Array = NDArray[np.float64]
 Index = NDArray[np.intp]
 Mask = NDArray[np.bool_]
-# A float for one experiment and one argument, an array otherwise. NumPy cannot type that.
+# A float for one experiment and one argument, and an array otherwise, by broadcasting. The union
+# `float | Array` would make every caller assert which it has, so type checkers are told nothing.
 Numbers = Any
 
+IntervalKind = Literal["eti", "hdi"]
 INTERVAL_KINDS = {"eti": "credible interval", "hdi": "highest-density interval"}
 # A bump in a density counts as a mode if it holds this much.
 LEAST_MODE_MASS = 0.01
+_HDI_SCAN = 8
 
 
 class Distribution(ABC):
     """The distribution of a lift or a rate, in one experiment or in each of a batch.
 
     `shape` is `()` or `(experiments,)`, and arguments broadcast against it as in SciPy.
+
+    Examples:
+        >>> import bettest as bt
+        >>> lift = bt.analyze({"control": (2000, 50_000), "new": (2130, 50_000)}).lift
+        >>> round(lift.prob_above(0.02), 2)
+        0.84
+        >>> [round(end, 3) for end in lift.interval(0.9)]
+        [0.003, 0.098]
     """
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Empty for one experiment."""
         return ()
 
     def __getitem__(self, index: Any) -> "Distribution":
@@ -34,16 +46,20 @@ class Distribution(ABC):
         raise TypeError("This distribution is of one experiment, not of a batch.")
 
     @abstractmethod
-    def pdf(self, x: ArrayLike) -> Numbers: ...
+    def pdf(self, x: ArrayLike) -> Numbers:
+        """The density at `x`."""
 
     @abstractmethod
-    def cdf(self, x: ArrayLike) -> Numbers: ...
+    def cdf(self, x: ArrayLike) -> Numbers:
+        """The chance to be at most `x`."""
 
     @abstractmethod
-    def quantile(self, q: ArrayLike) -> Numbers: ...
+    def quantile(self, q: ArrayLike) -> Numbers:
+        """The value with the share `q` below it."""
 
     @abstractmethod
-    def mean(self) -> Numbers: ...
+    def mean(self) -> Numbers:
+        """The expected value."""
 
     @abstractmethod
     def expected_loss(self) -> Numbers:
@@ -54,6 +70,7 @@ class Distribution(ABC):
         return np.maximum(self.mean() + self.expected_loss(), 0.0)
 
     def median(self) -> Numbers:
+        """The value with half of the mass on either side."""
         return self.quantile(0.5)
 
     def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
@@ -68,7 +85,9 @@ class Distribution(ABC):
         """Whether the density is known to have a valley with 1% of the mass on either side."""
         return np.zeros(self.shape, dtype=bool)[()]
 
-    def interval(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> tuple[Numbers, Numbers]:
+    def interval(
+        self, ci_prob: float = 0.95, ci_kind: IntervalKind = "eti"
+    ) -> tuple[Numbers, Numbers]:
         """The equal-tailed (`eti`) or the shortest (`hdi`) interval that holds `ci_prob`."""
         mass = fraction(ci_prob, "ci_prob")
         if one_of(ci_kind, "ci_kind", INTERVAL_KINDS) == "hdi":
@@ -80,16 +99,23 @@ class Distribution(ABC):
         return lower, upper
 
     def _mass_below_shortest(self, mass: float) -> Numbers:
+        """The mass to the left of the shortest interval that holds `mass`."""
+        from scipy.optimize.elementwise import find_root
+
+        def imbalance(below: Array, row: Index) -> Numbers:
+            part = self[row] if self.shape else self
+            left, right = part.pdf(part.quantile(np.array([below, below + mass])))
+            return left - right
+
         # A scan picks the basin, as two modes give two; then the ends' densities are matched.
-        spare = 1 - mass
-        scan = np.linspace(0, spare, 9).reshape(-1, *[1] * len(self.shape))
+        step = (1 - mass) / _HDI_SCAN
+        scan = step * np.arange(_HDI_SCAN + 1).reshape(-1, *[1] * len(self.shape))
         best = (self.quantile(scan + mass) - self.quantile(scan)).argmin(axis=0)
-        low, high = np.clip([best - 1, best + 1], 0, 8) * spare / 8
-        for _ in range(16 if self.shape else 30):
-            middle = (low + high) / 2
-            left, right = self.pdf(self.quantile(np.array([middle, middle + mass])))
-            low, high = np.where(left < right, (middle, high), (low, middle))
-        return (low + high) / 2
+        bracket = step * np.clip([best - 1, best + 1], 0, _HDI_SCAN)
+        rows = np.arange(np.size(best)).reshape(self.shape)
+        root = find_root(imbalance, tuple(bracket), args=(rows,), tolerances={"xatol": 1e-6 * step})
+        # A density that is highest at an end of its range has no such match.
+        return np.where(root.success, root.x, step * best)
 
     @staticmethod
     def _with_rows(x: ArrayLike, rows: Numbers) -> tuple[Array, Index]:
