@@ -45,7 +45,7 @@ def importance_sample(prior, pairs):
     lifts = overall + spread * stats.t.ppf(uniform[2:], 3)
     if is_count:
         lifts = np.maximum(lifts, -1)
-    grid, weights = 0.1 * np.sinh(np.linspace(-3.5, 3.5, 301)), np.ones(len(overall))
+    grid, weights = 0.1 * np.sinh(np.linspace(-6, 6, 401)), np.ones(len(overall))
     for row, own in zip(rows, lifts, strict=True):
         if not is_count:
             weights *= np.interp(own, grid, summed_over_means(row, grid))
@@ -105,6 +105,7 @@ def test_many_small_segments_do_not_bias_the_lift(sizes, kind):
     assert found.mean(found.overall) == pytest.approx(treatment.sum() / control.sum() - 1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_is_calibrated_on_draws_of_its_own_prior():
     rng, prior, ranks = np.random.default_rng(0), bt.Normal(0, 0.1), []
     visitors = np.array([2e3, 2e4, 2e5, 1e7])

@@ -9,8 +9,6 @@ two arms alike.
 import numpy as np
 from scipy import special
 
-from bettest.evidence.experiment import Breakdown, Experiment
-from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference.binomial import BinomialKernel, Exponents
 from bettest.values.distribution import Array, Mask
@@ -22,46 +20,6 @@ SMALLEST_RATIO = 1e-12
 # Standard errors from the observed lift. The far ones are for the slow tails of few conversions.
 _LANDMARKS = np.array([-24, -12, -6, -4, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 4, 6, 12, 24])
 _FURTHEST = 8.0  # in the log of the ratio of rates
-# A few values may lie close together by chance, so the experiment's variance counts as this many.
-_BORROWED_UNITS = 8
-
-
-def is_stratified(data: Experiment) -> bool:
-    """Whether the split changed, so that the whole experiment was compared within days."""
-    stratified = data.likelihood.stratified
-    return stratified is not None and bool(stratified[0])
-
-
-def segment_pairs(data: Experiment, breakdown: Breakdown, treatment: int) -> Pairs:
-    """One treatment against the control in each segment, adjusted as the whole experiment is."""
-    archive = breakdown.archive
-    found = likelihood_of(archive, stratify=is_stratified(data), keep_faulty=True)
-    pairs = rows_of(found.pairs, slice(treatment, None, len(data) - 1))
-    if isinstance(pairs, CountPairs):
-        return pairs
-    assert found.compared is not None
-    arms = np.array([archive.controls, archive.controls + 1 + treatment])
-    units = found.compared[arms]
-    if archive.is_ratio:
-        units = units * (archive.arms.total[arms, 1] != 0)
-    whole = rows_of(data.likelihood.pairs, treatment)
-    return _with_safe_variances(pairs, units, whole[0], whole[1] * data.archive.arms.count[0])
-
-
-def _with_safe_variances(
-    pairs: MeanPairs, units: Array, whole_mean: float, whole_variance: float
-) -> MeanPairs:
-    """Raise the variances that few or equal values understate. `units` is by (arm, segment)."""
-    means, variance = np.array(pairs[::2]), np.array(pairs[1::2]) * units
-    # An arm that earned nothing shows no spread, and may be the broken one that we look for.
-    variance = np.where(variance > 0, variance, variance[::-1])
-    # A segment of smaller values, as in another currency, borrows a smaller variance.
-    borrowed = whole_variance * np.minimum(np.abs(means / whole_mean).max(axis=0), 1) ** 2
-    share = _BORROWED_UNITS / (_BORROWED_UNITS + np.maximum(units - 1, 0))
-    variance += share * np.maximum(borrowed - variance, 0)
-    known = ((units > 0) & (variance > 0)).all(axis=0)
-    variance = np.where(known, variance / np.where(known, units, 1), np.inf)
-    return MeanPairs(means[0], variance[0], means[1], variance[1])
 
 
 def informative(pairs: Pairs) -> Mask:

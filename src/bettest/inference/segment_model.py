@@ -12,7 +12,8 @@ from bettest.evidence.experiment import Breakdown, Experiment, as_data
 from bettest.evidence.pairs import CountPairs, MeanPairs, rows_of
 from bettest.inference.containers import LIFT, level_names
 from bettest.inference.models import add_binomial, add_lift
-from bettest.inference.segment_likelihoods import SMALLEST_RATIO, informative, segment_pairs
+from bettest.inference.segment_likelihoods import SMALLEST_RATIO, informative
+from bettest.inference.segment_pairs import segment_pairs
 from bettest.inference.segments import DEVIATION_DEGREES, SPREAD_SHARE, overall_lift_prior
 from bettest.values.errors import BettestError, one_of
 from bettest.values.priors import PriorLike, as_prior, lift_prior

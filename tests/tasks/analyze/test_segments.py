@@ -78,7 +78,8 @@ def test_means_of_either_sign_share_a_lift_and_faulty_segments_do_no_harm():
         [[9, 9], [2, 2], [4, 4], [0, 0], [0, 1], [0, 0]],
     )
     found = bt.analyze(data).segments
-    assert [one.lift_mean for one in found.segments] == pytest.approx([0.1] * 6, abs=0.01)
+    lifts, typical = [one.lift_mean for one in found.segments], found.segments[0].typical_lift
+    assert lifts == pytest.approx([0.1] * 2 + [typical] * 4, abs=0.01)
     assert not found.differing
 
 
@@ -90,6 +91,23 @@ def test_a_segment_whose_treatment_earned_nothing_differs():
 def test_a_few_values_that_happen_to_be_close_do_not_differ():
     data = of_means([[9000, 9000], [3, 3]], [[10, 10], [8, 14]], [[6, 6], [0.01, 0.01]])
     assert differing(data) == []
+
+
+def test_many_small_segments_of_sparse_revenue_do_not_bias_the_lift():
+    rng, sizes = np.random.default_rng(0), (360, 40)
+    arms = [(rng.random((200, n)) < 0.05) * rng.lognormal(3, 1, (200, n)) for n in sizes]
+    means, sds = np.array([[arm.mean(axis=1), arm.std(axis=1, ddof=1)] for arm in arms]).T.swapaxes(
+        0, 1
+    )
+    prior = bt.CorrelatedPrior(lift=bt.Normal(0, 0.3))
+    found = bt.analyze(of_means(sizes, means, sds), prior, split="90/10")
+    assert found.segments.segments[0].typical_lift == pytest.approx(found.lift.mean(), abs=0.05)
+
+
+def test_a_large_segment_keeps_its_arms_own_variances():
+    data = of_means([[9e5, 1e5]], [[10, 10]], [[5, 20]])
+    (found,), whole = (result := bt.analyze(data, split="90/10")).segments.segments, result.lift
+    assert found.lift_upper == pytest.approx(whole.quantile(0.975), rel=0.02)
 
 
 def test_the_split_is_tested_within_segments():

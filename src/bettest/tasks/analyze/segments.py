@@ -8,7 +8,8 @@ import numpy as np
 from bettest.decision.checks import MISMATCH_BELOW
 from bettest.evidence.experiment import Breakdown, Experiment
 from bettest.evidence.pairs import Pairs, observed_lift
-from bettest.inference.segment_likelihoods import informative, is_stratified, segment_pairs
+from bettest.inference.segment_likelihoods import informative
+from bettest.inference.segment_pairs import is_stratified, segment_pairs
 from bettest.inference.segments import PooledLifts, overall_lift_prior, pool
 from bettest.tasks.analyze.segment_split import off_split
 from bettest.tasks.result import Result
