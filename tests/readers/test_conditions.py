@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from bettest import BettestError
-from bettest.readers.columns import Request
 from bettest.readers.conditions import filtered, parse_condition, where_conditions
+from bettest.readers.request import Request
 from bettest.readers.sources import open_tables
 
 OPERATORS = {

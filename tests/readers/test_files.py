@@ -16,9 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bettest import BettestError, read_experiment
-from bettest.readers.columns import Request
 from bettest.readers.delimited import _closes_quotes
 from bettest.readers.files import connect
+from bettest.readers.request import Request
 from bettest.readers.sources import open_tables
 
 CLEAN = "variant,visitors,conversions\ncontrol,50000,2000\nvariée,50120,2185\n"
@@ -71,7 +71,7 @@ def test_a_rewritten_file_keeps_its_labels(write, label, encoding):
     assert list(read_experiment(path)) == ["control", label]
 
 
-@pytest.mark.parametrize("tail", [b"9,b,1\r\n", b"  \n9,B ,yes", b"\xe9,b,1\n"])
+@pytest.mark.parametrize("tail", [b"x,b,1\r\n", b"  \nx,B ,yes", b"\xe9,b,1\n"])
 def test_an_irregular_line_far_down_is_read(write, tail):
     experiment = read_experiment(write(USERS.encode() + tail))
     assert dict(experiment) == {"a": (4000, 20000), "b": (4001, 20001)}

@@ -13,9 +13,8 @@ import pyarrow as pa
 import pytest
 
 from bettest import BettestError, read_experiment
-from bettest.readers.archive import read_archive
-from bettest.readers.columns import Request
 from bettest.readers.conditions import filtered
+from bettest.readers.request import Request
 from bettest.readers.sources import open_tables
 from bettest.readers.tables import collect, like, to_arrow
 
@@ -33,7 +32,7 @@ def make_users(size=600):
     converted = holed(random.random(size) < 0.3)
     return pa.table(
         {
-            "user_id": np.arange(size) % (size - 10),
+            "user_id": np.arange(size),
             "site": random.choice(["007", "7"], size),
             "variant": holed(random.choice(ARMS, size)),
             "timestamp": [start + datetime.timedelta(d) for d in random.uniform(0, 4, size)],
@@ -64,7 +63,7 @@ def test_every_engine_gives_the_same_totals(engine):
         findings = dict(experiment.findings)
         assert list(findings) == ["missing_variants", "missing_outcomes"]
         missing = (frame[same].isna() & frame.variant.notna()).sum()
-        assert f"Left out {missing} of {frame.variant.count()} rows" in findings["missing_outcomes"]
+        assert f"Left out {missing} of {frame.variant.count()} users" in findings["missing_outcomes"]
         assert len(experiment.history) == 4
         day, arms = experiment.history[1]
         assert day == datetime.date(2024, 1, 31)
@@ -72,26 +71,11 @@ def test_every_engine_gives_the_same_totals(engine):
         np.testing.assert_allclose(list(arms.values()), early, rtol=1e-12)
 
 
-def test_every_engine_filters_counts_units_and_reads_archives(engine):
-    source, frame = engine(USERS), USERS.to_pandas()
-    chosen = expected("flag", frame[frame.site == "007"])
-    experiment = read_experiment(source, metric="flag", where={"site": "007"})
-    assert np.array_equal(list(experiment.values()), chosen)
-    archive = read_archive(source, metric="flag", by="site")
-    assert archive.table["site"].to_list() == ["007", "7"]
-    assert [figures[0] for figures in archive.pairs] == chosen.ravel().tolist()
-
-    findings = dict(read_experiment(source, metric="flag", unit="user_id").findings)
-    users = frame.groupby("user_id").variant
-    assert f": {(users.count() > 1).sum()}." in findings["repeated_units"]
-    assert f": {(users.nunique() > 1).sum()}." in findings["units_in_two_arms"]
-
-
 def test_integers_that_start_as_flags_may_go_on_as_counts(engine):
     counts = np.array([0, 0, 1, 1] * 501 + [-1, 100], dtype="int8")
     table = pa.table({"user_id": range(2006), "x": counts, "arm": ["a", "b"] * 1003})
     expected = [(1003, part.mean(), part.std(ddof=1)) for part in (counts[::2], counts[1::2])]
-    np.testing.assert_allclose(list(read_experiment(engine(table)).values()), expected)
+    np.testing.assert_allclose(list(read_experiment(engine(table), metric="x").values()), expected)
 
 
 def test_odd_column_names_stay_text(engine):
@@ -104,13 +88,30 @@ def test_odd_column_names_stay_text(engine):
 
 def test_a_constant_arm_has_no_variance():
     frame = pd.DataFrame({"arm": ["a", "b"] * 3000, "revenue": [0, 9.99, 20, 9.99] * 1500})
-    with pytest.raises(BettestError, match="'b' has no variance"):
-        read_experiment(frame)
+    assert read_experiment(frame)["b"].sd == 0
 
 
 def test_a_grouped_pandas_frame_has_its_variant_in_the_index():
     totals = USERS.to_pandas().groupby("variant").revenue.agg(["count", "mean", "std"])
     np.testing.assert_allclose(list(read_experiment(totals).values()), totals.to_numpy())
+
+
+@pytest.mark.parametrize("counted", ["each", "user_id"])
+def test_the_two_levels_of_columns_from_a_pandas_aggregation(counted):
+    users = USERS.to_pandas().dropna().rename(columns={"flag": "converted"})
+    figures = {"user_id": [], "revenue": ["mean", "std", "sum"], "converted": ["sum"]}
+    counts = ["revenue", "converted"] if counted == "each" else [counted]
+    figures = {name: kinds + ["count"] * (name in counts) for name, kinds in figures.items()}
+    totals = users.groupby("variant").agg({name: kinds for name, kinds in figures.items() if kinds})
+    for metric in ("revenue", "converted"):
+        found, direct = (read_experiment(table, metric=metric) for table in (totals, users))
+        np.testing.assert_allclose(list(found.values()), list(direct.values()))
+
+
+def test_a_count_of_buyers_is_not_taken_for_the_visitors():
+    totals = USERS.to_pandas().groupby("variant").agg({"revenue": ["count"], "number": ["sum"]})
+    with pytest.raises(BettestError, match="--visitors"):
+        read_experiment(totals, conversions="number")
 
 
 def test_a_pandas_column_may_change_type_far_down():

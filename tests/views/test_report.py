@@ -12,7 +12,7 @@ import bettest as bt
 from bettest.views import page, terminal
 from bettest.views.document import Document, Table
 
-AWKWARD = ["<script>alert(1)</script>", "$5 off $20", "[bold]", "对照", "-x=1"]
+AWKWARD = ["control", "<script>alert(1)</script>", "$5 off $20", "[bold]", "对照", "-x=1"]
 RESULT = bt.analyze({"control": (200, 10_000), "treatment": (260, 10_000)})
 
 
@@ -40,7 +40,7 @@ def test_names_stay_text_everywhere(tmp_path):
     for markup in (report_of(result, tmp_path), result._repr_html_()):
         assert "<script" not in markup
         assert all(name in html.unescape(markup) for name in AWKWARD)
-    assert all(name in repr(result) for name in AWKWARD[1:])
+    assert all(name in repr(result) for name in AWKWARD[2:])
     assert "\x1b" not in repr(bt.analyze({"a": (1, 9), "\x1b[2Jb": (2, 9)}))
 
 

@@ -48,6 +48,14 @@ def as_array(column: Column) -> Any:
     return np.from_dlpack(column)
 
 
+def keep_rows(column: Column, kept: NDArray[np.bool_]) -> Column:
+    """As `column.filter(kept)`, which would import pandas to convert the mask."""
+    import pyarrow as pa
+
+    bits = pa.py_buffer(np.packbits(kept, bitorder="little"))
+    return column.filter(pa.Array.from_buffers(pa.bool_(), len(kept), [None, bits]))
+
+
 def encode(column: Column) -> tuple[Codes, Column]:
     """A code for each row, and the distinct values in order of appearance."""
     import pyarrow.compute as pc

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from bettest.readers.bounds import Condition, Expression
 from bettest.readers.cells import text_of
-from bettest.readers.columns import Request
 from bettest.readers.names import find_column, listing
 from bettest.readers.predicates import condition_test
+from bettest.readers.request import Request
 from bettest.values.errors import BettestError, option
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.readers.columns import Request
 from bettest.readers.csv_rows import ALIGNED, RULE, CsvFile, rows_below, split_lines, write_rows
 from bettest.readers.headers import TOP_ROWS, Header, find_header
+from bettest.readers.request import Request
 from bettest.values.errors import BettestError, option
 
 _SEPARATORS = ",;\t|"

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from bettest.readers.columns import Request
 from bettest.readers.csv_rows import CsvFile
 from bettest.readers.delimited import prepare_text
 from bettest.readers.names import listing
 from bettest.readers.paths import describe_path, partitions, short_names
+from bettest.readers.request import Request
 from bettest.readers.sheets import prepare_sheets
 from bettest.readers.unpacking import DAMAGE, unpack
 from bettest.values.errors import BettestError

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bettest.readers.names import is_id
 from bettest.readers.tables import Table
 from bettest.values.errors import BettestError
 
@@ -54,7 +55,7 @@ def _from_pandas(source: Any) -> Table:
             source = source.copy(deep=False)
             source.isetitem(place, pd.arrays.ArrowExtensionArray(column))
     if source.columns.nlevels > 1:
-        source = source.set_axis(_flat_names(source.columns), axis=1)
+        source = source.set_axis(_flat_names(source), axis=1)
     # A groupby leaves the variant in the index.
     levels = [name for name in source.index.names if name and name not in source.columns]
     flat = source.reset_index(levels) if levels else source
@@ -64,13 +65,28 @@ def _from_pandas(source: Any) -> Table:
     return Table(nw.from_native(native), names, original)
 
 
-def _flat_names(columns: Any) -> list[str]:
-    """One name for each column of a `groupby().agg()` or a pivot, such as `revenue_mean`."""
-    parts = [[str(level) for level in column if str(level)] for column in columns]
-    nested = [levels for levels in parts if len(levels) > 1]
-    # The figures of a single column are named as `groupby().column.agg()` names them.
-    single = len({levels[0] for levels in nested}) == 1
-    return ["_".join(levels[1:] if single and len(levels) > 1 else levels) for levels in parts]
+def _flat_names(frame: Any) -> list[str]:
+    """One name for each column of a `groupby().agg()`, as in a table of totals.
+
+    The mean of revenue is `revenue_mean`, and its sum is `revenue`. A count is `count` if it is
+    the number of users behind every figure, which a count of the non-blank revenues need not be.
+    """
+    levels = [[str(level) for level in column if str(level)] or [""] for column in frame.columns]
+    names = ["_".join(parts) for parts in levels]
+    figures = {place: parts for place, parts in enumerate(levels) if len(parts) == 2}
+    counts = [place for place, (_, kind) in figures.items() if kind in ("count", "size", "nunique")]
+    counted = {figures[place][0] for place in counts}
+    of_all_users = (
+        counted == {column for column, _ in figures.values()}
+        or any(map(is_id, counted))
+        or any(figures[place][1] == "size" for place in counts)
+    )
+    if counts and of_all_users and frame.iloc[:, counts].nunique(axis=1).eq(1).all():
+        names[counts[0]] = "count"
+    for place, (column, kind) in figures.items():
+        if kind == "sum" and column not in names:
+            names[place] = column
+    return names
 
 
 def _readable(column: Any) -> Any:

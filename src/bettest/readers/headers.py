@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from bettest.readers.columns import Request
 from bettest.readers.conditions import where_columns
 from bettest.readers.names import USUAL, key, listing
+from bettest.readers.request import Request
 from bettest.values.errors import BettestError
 
 TOP_ROWS = 50  # the header must be among these

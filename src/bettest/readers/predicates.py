@@ -7,7 +7,7 @@ import numpy as np
 
 from bettest.readers.bounds import Condition, Expression, compare_numeric_times
 from bettest.readers.cells import FLAGS
-from bettest.readers.columns import Request
+from bettest.readers.request import Request
 from bettest.readers.text_predicates import is_blank, text_test
 from bettest.values.errors import BettestError
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from bettest.readers.cells import TWO_WAYS
-from bettest.readers.columns import Request
 from bettest.readers.csv_rows import CsvFile, write_rows
 from bettest.readers.headers import TOP_ROWS, find_header
 from bettest.readers.names import listing
+from bettest.readers.request import Request
 from bettest.values.errors import BettestError, option
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from bettest.readers.columns import Request
 from bettest.readers.files import Origin, connect, explain_csv_error, scan_files
 from bettest.readers.frames import from_frame
 from bettest.readers.options import Source
 from bettest.readers.paths import STANDARD_INPUT, describe_path, find_paths
+from bettest.readers.request import Request
 from bettest.readers.tables import Table, beside, to_arrow
 from bettest.values.errors import BettestError
 

@@ -1,14 +1,13 @@
 """Any source as a Narwhals frame that stays in its own engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from bettest.readers.cells import Column, Floats, as_column
 from bettest.values.errors import BettestError
 
-Read = TypeVar("Read")
 SAMPLE = 2000  # the first rows, which show how a table is written
 _SCRATCH_VIEW = "bettest_scratch_view"
 
@@ -77,20 +76,6 @@ class Table:
         frame = self.frame if rows is None else self.frame.filter(rows)
         return collect(frame.select(cell=expression).unique().head(most))["cell"]
 
-    def fetch_others(self, used: Sequence[str], most: int | None = None) -> dict[str, Column]:
-        """The other columns that hold text, numbers or dates."""
-        import narwhals as nw
-
-        schema = self.frame.collect_schema()
-        plain = (nw.String, nw.Categorical, nw.Enum, nw.Boolean, nw.Date, nw.Datetime)
-        numbers = (nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.UInt32, nw.Float32, nw.Float64)
-        names = [
-            name
-            for name in self.names
-            if name not in used and schema[self.alias(name)] in (*plain, *numbers)
-        ]
-        return self.fetch(names, most) if names else {}
-
     @property
     def backend(self) -> Any:
         """The library that holds this table once it is in memory."""
@@ -116,11 +101,6 @@ class Table:
                 for n, name in enumerate(self.names)
             }
         )
-
-
-def wall_clock(column: Any, dtype: Any) -> Any:
-    """Timestamps as a clock in their own zone shows them."""
-    return column.dt.replace_time_zone(None) if dtype.time_zone else column
 
 
 def to_arrow(frame: Any) -> Any:
@@ -168,12 +148,3 @@ def like(source: Any, table: Any) -> Any:
     if table.implementation == frame.implementation:
         return table.to_native()
     return nw.from_arrow(table.to_arrow(), backend=frame.implementation).to_native()
-
-
-def read_source(source: Any, request: Any, read: Callable[[Table], Read]) -> Read:
-    """Call `read` on the rows of `source` that were asked for, while its files are open."""
-    from bettest.readers.conditions import filtered
-    from bettest.readers.sources import open_tables
-
-    with open_tables(request, source) as (table,):
-        return read(filtered(table, request))

@@ -13,7 +13,6 @@ import numpy as np
 
 from bettest.readers.bounds import PLAIN_NUMBER, Condition, Expression, compare_numeric_times
 from bettest.readers.cells import BLANK, FLAGS, MISSING, TWO_WAYS, Column, read_numbers
-from bettest.readers.columns import Request
 from bettest.readers.dates import (
     CLOCK,
     DATE_LIKE,
@@ -22,6 +21,7 @@ from bettest.readers.dates import (
     days_since_epoch,
     read_times,
 )
+from bettest.readers.request import Request
 from bettest.values.errors import BettestError
 
 if TYPE_CHECKING:
