@@ -10,6 +10,14 @@ import numpy as np
 import pandas as pd
 
 import bettest as bt
+from bettest.decision.archives import decide_archive
+from bettest.decision.criterion import Criterion
+from bettest.evidence.likelihood import likelihood_of
+from bettest.readers.archive import read_archive
+from bettest.tasks.learn.hierarchy import draw_lifts
+from bettest.tasks.learn.history import history_of
+from bettest.tasks.learn.impact import compounded
+from bettest.values.rules import DEFAULT_RULE
 
 TESTS = 40
 # With 10,000 to 100,000 visitors an arm and rates of 2% to 6%, standard errors are near 4%.
@@ -33,29 +41,35 @@ def quarter(draw, rng):
     ), lift
 
 
-def ways_to_ship(table):
-    """What each way ships."""
-    control, treatment = table["control_conversions"], table["treatment_conversions"]
+def totals(table, lift, rng):
+    """The true, claimed and likely totals and the coverage, for each way that ships something.
+
+    These are the steps of `total_impact`, with one posterior serving all three ways.
+    """
+    read = read_archive(table)
+    likelihood = likelihood_of(read.archive)
+    control, visitors, treatment, _ = likelihood.pairs
     both = control + treatment
-    z = (treatment - control) / np.sqrt(both * (1 - both / (2 * table["control_visitors"])))
-    verdicts = bt.analyze_many(table, progressbar=False)["verdict"]
-    return {"p < 0.05": z > 1.96, "verdicts": verdicts == "ship", "observed sign": z > 0}
+    z = (treatment - control) / np.sqrt(both * (1 - both / (2 * visitors)))
+    verdicts = decide_archive(Criterion(bt.DEFAULT_PRIOR, DEFAULT_RULE, False), likelihood, None)
+    ways = {"p < 0.05": z > 1.96, "verdicts": verdicts.shipped, "observed sign": z > 0}
+    draws = draw_lifts(history_of(read, likelihood, None), (z > 0).nonzero()[0], rng, False).lifts
+    for way, ships in ways.items():
+        if ships.any():
+            truth, total = np.prod(1 + lift[ships]) - 1, compounded(draws[:, ships[z > 0]], 1.0)
+            lower, upper = np.quantile(total, [0.025, 0.975])
+            claimed = np.prod((treatment / control)[ships]) - 1
+            yield way, (truth, claimed, total.mean(), lower <= truth <= upper)
 
 
-def run(quarters=20):
-    print(f"{'true lifts':<26}{'shipped by':<15}{'claimed':>9}{'bias':>15}{'coverage':>10}")
+def run(quarters=50):
+    print(f"{'true lifts':<26}{'shipped by':<15}{'claimed':>9}{'bias':>14}{'coverage':>10}")
     for seed, (name, draw) in enumerate(TRUE_PRIORS.items()):
         rng, found = np.random.default_rng(seed), {}
         for _ in range(quarters):
-            table, lift = quarter(draw, rng)
-            for way, ships in ways_to_ship(table).items():
-                if ships.any():
-                    total = bt.total_impact(table.assign(ships=ships), "ships", progressbar=False)
-                    truth = np.prod(1 + lift[ships]) - 1
-                    covered = total.total_lower <= truth <= total.total_upper
-                    row = truth, total.observed_total, total.total_mean, covered
-                    found.setdefault(way, []).append(row)
-        for way, rows in found.items():
+            for way, row in totals(*quarter(draw, rng), rng):
+                found.setdefault(way, []).append(row)
+        for way, rows in sorted(found.items()):
             truth, claimed, mean, covered = np.array(rows).T
             ratio = mean.sum() / truth.sum()
             error = np.linalg.norm(mean - ratio * truth) / truth.sum()

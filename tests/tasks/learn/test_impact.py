@@ -26,7 +26,8 @@ def totals(result):
 
 @pytest.fixture
 def few_draws(monkeypatch):
-    monkeypatch.setattr(hierarchy, "_POINTS", 40)
+    monkeypatch.setattr(hierarchy, "_LOCAL_POINTS", 40)
+    monkeypatch.setattr(hierarchy, "_DEFENSIVE_POINTS", 20)
     monkeypatch.setattr(hierarchy, "_MOST_DRAWS", 1000)
 
 

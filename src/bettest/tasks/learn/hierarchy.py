@@ -37,8 +37,8 @@ _CENTRES = StudentT(3, 0, 0.025)  # the centre of many lifts is smaller than one
 # what tells of the scale, have this one.
 _SHARED_CONTROL = 0.25
 
-_POINTS = 300
-_PROPOSAL_DEGREES, _PROPOSAL_WIDENING = 4, 1.1  # so that its tails are above the posterior's
+_LOCAL_POINTS, _DEFENSIVE_POINTS = 250, 100
+_STANDARD = StudentT(4, 0, 1)  # for proposals, whose tails must be above the posterior's
 # Fewer draws are taken where so much shipped that they would pass 16 MB.
 _MOST_DRAWS, _FEWEST_DRAWS, _MOST_VALUES = 20_000, 400, 2_000_000
 
@@ -84,26 +84,47 @@ def draw_lifts(
 def _weighted_points(
     model: Model, mode: Array, weights: Array, rng: np.random.Generator, progressbar: bool
 ) -> tuple[Array, Array]:
-    """Points of a multivariate Student-t around the mode, and their importance weights."""
-    spread = np.linalg.cholesky(model.derivatives(mode, weights)[0].covariance)
-    size, degrees = len(mode), _PROPOSAL_DEGREES
-    uniform = _latin_hypercube((_POINTS, size + 1), rng)
-    standard = special.ndtri(uniform[:, :size])
-    standard /= np.sqrt(special.chdtri(degrees, uniform[:, size:]) / degrees)
-    log_proposal = -(degrees + size) / 2 * np.log1p((standard**2).sum(axis=1) / degrees)
-    steps = _PROPOSAL_WIDENING * standard @ spread.T
-    # Log sigma has a long left tail, as all small scales fit alike. So the proposal is for the
-    # power of sigma on which the hyperprior is flat, as a multiple of that at the mode.
+    """Points around the mode, and their importance weights."""
+    covariance = model.derivatives(mode, weights)[0].covariance
+    steps, log_proposal = _propose(covariance, _TAILS_CENTRE - mode[TAILS], rng)
     power = 1 + _SCALE_POWER * steps[:, SCALE]
     steps, log_proposal, power = (each[power > 0] for each in (steps, log_proposal, power))
     steps[:, SCALE] = np.log(power) / _SCALE_POWER
     log_proposal += np.log(power)
+    # The model cannot be computed past its bounds, where its evidence is as at them. The
+    # hyperprior is not, so it is taken where the step really leads.
     points = model.moved(mode, steps)
+    log_hyperprior = model.log_hyperprior(points[:, CENTRE], *(mode + steps)[:, [SCALE, TAILS]].T)
     log_evidence = [
         weights @ model.log_evidence(point) for point in track([*points], "Learning", progressbar)
     ]
-    log_posterior = log_evidence + model.log_hyperprior(*points.T)
-    return points, special.softmax(log_posterior - log_proposal)
+    return points, special.softmax(log_evidence + log_hyperprior - log_proposal)
+
+
+def _propose(
+    covariance: Array, to_prior_tails: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Steps from the mode, and their log density under a mixture of two proposals.
+
+    The scale's step is linear in the power of sigma on which the hyperprior is flat. One proposal
+    follows the curvature at the mode. But where noise swamps the lifts, all smaller scales fit
+    about as well, with any tails. So a defensive one spreads evenly from no scale to the mode's.
+    """
+    root = np.linalg.cholesky(covariance)
+    uniform = _latin_hypercube((_LOCAL_POINTS, len(root)), rng)
+    local = _STANDARD.quantile(uniform) @ root.T
+
+    uniform = _latin_hypercube((_DEFENSIVE_POINTS, len(root)), rng)
+    lowest, others = -1 / _SCALE_POWER, [CENTRE, TAILS]
+    middle, width = np.array([0, to_prior_tails]), np.array([root[CENTRE, CENTRE], _TAILS_SD])
+    defensive = lowest * uniform
+    defensive[:, others] = middle + width * _STANDARD.quantile(uniform[:, others])
+
+    steps = np.vstack([local, defensive])
+    near = _STANDARD.pdf(np.linalg.solve(root, steps.T)).prod(axis=0) / root.diagonal().prod()
+    far = (_STANDARD.pdf((steps[:, others] - middle) / width) / width).prod(axis=1)
+    far *= (steps[:, SCALE] < 0) / -lowest
+    return steps, np.log(_LOCAL_POINTS * near + _DEFENSIVE_POINTS * far)
 
 
 def _latin_hypercube(shape: tuple[int, ...], rng: np.random.Generator) -> Array:

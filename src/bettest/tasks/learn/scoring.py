@@ -28,7 +28,7 @@ from bettest.values.rules import Rule
 
 # A small archive is split many times, to average out the luck of one split.
 _SPLIT_COMPARISONS, _MOST_SPLITS = 2500, 20
-# The joint posterior of several treatments costs some thirty pairs, and pairs would ship other arms.
+# The joint posterior of several treatments costs some thirty pairs, but pairs ship other arms.
 # So such experiments are decided on only as many of the splits as make up this number, or on one.
 _JOINTLY_DECIDED = 100
 # Quantiles of a posterior, with the weights that average a smooth function over it.
