@@ -29,7 +29,7 @@ def summed_over_rates(row, ratios):
 def summed_over_means(row, lifts):
     """A plain sum over the control's mean, weighted by the length in standard errors."""
     m0, v0, m1, v1 = row
-    control = (m0 + v0**0.5 * np.linspace(-12, 12, 2400))[:, None]
+    control = np.sign(m0) * (np.arange(0.5, 2400) / 2400 * (abs(m0) + 12 * v0**0.5))[:, None]
     treatment = control + np.abs(control) * lifts
     density = np.exp(-((control - m0) ** 2 / v0 + (treatment - m1) ** 2 / v1) / 2)
     return (density * np.sqrt(1 / v0 + (np.sign(control) + lifts) ** 2 / v1)).sum(axis=0)
@@ -58,7 +58,7 @@ def importance_sample(prior, pairs):
     ("prior", "pairs"),
     [
         (DEFAULT, counts([300, 9e3, 345, 9e3], [40.5, 900.2, 3.3, 99.5], [0, 4, 0, 0])),
-        (bt.Normal(0.02, 0.3), counts([9, 80, 0, 70], [0, 50, 3, 50], [30, 200, 38, 200])),
+        (bt.Normal(0.02, 0.3), counts([4, 80, 0, 70], [0, 50, 3, 50], [30, 200, 38, 200])),
         (DEFAULT, counts([180, 200, 188, 200], [12, 12, 9, 9], [95, 100, 88, 100])),
         (
             bt.StudentT(4, 0, 0.2),

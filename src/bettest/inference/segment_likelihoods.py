@@ -9,6 +9,7 @@ two arms alike.
 import numpy as np
 from scipy import special
 
+from bettest.evidence.arms import CLEARLY_NONZERO
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference.binomial import BinomialKernel, Exponents
 from bettest.values.distribution import Array, Mask
@@ -62,6 +63,17 @@ def landmarks(pairs: Pairs) -> Array:
     return lifts
 
 
+def control_signs(pairs: MeanPairs) -> Array:
+    """The sign of each control's mean: as observed if that is clear, else that of both arms.
+
+    A sign that is mere noise in the control alone would be correlated with the observed lift.
+    """
+    control, control_variance, treatment, treatment_variance = pairs
+    together = control / control_variance + treatment / treatment_variance
+    clear = np.abs(control) > CLEARLY_NONZERO * np.sqrt(control_variance)
+    return np.where(np.where(clear, control, together) < 0, -1.0, 1.0)
+
+
 def _of_counts(pairs: CountPairs, lifts: Array) -> Array:
     x0, n0, x1, n1 = pairs
     kernel = BinomialKernel(Exponents(x0, n0 - x0 + 1.0, x1, n1 - x1 + 1.0), None)
@@ -77,14 +89,14 @@ def _of_means(pairs: MeanPairs, lifts: Array) -> Array:
     With a flat prior on the distance along it, the likelihood is Gaussian in the data's distance
     across the ray (Fieller's statistic), times the share of that Gaussian on the ray's side of 0.
     """
-    control, control_variance, treatment, treatment_variance = (part[:, None] for part in pairs)
-    by_sign = []
-    for sign in (1.0, -1.0):
-        slope = sign + lifts  # the treatment's mean, over the size of the control's
-        across = (sign * treatment - slope * control) ** 2
-        across /= treatment_variance + slope**2 * control_variance
-        along = sign * control / control_variance + slope * treatment / treatment_variance
-        along /= np.sqrt(1 / control_variance + slope**2 / treatment_variance)
-        by_sign.append(special.log_ndtr(along) - across / 2)
-    either: Array = np.logaddexp(*by_sign)
-    return either
+    pairs = rows_of(pairs, (slice(None), None))
+    control, control_variance, treatment, treatment_variance = pairs
+    sign = control_signs(pairs)
+    slope = sign + lifts  # the treatment's mean, over the size of the control's
+    across = (sign * treatment - slope * control) / np.sqrt(
+        treatment_variance + slope**2 * control_variance
+    )
+    along = sign * control / control_variance + slope * treatment / treatment_variance
+    along /= np.sqrt(1 / control_variance + slope**2 / treatment_variance)
+    logs: Array = special.log_ndtr(along) - across**2 / 2
+    return logs

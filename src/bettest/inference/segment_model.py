@@ -12,7 +12,7 @@ from bettest.evidence.experiment import Breakdown, Experiment, as_data
 from bettest.evidence.pairs import CountPairs, MeanPairs, rows_of
 from bettest.inference.containers import LIFT, level_names
 from bettest.inference.models import add_binomial, add_lift
-from bettest.inference.segment_likelihoods import SMALLEST_RATIO, informative
+from bettest.inference.segment_likelihoods import SMALLEST_RATIO, control_signs, informative
 from bettest.inference.segment_pairs import segment_pairs
 from bettest.inference.segments import DEVIATION_DEGREES, SPREAD_SHARE, overall_lift_prior
 from bettest.values.errors import BettestError, one_of
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 SEGMENT_DIM = "segment"
 _OBSERVED_DIM = "observed_segment"  # one with an empty arm has a lift, and no means
 # The baselines' priors are flat wherever a likelihood is not nil, and yet proper: a rate's down to
-# here, and that of the means out to this many times their observed size.
+# here, and that of the means out to this many times what the data allow.
 _LOWEST_RATE = 1e-9
-_MEAN_HEADROOM = 30.0
+_MEAN_HEADROOM = 4.0
 # PyMC cannot draw from a truncated Student-t whose upper end is infinite.
 _LARGEST_LIFT = 1e6
 
@@ -136,7 +136,7 @@ def _add_conversions(lift: Any, pairs: CountPairs | None) -> None:
 
 
 def _add_means(lift: Any, data: Experiment | None, pairs: MeanPairs) -> None:
-    """The prior is on the signed length of a segment's two means, each in its standard error."""
+    """The prior is on the length of a segment's two means, each in its standard error."""
     from bettest.inference.stack import pm
 
     dims, telling = _OBSERVED_DIM, informative(pairs).nonzero()[0]
@@ -147,12 +147,10 @@ def _add_means(lift: Any, data: Experiment | None, pairs: MeanPairs) -> None:
         pm.Data(f"standard_error_{arm}", error, dims=dims)
         for arm, error in zip(arms, errors, strict=True)
     )
-    seen = np.hypot(*averages / errors)
-    length = pm.Normal(
-        "length", np.copysign(seen, averages[0]), _MEAN_HEADROOM * (seen + 1), dims=dims
-    )
-    sign = pm.math.switch(length < 0, -1, 1)
-    size = abs(length) / pm.math.sqrt(control_error**-2 + ((sign + lift) / treatment_error) ** 2)
+    limit = pm.Data("length_limit", _MEAN_HEADROOM * (np.hypot(*averages / errors) + 3), dims=dims)
+    length = pm.Uniform("length", 0, limit, dims=dims)
+    sign = pm.Data("sign_control", control_signs(pairs), dims=dims)
+    size = length / pm.math.sqrt(control_error**-2 + ((sign + lift) / treatment_error) ** 2)
     means = sign * size, (sign + lift) * size
     for arm, name, mean, error, average in zip(
         arms, level_names(data), means, (control_error, treatment_error), averages, strict=True

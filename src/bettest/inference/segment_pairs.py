@@ -41,7 +41,11 @@ def segment_pairs(data: Experiment, breakdown: Breakdown, treatment: int) -> Pai
     mean, shared = _of_both_arms(data, found, arms, rows)
     known = (units > 0).all(axis=0) & (shared > 0)
     units, shared = np.where(known, units, 1), np.where(known, shared, 1)
-    worth = units.min(axis=0) * mean**2 / (mean**2 + shared)
+    # For outcomes of 0 and 1, `worth` is the conversions expected in the smaller arm.
+    smaller = units.min(axis=0) / units.sum(axis=0)
+    worth = smaller * np.maximum(units.sum(axis=0) * mean**2 / (mean**2 + shared), 1)
+    # Where that is below one and the arms are unequal, one buyer would count as 3 standard errors.
+    shared *= 1 + (1 - 2 * smaller) ** 2 / worth
     own = worth / (worth + _ENOUGH_FOR_OWN_VARIANCE)
     variance = np.where(known, own * np.array(pairs[1::2]) + (1 - own) * shared / units, np.inf)
     return MeanPairs(pairs.control_mean, variance[0], pairs.treatment_mean, variance[1])

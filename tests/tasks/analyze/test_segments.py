@@ -93,14 +93,15 @@ def test_a_few_values_that_happen_to_be_close_do_not_differ():
     assert differing(data) == []
 
 
-def test_many_small_segments_of_sparse_revenue_do_not_bias_the_lift():
-    rng, sizes = np.random.default_rng(0), (360, 40)
+@pytest.mark.parametrize("sizes", [(360, 40), (40, 360)])
+def test_many_small_segments_of_sparse_revenue_do_not_bias_the_lift(sizes):
+    rng = np.random.default_rng(0)
     arms = [(rng.random((200, n)) < 0.05) * rng.lognormal(3, 1, (200, n)) for n in sizes]
     means, sds = np.array([[arm.mean(axis=1), arm.std(axis=1, ddof=1)] for arm in arms]).T.swapaxes(
         0, 1
     )
     prior = bt.CorrelatedPrior(lift=bt.Normal(0, 0.3))
-    found = bt.analyze(of_means(sizes, means, sds), prior, split="90/10")
+    found = bt.analyze(of_means(sizes, means, sds), prior, split=sizes)
     assert found.segments.segments[0].typical_lift == pytest.approx(found.lift.mean(), abs=0.05)
 
 
@@ -138,7 +139,9 @@ def test_a_ramp_is_compared_within_days_in_each_segment():
         for arm, share in (("control", 1 - treated), ("new", treated))
     ]
     names = ["date", "device", "variant", "visitors", "conversions"]
-    data = bt.read_experiment(pl.DataFrame(rows, names, orient="row"), segments="device")
+    data = bt.read_experiment(
+        pl.DataFrame(rows, names, orient="row"), segments="device", cumulative=False
+    )
     found = bt.analyze(data).segments
     assert [one.observed_lift for one in found.segments] == pytest.approx([0, 0], abs=0.002)
     assert not found.findings
