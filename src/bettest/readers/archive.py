@@ -9,7 +9,7 @@ from bettest.evidence.comparisons import ComparisonTable
 from bettest.evidence.likelihood import unit_values
 from bettest.readers.assembly import Arms, build_archive, find_arms
 from bettest.readers.cells import Codes, as_column
-from bettest.readers.groups import Groups, number_groups
+from bettest.readers.groups import Groups, number_groups, take
 from bettest.readers.loading import opened, read_groups
 from bettest.readers.names import is_id, is_usual
 from bettest.readers.options import ArchiveOptions, Source
@@ -94,7 +94,7 @@ def _table_of(groups: Groups, arms: Arms, rows: Codes, table: Table) -> tuple[An
     import pyarrow as pa
 
     controls, names = arms.control[rows], pa.array(arms.labels.names)
-    columns = {name: column.take(arms.first_group[rows]) for name, column in groups.by.items()}
+    columns = {name: take(column, arms.first_group[rows]) for name, column in groups.by.items()}
     variant = groups.keys.variant
     keys = (*columns, *filter(None, [variant]))
     if groups.treatment is None:

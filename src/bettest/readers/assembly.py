@@ -19,7 +19,7 @@ from bettest.evidence.control import find_control, may_be_control, which_control
 from bettest.evidence.experiment import Breakdown
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, label_of
-from bettest.readers.groups import Groups, Labels, number_groups
+from bettest.readers.groups import Groups, Labels, number_groups, without_spread
 from bettest.readers.request import Request
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, option
@@ -221,5 +221,5 @@ def _pool(groups: Groups, moments: Moments, cell: Codes, cells: int) -> Moments:
     pooled = moments.pool(cell, cells)
     if groups.kind == "conversions" and not groups.covariates:
         return Moments.of_counts(pooled.total[:, 0], pooled.count)
-    varies = np.abs(np.einsum("cvv->cv", pooled.comoment)) > _ROUNDING * pooled.total * pooled.mean
-    return replace(pooled, comoment=pooled.comoment * (varies[:, :, None] & varies[:, None, :]))
+    squares = np.abs(np.einsum("cvv->cv", pooled.comoment))
+    return without_spread(pooled, squares <= _ROUNDING * pooled.total * pooled.mean)

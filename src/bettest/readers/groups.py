@@ -1,5 +1,6 @@
 """What every table is reduced to: the moments of groups of units, and whose they are."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -32,6 +33,11 @@ class Labels(NamedTuple):
     def of(cls, column: Column, weights: Floats | None = None) -> "Labels":
         """Read a column. Of several spellings, the one with most weight is the name."""
         return cls(*read_labels(column, weights))
+
+    def called(self, pattern: str) -> Mask:
+        """Which of the names fit a regular expression, in any letter case."""
+        fits = re.compile(pattern, re.IGNORECASE).fullmatch
+        return np.array([bool(fits(name)) for name in self.names])
 
     def take(self, rows: Any) -> "Labels":
         """The labels of some rows, under the same codes."""
@@ -89,6 +95,15 @@ class Groups:
     problems: Mapping[int, str] = field(default_factory=dict)
     treatment: Codes | None = None
     table_rows: Codes | None = None
+
+
+def take(column: Column, rows: Any) -> Column:
+    """Some cells of a column, by a mask or by their places."""
+    import pyarrow as pa
+
+    # PyArrow's own conversion imports pandas, which would double the command's start-up.
+    places = np.ascontiguousarray(rows.nonzero()[0] if rows.dtype == bool else rows, np.int64)
+    return column.take(pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)]))
 
 
 def number_groups(*keys: Any) -> tuple[Codes, Codes]:
@@ -179,3 +194,9 @@ def only(moments: Moments, kept: Mask) -> Moments:
         np.where(kept[:, None], moments.total, 0),
         np.where(kept[:, None, None], moments.comoment, 0),
     )
+
+
+def without_spread(moments: Moments, constant: Mask) -> Moments:
+    """The moments with no co-moments for the variables that are `constant` in each cell."""
+    comoment = np.where(constant[:, :, None] | constant[:, None, :], 0, moments.comoment)
+    return Moments(moments.count, moments.total, comoment)

@@ -21,7 +21,7 @@ _IF_USERS = f"If each row is a user, name the ids with {option('unit')}, or give
 
 
 def has_ids(finder: ColumnFinder, sample: Sample) -> bool:
-    """Whether ids show that the rows are users, and the caller has not said that they are totals."""
+    """Whether ids show that the rows are users, unless the caller said that they are totals."""
     if finder.named.keys() & _OF_TOTALS:
         return False
     unit = find_unit(finder, sample, None)
@@ -37,9 +37,9 @@ def totals_of(metric: Metric | None, finder: ColumnFinder, sample: Sample) -> Fi
         is_of_rows = metric.per is not None or parse_condition(metric.column, finder.names)
         # Sessions and views may be figures of one user, if there are many rows to each label.
         of_a_user = all(key(name) in USUAL["activity"] for name in counts)
-        if is_of_rows or (counts and of_a_user and finder.has(metric.column)):
-            if is_of_rows or not _is_a_grid(sample, _keys(finder), _numbers(sample)):
-                return _tally_or_users(metric, finder, sample)
+        of_a_user = of_a_user and bool(counts) and finder.has(metric.column)
+        if is_of_rows or (of_a_user and not _is_a_grid(sample, _keys(finder), _numbers(sample))):
+            return _tally_or_users(metric, finder, sample)
     found = find_figures(finder, column)
     if not found:
         if said or (column is None and counts):
@@ -145,9 +145,10 @@ def _is_a_grid(
     rows = len(number_rows(columns, size)[1])
     for name, column in sample.items():
         is_shared = len(encode(column)[1]) <= size / (1.5 if name in keys.names else 2)
-        if is_shared and (name in keys.names or name not in figures):
-            # A label that tells no more rows apart, as a weekday beside a date, is no dimension.
-            if (finer := len(number_rows([*columns, column], size)[1])) > rows:
-                columns, rows = [*columns, column], finer
+        if not is_shared or (name in figures and name not in keys.names):
+            continue
+        # A label that tells no more rows apart, as a weekday beside a date, is no dimension.
+        if (finer := len(number_rows([*columns, column], size)[1])) > rows:
+            columns, rows = [*columns, column], finer
     combinations = math.prod(len(encode(column)[1]) for column in columns)
     return rows == size and (sparse or bool(keys.by) or size >= _LEAST_FILLED * combinations)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.readers.cells import BLANK, Codes, Column, Floats, is_label, is_text, matching
+from bettest.readers.cells import Codes, Column, Floats, is_label, is_text, matching
 from bettest.readers.groups import ARCHIVE_ADVICE, Labels, number_groups
 from bettest.readers.names import find_column, is_overlapping, is_period, is_segment
 from bettest.readers.totals.rows import TotalRows
@@ -126,10 +126,7 @@ def _doubt(name: str, margins: _Margins, dividers: Mapping[str, Labels]) -> str 
 
 def _total_among(margins: _Margins, labels: Labels, is_named: bool) -> str | None:
     """A label such as a blank or All, if it is large enough to be the total of the others."""
-    import pyarrow as pa
-
-    suspects = matching(pa.array(labels.names), f"{BLANK}|-|none|{EVERYONE}")
-    for code in suspects.nonzero()[0]:
+    for code in labels.called(f"|-|none|{EVERYONE}").nonzero()[0]:
         own = margins.label == code
         size, rest = (np.bincount(margins.arm, margins.visitors * rows) for rows in (own, ~own))
         largest = np.zeros(len(size))

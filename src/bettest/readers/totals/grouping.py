@@ -103,7 +103,8 @@ def _checked(groups: Groups, rows: TotalRows, side: int, arm: Codes, repeats: Re
     totals = rows.sides[side]
     unsound = totals.unsound() | np.isin(rows.places, list(rows.unreadable)) & np.isnan(totals[1])
     if totals.sd is None:
-        excess = totals.values > totals.visitors
+        # An arm of one row is checked as a whole, like one that was typed.
+        excess = (totals.values > totals.visitors) & (np.bincount(arm)[arm] > 1)
         unsound |= excess & ~_late(rows, totals, excess, arm, repeats, groups.remarks)
     elif rows.figures.are_lifts:
         unsound |= totals.sd == 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from bettest.readers.cells import BLANK, Codes, Column, label_of, matching
 from bettest.readers.columns import ColumnFinder
-from bettest.readers.groups import ARCHIVE_ADVICE, Groups, Labels, Remarks
+from bettest.readers.groups import ARCHIVE_ADVICE, Groups, Labels, Remarks, take
 from bettest.readers.names import key, listing
 from bettest.readers.tables import Table
 from bettest.readers.totals.figures import Figures, check_figures, find_figures
@@ -62,7 +62,7 @@ def read_listed_metrics(
                 f"No row has {metric.column!r} in the column {name!r}: set {option('metric')} to "
                 f"one of {listing(listed, 30)}."
             )
-        own = {other: column.filter(codes == place) for other, column in columns.items()}
+        own = {other: take(column, codes == place) for other, column in columns.items()}
         filled = [
             figures
             for figures in alternatives

@@ -11,7 +11,7 @@ from bettest.evidence.arms import MAX_VISITORS
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, Column, Floats, Parsed, matching, read_numbers, text_of
 from bettest.readers.columns import Keys
-from bettest.readers.groups import Labels
+from bettest.readers.groups import Labels, take
 from bettest.readers.names import is_percent
 from bettest.readers.request import Request
 from bettest.readers.tables import Table
@@ -127,7 +127,7 @@ class TotalRows:
         """Only these rows."""
         if kept.all():
             return self
-        columns = {name: column.filter(kept) for name, column in self.columns.items()}
+        columns = {name: take(column, kept) for name, column in self.columns.items()}
         sides = tuple(side.take(kept) for side in self.sides)
         return replace(self, columns=columns, sides=sides, places=self.places[kept])
 

@@ -48,9 +48,9 @@ def are_running_totals(rows: TotalRows, arm: Codes, date: str, times: Times | No
         if role in ("visitors", "conversions")
     ]
     is_called_running = all(map(is_running, counts))
-    if is_called_running or "time since" in words(date):
-        if not readings or any(_rarely_fall(rows, steps) for steps in readings):
-            return True
+    may_run = not readings or any(_rarely_fall(rows, steps) for steps in readings)
+    if may_run and (is_called_running or "time since" in words(date)):
+        return True
     if is_called_running:
         reason = "are called cumulative but often fall"
     elif any(map(is_running, counts)):

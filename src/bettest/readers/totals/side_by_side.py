@@ -8,7 +8,15 @@ from bettest.evidence.archive import Archive
 from bettest.evidence.control import find_control
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, encode, text_of
-from bettest.readers.groups import ARCHIVE_ADVICE, Groups, Labels, Remarks, number_groups, read_days
+from bettest.readers.groups import (
+    ARCHIVE_ADVICE,
+    Groups,
+    Labels,
+    Remarks,
+    number_groups,
+    read_days,
+    take,
+)
 from bettest.readers.names import is_elapsed, is_running, words
 from bettest.readers.totals.rows import TotalRows
 from bettest.values.distribution import Mask
@@ -107,7 +115,7 @@ def _joined(
     concerns |= {code: concerned[sources] for code, concerned in concerns.items()}
     return replace(
         treatments,
-        by={name: column.take(sources) for name, column in treatments.by.items()},
+        by={name: take(column, sources) for name, column in treatments.by.items()},
         experiment=experiment[sources],
         arms=Labels(
             np.where(is_control, len(names), rows.arms.codes[sources]), [*names, control_name]

@@ -1,12 +1,10 @@
 """Rows that sum up a table and are no part of its data: totals, differences and footers."""
 
-import re
-
 import numpy as np
 
 from bettest.evidence.control import is_arm_name
 from bettest.readers.cells import BLANK, Codes, Floats, matching
-from bettest.readers.groups import Groups, Labels, Remarks, number_groups, number_rows
+from bettest.readers.groups import Groups, Remarks, number_groups, number_rows, take
 from bettest.readers.totals.rows import TotalRows
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError
@@ -69,24 +67,18 @@ def _totals_of_other_keys(rows: TotalRows) -> Mask:
         called = matching(rows.columns[name], _TOTAL)
         total |= matching(rows.columns[name], _SURE_TOTAL) | called & (name == keys.date)
         if rows.figures.is_long:
-            total |= called & _called(rows.arms, f"|{_TOTAL}")[rows.arms.codes]
+            total |= called & rows.arms.called(f"|{_TOTAL}")[rows.arms.codes]
         rest = rows.visitors[~called].sum()
-        several = len(rows.columns[name].filter(~called).unique()) > 1
+        several = len(take(rows.columns[name], ~called).unique()) > 1
         if several and rows.visitors[called].sum() >= LEAST_SHARE_OF_A_TOTAL * rest:
             total |= called
     return total
 
 
-def _called(labels: Labels, pattern: str) -> Mask:
-    """Which of the names fit."""
-    fits = re.compile(pattern, re.IGNORECASE).fullmatch
-    return np.array([bool(fits(name)) for name in labels.names])
-
-
 def _summary_arms(rows: TotalRows) -> tuple[Mask, Mask]:
     """The rows whose variant is the total or average of the real arms, and their difference."""
     patterns = (f"|{EVERYONE}", _AVERAGE, _SURE_DIFFERENCE, _DIFFERENCE, _SURE_TOTAL)
-    called = [_called(rows.arms, pattern) for pattern in patterns]
+    called = [rows.arms.called(pattern) for pattern in patterns]
     if not np.any(called):
         return np.zeros(len(rows), dtype=bool), np.zeros(len(rows), dtype=bool)
     experiment = number_rows([rows.columns[name] for name in rows.keys.by], len(rows))[0]
@@ -101,7 +93,7 @@ def _summary_arms(rows: TotalRows) -> tuple[Mask, Mask]:
 
     # Subtotals, such as "A Total" and "B Total", are the sum only when taken together.
     claimed = np.bincount(experiment, total * visitors)[experiment]
-    blank, size = _called(rows.arms, "")[rows.arms.codes[first]], np.bincount(arm)
+    blank, size = rows.arms.called("")[rows.arms.codes[first]], np.bincount(arm)
     total &= (claimed >= LEAST_SHARE_OF_A_TOTAL * whole) | (visitors == 0) & ~blank
     # Merged cells leave blanks too, but as many as there are rows with a name.
     total &= ~blank | (size < np.bincount(experiment, real * size)[experiment])
@@ -138,11 +130,11 @@ def summed_arms(groups: Groups, arm: Codes) -> dict[int, str]:
     is_odd = ~np.array([is_arm_name(name) for name in names])[codes]
     is_small = visitors < _NEGLIGIBLE * np.bincount(experiment, visitors)[experiment]
     summed &= is_odd | (np.bincount(experiment, is_odd & is_small)[experiment] > 0)
-    problems = {}
+    problems, variant = {}, groups.keys.variant
     for place in summed.nonzero()[0]:
         problem = (
-            f"The figures of {names[codes[place]]!r} are the sum of the other arms', so one row may "
-            f"be a total or a difference. Leave it out with --where '{groups.keys.variant}!=...' "
+            f"The figures of {names[codes[place]]!r} are the sum of the other arms', so one row "
+            f"may be a total or a difference. Leave it out with --where '{variant}!=...' "
             "(where= in Python) or, if all are arms, call them control, B and C."
         )
         problems |= dict.fromkeys(first[experiment == experiment[place]].tolist(), problem)

@@ -17,6 +17,7 @@ from bettest.readers.groups import (
     read_days,
     read_segments,
     refuse_mixture,
+    take,
 )
 from bettest.readers.request import Request
 from bettest.readers.users.assignments import assigned_units
@@ -38,7 +39,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
     units, keys, counts, found, caps = _sum_until_sure(tables, request)
     counts.report(tables, remarks)
     kept, columns = counts.kept, tables.users.labels
-    labels = {name: counts.cells[alias].filter(kept) for name, alias in columns.items()}
+    labels = {name: take(counts.cells[alias], kept) for name, alias in columns.items()}
     by = {name: labels[name] for name in tables.keys.by}
     experiment, nameless = number_experiments(list(by.values()), int(kept.sum()))
     refuse_mixture({name: labels[name] for name in tables.keys.subjects}, experiment, request)
@@ -46,7 +47,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
 
     times, date = None, tables.keys.date
     if date is not None:
-        times = read_days(counts.cells["day"].filter(kept), date, request, remarks)
+        times = read_days(take(counts.cells["day"], kept), date, request, remarks)
     carry = tables.keys.carry
     shared = Groups(
         None,
@@ -63,7 +64,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
         carried=None if carry is None else Labels.of(labels[carry]),
         problems={n: f"{next(iter(by))!r} is blank: fill it in." for n in nameless.nonzero()[0]},
     )
-    experiments = {alias: counts.cells[alias].filter(kept) for alias in tables.by}
+    experiments = {alias: take(counts.cells[alias], kept) for alias in tables.by}
     trimmed = without_outliers(units, keys, experiments, kept, found)
     return [
         _of_metric(shared, tables, counts, measure, *pair, rest, caps, request)
@@ -80,10 +81,9 @@ def _sum_until_sure(
         formulas = [_formula(tables, one, f"m{n}") for n, one in enumerate(tables.measures)]
         units, formulas, caps = _with_caps(tables, units, formulas)
         counts = UnitCounts(aggregate(units, keys, totals, formulas))
-        if spellings := counts.other_spellings():
-            if not tables.users.spellings:
-                tables.users.spellings = spellings
-                continue
+        if not tables.users.spellings and (spellings := counts.other_spellings()):
+            tables.users.spellings = spellings
+            continue
         found = [(formula, _kept(formula.read(counts.cells), counts)) for formula in formulas]
         doubted = {
             variable
@@ -123,7 +123,10 @@ def _units(tables: UserTables) -> tuple[Any, list[str], list[str]]:
 
 def _formula(tables: UserTables, measure: Measure, name: str) -> Formula:
     def term(variable: Variable) -> Term:
-        rows = tables.source_of(variable)
+        rows, summed = tables.source_of(variable), variable._replace(combine="sum")
+        # An outcome of amounts is their sum, which a ratio may have asked for too.
+        if variable.combine == "outcome" and not rows.numbers[variable].are_flags:
+            variable = summed if summed in rows.variables else variable
         origin = 0.0 if variable.combine == "rows" else rows.numbers[variable].origin
         return Term(rows.variables[variable], rows.has_blanks(variable), origin)
 
@@ -179,8 +182,8 @@ def _of_metric(
     if (cap := caps.get(f"{formula.name}_cap")) is not None:
         at = f"{cap[0]:,.6g}, the" if len(cap) == 1 else "each experiment's"
         remarks.notes.append(
-            f"Capped {metric.column!r} at {at} {100 * (metric.cap or 0):g}% quantile of its non-zero "
-            f"values, which lowered it for {sums.capped.sum():,.0f} users."
+            f"Capped {metric.column!r} at {at} {100 * (metric.cap or 0):g}% quantile of its "
+            f"non-zero values, which lowered it for {sums.capped.sum():,.0f} users."
         )
     elif metric.cap is not None:
         remarks.notes.append(f"{metric.column!r} is 0 or 1, so there is nothing to cap.")

@@ -7,6 +7,7 @@ from bettest.readers.cells import BLANK, FLAGS, Column, encode, matching
 from bettest.readers.columns import ColumnFinder
 from bettest.readers.groups import Labels, number_groups
 from bettest.readers.names import is_id, is_order_id, is_usual, person_ids
+from bettest.values.errors import BettestError, option
 
 Sample = Mapping[str, Column]  # the first rows of each column
 # An id has at least this many distinct values for each of the first rows.
@@ -20,6 +21,13 @@ class Unit(NamedTuple):
     is_named: bool = False  # by the caller
     # Its name says only that it is an id, so rows that share one are a reason to ask.
     is_doubtful: bool = False
+
+    def question(self, doubt: str) -> BettestError:
+        """The error that asks whether this is the unit."""
+        return BettestError(
+            f"Does {self.name!r} hold the ids that were assigned to arms? {doubt}. Name the "
+            f"column of ids with {option('unit')}, or give --unit '' if each row is a user."
+        )
 
 
 def find_unit(finder: ColumnFinder, sample: Sample, variant: str | None) -> Unit | None:

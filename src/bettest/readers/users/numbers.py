@@ -13,6 +13,8 @@ import numpy as np
 from bettest.readers.bounds import Expression
 from bettest.readers.cells import FLAGS, MISSING, TWO_WAYS, Column, read_numbers, text_of
 from bettest.readers.tables import collect
+from bettest.readers.users.sums import as_floats
+from bettest.values.errors import BettestError
 
 _INTEGER = r"^-?\d+$"
 _DECIMAL = r"^-?\d+\.?\d*([eE][-+]?\d+)?$"
@@ -40,33 +42,37 @@ class Numbers(NamedTuple):
     is_exact: bool = False  # whether flags can give no finite number but 0 and 1
 
 
-def guess_numbers(frame: Any, alias: str, name: str, sample: Column, style: Style) -> Numbers:
+def guess_numbers(
+    frame: Any, alias: str, dtype: Any, name: str, sample: Column, style: Style
+) -> Numbers:
     """Read the column `alias` as its first cells are written, or survey it if that is not plain."""
     import narwhals as nw
 
-    column, cells = nw.col(alias), sample.unique().to_pylist()
-    blanks = [cell for cell in cells if text_of(cell).casefold() in MISSING]
-    filled = [cell for cell in cells if cell not in blanks and cell == cell]
-    dtype = frame.collect_schema()[alias]
+    column = nw.col(alias)
+    if _is_numeric(dtype):
+        values = as_floats(sample, np.nan)
+        filled, number = values[~np.isnan(values)], column.cast(nw.Float64)
+        has_blanks, is_exact = len(filled) < len(values), dtype == nw.Boolean
+        number = number.fill_nan(None) if has_blanks and dtype.is_float() else number
+        return Numbers(number, _are_flags(filled), has_blanks, _origin(filled), is_exact=is_exact)
     if dtype != nw.String:
-        values = np.array(filled, dtype=float) if _is_numeric(dtype) else np.array([np.inf])
-        number = column.cast(nw.Float64) if _is_numeric(dtype) else nw.lit(math.inf)
-        number = number.fill_nan(None) if blanks and dtype.is_float() else number
-        flags, origin = _are_flags(values), _origin(values)
-        return Numbers(number, flags, bool(blanks), origin, is_exact=dtype == nw.Boolean)
-    if are_words := all(cell.casefold() in FLAGS for cell in filled):
-        ones = [cell for cell in filled if FLAGS[cell.casefold()]] or ["1"]
-        zeros = [cell for cell in filled if not FLAGS[cell.casefold()]] or ["0"]
+        raise BettestError(f"The column {name!r} is of the type {dtype}: give numbers.")
+    cells = sample.unique().to_pylist()
+    blanks = [cell for cell in cells if text_of(cell).casefold() in MISSING]
+    texts = [cell for cell in cells if cell not in blanks]
+    if are_words := all(cell.casefold() in FLAGS for cell in texts):
+        ones = [cell for cell in texts if FLAGS[cell.casefold()]] or ["1"]
+        zeros = [cell for cell in texts if not FLAGS[cell.casefold()]] or ["0"]
         number = nw.when(column.is_in(ones)).then(1.0).otherwise(math.inf)
         number, values = nw.when(column.is_in(zeros)).then(0.0).otherwise(number), np.zeros(1)
     else:
         # Among whole amounts, a 1.250 further down may be over a thousand.
-        decimals = any("." in cell and not re.match(TWO_WAYS, cell) for cell in filled)
+        decimals = any("." in cell and not re.match(TWO_WAYS, cell) for cell in texts)
         plain = _DECIMAL if style.decimal == "." or (decimals and not style.decimal) else _INTEGER
-        if not all(re.match(plain, cell, re.ASCII) for cell in filled):
+        if not all(re.match(plain, cell, re.ASCII) for cell in texts):
             return survey_numbers(frame, alias, name, style)
         number = nw.when(column.str.contains(plain)).then(column).cast(nw.Float64)
-        number, values = number.fill_null(math.inf), np.array(filled, dtype=float)
+        number, values = number.fill_null(math.inf), np.array(texts, dtype=float)
     if blanks:
         is_blank = column.is_null() | column.is_in([cell or "" for cell in blanks])
         number = nw.when(~is_blank).then(number)
@@ -91,8 +97,6 @@ def survey_numbers(frame: Any, alias: str, name: str, style: Style) -> Numbers:
         return Numbers(number, not others, bool(blanks), _origin(np.array(ends)), True)
     cells = collect(frame.select(alias).unique())[alias]
     values, unreadable = read_numbers({name: cells}, False, *style)[name]
-    if dtype != nw.String:
-        unreadable = {0: f"the column {name!r} holds {dtype}, and not numbers"}
     filled = values[~np.isnan(values)]
     has_blanks = len(filled) + len(unreadable) < len(values)
     values[list(unreadable)] = np.inf

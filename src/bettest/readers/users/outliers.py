@@ -8,7 +8,7 @@ import numpy as np
 
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, Column, Floats
-from bettest.readers.groups import number_rows
+from bettest.readers.groups import number_rows, take
 from bettest.readers.users.sums import Formula, Sums, aggregate, by_experiment
 from bettest.values.distribution import Mask
 
@@ -38,7 +38,7 @@ def without_outliers(
             limits[f"{formula.name}_centre"], limits[f"{formula.name}_limit"] = bounds
     if not limits:
         return [None] * len(found)
-    units, figures = by_experiment(units, {n: c.take(first) for n, c in by.items()}, limits)
+    units, figures = by_experiment(units, {n: take(c, first) for n, c in by.items()}, limits)
     trimmed = {}
     for formula, _ in found:
         if (limit := figures.get(f"{formula.name}_limit")) is not None:

@@ -9,7 +9,7 @@ from bettest.evidence.arms import MAX_ARMS, check_arm_count
 from bettest.readers.cells import BLANK, Column, encode, matching, text_of
 from bettest.readers.columns import ColumnFinder, Keys, describe_roles
 from bettest.readers.dates import DATE_LIKE
-from bettest.readers.groups import Labels, Remarks, read_segments
+from bettest.readers.groups import Labels, Remarks, read_segments, take
 from bettest.readers.names import is_order_id, listing, matching_columns
 from bettest.readers.request import Request
 from bettest.readers.tables import Table
@@ -72,6 +72,7 @@ def open_users(
                 )
     users = _rows(table, sample, keys, unit, _named(measures), request)
     _prepare(users, _time_column(users, request, remarks), request, connection, remarks)
+    users.unit = None if unit is None or unit.is_doubtful else unit
     tables = UserTables(users, None, measures)
     remarks.notes.insert(0, _describe("rows of users", tables))
     return tables
@@ -188,7 +189,7 @@ def _of_arms(sample: Sample, keys: Keys, request: Request) -> Sample:
     for name in keys.segments:
         read_segments(name, sample[name])
     kept = ~matching(sample[keys.variant], f"{BLANK}|{NOT_AN_ARM}", null=True)
-    return {name: column.filter(kept) for name, column in sample.items()} if kept.any() else sample
+    return {name: take(column, kept) for name, column in sample.items()} if kept.any() else sample
 
 
 def _rows(

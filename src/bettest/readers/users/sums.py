@@ -11,6 +11,7 @@ import numpy as np
 from bettest.evidence.moments import Moments
 from bettest.readers.bounds import Expression
 from bettest.readers.cells import Column, Floats, as_array
+from bettest.readers.groups import without_spread
 from bettest.readers.tables import beside, collect
 
 
@@ -59,75 +60,82 @@ class Formula:
         marks = [0.0 for term in self.covariates if term.has_blanks]
         return [term.origin for term in (*self.measured, *self.covariates)] + marks
 
+    @property
+    def _names(self) -> list[str]:
+        """The name of each variable's column. Metrics that take one as it is share its sums."""
+        terms = (*self.measured, *self.covariates)
+        is_own = self.cap is not None or bool(self._tests())
+        names = [f"{self.name * is_own}{term.column}{'f' * term.has_blanks}" for term in terms]
+        return names + [f"{self.name}{term.column}b" for term in self.covariates if term.has_blanks]
+
+    def _tests(self) -> list[Expression]:
+        """What a unit must meet to be used."""
+        import narwhals as nw
+
+        filled = [~nw.col(term.column).is_null() for term in self.measured if term.has_blanks]
+        return filled if self.kept is None else [*filled, self.kept]
+
+    def _products(self) -> dict[tuple[int, int], str]:
+        """The columns of the products of two variables. Flags are their own squares."""
+        names = self._names
+        pairs = list(combinations_with_replacement(range(len(names)), 2))[int(self.are_flags) :]
+        return {pair: "_by_".join(sorted(names[place] for place in pair)) for pair in pairs}
+
     def columns(self) -> tuple[dict[str, Expression], dict[str, Expression]]:
         """The columns to add to the units, and their aggregates."""
         import narwhals as nw
 
-        values = self.values()
+        values, marks, names = self.values(), [], self._names
         for term in self.covariates:
             value = nw.col(term.column)
             values.append(value.fill_null(term.origin) if term.has_blanks else value)
-        values += [
-            nw.col(t.column).is_null().cast(nw.Float64) for t in self.covariates if t.has_blanks
-        ]
-        values = [
-            x - origin if origin else x for x, origin in zip(values, self.origins, strict=True)
-        ]
-        tests = [~nw.col(term.column).is_null() for term in self.measured if term.has_blanks]
-        tests += [] if self.kept is None else [self.kept]
-        if tests:
+            marks += [value.is_null().cast(nw.Float64)] * term.has_blanks
+        origins = self.origins
+        values = [x - at if at else x for x, at in zip(values + marks, origins, strict=True)]
+        if tests := self._tests():
             is_used = nw.all_horizontal(tests, ignore_nulls=False)
             values = [nw.when(is_used).then(value) for value in values]
-        columns = {f"{self.name}_{place}": value for place, value in enumerate(values)}
-        for one, other in self._pairs(len(values)):
-            columns[f"{self.name}_{one}_{other}"] = values[one] * values[other]
+        columns = dict(zip(names, values, strict=True))
+        columns |= {
+            name: values[one] * values[two] for (one, two), name in self._products().items()
+        }
         if self.cap is not None:
-            columns[f"{self.name}_capped"] = (nw.col(self.measured[0].column) > self.cap).cast(
-                nw.Int32
-            )
-        sums = {name: nw.col(name).sum() for name in columns}
+            is_capped = nw.col(self.measured[0].column) > self.cap
+            columns[f"{self.name}_capped"] = is_capped.cast(nw.Int32)
+        sums = {f"sum_{name}": nw.col(name).sum() for name in columns}
         if tests:
-            sums[f"{self.name}_count"] = nw.col(f"{self.name}_0").count()
-        for place in range(0 if self.are_flags else len(self.measured)):
-            value = nw.col(f"{self.name}_{place}")
-            sums[f"{self.name}_{place}_min"] = value.min()
-            sums[f"{self.name}_{place}_max"] = value.max()
+            sums[f"{self.name}_count"] = nw.col(names[0]).count()
+        for name in [] if self.are_flags else names[: len(self.measured)]:
+            sums |= {f"min_{name}": nw.col(name).min(), f"max_{name}": nw.col(name).max()}
         return columns, sums
-
-    def _pairs(self, size: int) -> list[tuple[int, int]]:
-        """The products to sum. Flags are their own squares."""
-        return list(combinations_with_replacement(range(size), 2))[int(self.are_flags) :]
 
     def read(self, cells: Mapping[str, Column]) -> Sums:
         """Make moments of the aggregates."""
+        names, origins = self._names, np.array(self.origins)
+        count = as_floats(cells.get(f"{self.name}_count", cells["units"]))
 
-        def figures(suffix: str, default: Any = None) -> Floats:
-            column = cells.get(f"{self.name}_{suffix}")
-            return default if column is None else as_floats(column)  # type: ignore[no-any-return]
+        def table(kind: str, columns: Sequence[str]) -> Floats:
+            found = [cells.get(f"{kind}_{name}") for name in columns]
+            return np.stack([0 * count if one is None else as_floats(one) for one in found], 1)
 
-        origins = np.array(self.origins)
-        count = figures("count", as_floats(cells["units"]))
-        sums = np.stack([figures(str(place)) for place in range(len(origins))], axis=1)
-        products = sums[:, :, None].repeat(len(origins), axis=2)
-        for one, other in self._pairs(len(origins)):
-            products[:, one, other] = products[:, other, one] = figures(f"{one}_{other}")
+        sums = table("sum", names)
+        products = sums[:, :, None].repeat(len(names), axis=2)
+        for (one, two), name in self._products().items():
+            products[:, one, two] = products[:, two, one] = as_floats(cells[f"sum_{name}"])
         moments = Moments.of_sums(count, sums, products, origins)
         # What is within the rounding of the sums is no spread, so that a constant shows as one.
         rounding = count[:, None] * np.finfo(float).eps * np.einsum("cvv->cv", products)
-        varies = ~(np.einsum("cvv->cv", moments.comoment) <= rounding)
-        comoment = np.where(varies[:, :, None] & varies[:, None, :], moments.comoment, 0)
-        ends = [
-            np.stack([figures(f"{n}_{end}", 0 * count) for n in range(len(self.measured))], axis=1)
-            + origins[: len(self.measured)]
-            for end in ("min", "max")
-        ]
-        capped = figures("capped", 0 * count)
-        return Sums(Moments(count, moments.total, comoment), ends[0], ends[1], capped)
+        moments = without_spread(moments, np.einsum("cvv->cv", moments.comoment) <= rounding)
+        own = slice(len(self.measured))
+        lowest, highest = (table(end, names[own]) + origins[own] for end in ("min", "max"))
+        return Sums(moments, lowest, highest, table("sum", [f"{self.name}_capped"])[:, 0])
 
 
-def as_floats(column: Column) -> Floats:
-    """An engine's sums, of whatever type. The sum of no values is zero."""
-    return np.array(as_array(column.cast("float64", safe=False).fill_null(0)))
+def as_floats(column: Column, null: float = 0.0) -> Floats:
+    """An engine's numbers, of whatever type. The sum of no values is null, and stands for zero."""
+    floats = column.cast("float64", safe=False)
+    values = np.frombuffer(floats.buffers()[1], float)[floats.offset :][: len(floats)]
+    return np.where(as_array(floats.is_valid().cast("uint8")), values, null)
 
 
 def aggregate(

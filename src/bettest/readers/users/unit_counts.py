@@ -7,7 +7,7 @@ import numpy as np
 
 from bettest.evidence.arms import MAX_ARMS
 from bettest.readers.cells import BLANK, Column, Floats, as_array, matching
-from bettest.readers.groups import Labels, Remarks, number_rows
+from bettest.readers.groups import Labels, Remarks, number_rows, take
 from bettest.readers.names import is_amount, is_of_an_order
 from bettest.readers.request import Request
 from bettest.readers.totals.summaries import NOT_AN_ARM
@@ -69,7 +69,7 @@ class UnitCounts:
 
     def written_arms(self) -> list[Any]:
         """The arms that count, as the table writes them."""
-        return list(self.cells["arm"].filter(self.kept).unique().to_pylist())
+        return list(take(self.cells["arm"], self.kept).unique().to_pylist())
 
     def concerns(self, by: Sequence[str]) -> dict[str, Mask]:
         """For each finding about users who were left out, the kept groups of their experiments."""
@@ -112,15 +112,10 @@ class UnitCounts:
         doubt = None
         if crossed and not units:
             doubt = "All of its ids are in more than one arm"
-        elif unit.is_doubtful and (crossed or rows > units):
-            doubt = "Some of its ids are on several rows"
         elif not unit.is_named and anonymous > _MOST_WITHOUT_ID * (rows + anonymous):
             doubt = f"It is blank in {anonymous:,.0f} rows, which would be left out"
         if doubt is not None:
-            raise BettestError(
-                f"Does {unit.name!r} hold the ids that were assigned to arms? {doubt}. Name the "
-                f"column of ids with {option('unit')}, or give --unit '' if each row is a user."
-            )
+            raise unit.question(doubt)
         if rows > units:
             remarks.notes.append(
                 f"Combined {rows:,.0f} rows into {units:,.0f} users by {unit.name!r}."
@@ -173,13 +168,13 @@ def check_outcome(
     never_zero = moments.total[:, 0].sum() == present if formula.are_flags else least > 0
     combined = bool((counts.rows > counts.units)[counts.kept].any())
     may_be_zero = formula.are_flags or is_amount(column) or combined
-    if never_zero and may_be_zero and request.blank_as_zero is None:
-        if missing.sum() > _MOST_BLANK * (present + missing.sum()):
-            raise BettestError(
-                f"{column!r} is blank for {missing.sum():,.0f} users and zero for none. Give "
-                f"{option('blank_as_zero')} if a blank is zero, or --blank-as-missing "
-                "(blank_as_zero=False) to leave them out."
-            )
+    is_often_blank = missing.sum() > _MOST_BLANK * (present + missing.sum())
+    if never_zero and may_be_zero and is_often_blank and request.blank_as_zero is None:
+        raise BettestError(
+            f"{column!r} is blank for {missing.sum():,.0f} users and zero for none. Give "
+            f"{option('blank_as_zero')} if a blank is zero, or --blank-as-missing "
+            "(blank_as_zero=False) to leave them out."
+        )
     if never_zero and tables.events is None and measure.denominator is None and not missing.any():
         _refuse_buyers_alone(tables, measure, formula, present, combined, request, remarks)
     if missing.any():

@@ -18,6 +18,8 @@ from bettest.readers.users.numbers import Numbers, Style, guess_numbers, survey_
 from bettest.readers.users.variables import Variable
 
 _BLANK_IDS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
+# The share of rows that may repeat an id which is not known to be a user's.
+_MOST_REPEATED = 0.01
 # Whole ids are ticked off in a table if it needs no more than this many places a row.
 _SPARSEST_IDS = 16
 
@@ -39,6 +41,7 @@ class UserRows:
     blank_as_zero: bool
     frame: Any = None
     repeats: bool = False  # whether some unit may have several rows
+    never_null: set[str] = field(default_factory=set)  # the columns for which that is known
     numbers: dict[Variable, Numbers] = field(default_factory=dict)
     # Other spellings of the arms, with the one to use: None for a blank.
     spellings: dict[Any, Any] = field(default_factory=dict)
@@ -65,27 +68,31 @@ class UserRows:
         if isinstance(frame, nw.DataFrame):
             rows = frame.to_arrow()
             are_distinct = self.unit is not None and _are_plainly_distinct(rows["unit"])
+            self.never_null = {name for name in rows.column_names if not rows[name].null_count}
             frame = nw.from_native(connection.from_arrow(rows))
         frame = frame.with_columns(nw.col(*categories).cast(nw.String)) if categories else frame
         if self.unit is not None and not are_distinct:
             frame = frame.with_columns(unit=_without_blanks(frame.collect_schema()["unit"]))
-            self.repeats = self._may_repeat(frame)
+            self.repeats = self._may_repeat(frame, self.unit)
         self.frame = _numbered(frame) if self.repeats and self.keys.segments else frame
 
     def _source(self, variable: Variable) -> str:
         return f"{self.variables[variable]}_cell"
 
-    def _may_repeat(self, frame: Any) -> bool:
+    def _may_repeat(self, frame: Any, unit: Unit) -> bool:
         """Counting the ids is far cheaper than combining rows, unless a file is parsed for it."""
         import narwhals as nw
 
-        assert self.unit is not None
-        first = self.sample[self.unit.name]
-        if self.keys.variant is None or len(first.unique()) < len(first) or self.is_text_file:
+        first = self.sample[unit.name]
+        is_likely = self.keys.variant is None or len(first.unique()) < len(first)
+        if not unit.is_doubtful and (is_likely or self.is_text_file):
             return True
-        unit = nw.col("unit")
-        found = collect(frame.select(ids=unit.n_unique(), filled=unit.count(), rows=nw.len()))
-        return len({count[0].as_py() for count in found.values()}) > 1
+        column = nw.col("unit")
+        found = collect(frame.select(ids=column.n_unique(), filled=column.count(), rows=nw.len()))
+        ids, filled, rows = (count[0].as_py() for count in found.values())
+        if unit.is_doubtful and filled - ids > _MOST_REPEATED * filled:
+            raise unit.question("Its ids are on several rows")
+        return not unit.is_doubtful and not ids == filled == rows
 
     @property
     def is_text_file(self) -> bool:
@@ -99,12 +106,15 @@ class UserRows:
         """Settle how variables are read: by the first rows, or else by all rows of `arms`."""
         import narwhals as nw
 
+        schema = self.frame.collect_schema()
         for variable in variables:
             source, name = self._source(variable), variable.column
             if variable.condition is not None:
                 found = Numbers(nw.col(source).cast(nw.Float64), True, False, is_surveyed=True)
             elif variable not in self.numbers:
-                found = guess_numbers(self.frame, source, name, self.sample[name], style)
+                found = guess_numbers(
+                    self.frame, source, schema[source], name, self.sample[name], style
+                )
             else:
                 frame = self.frame if arms is None else self.frame.filter(nw.col("arm").is_in(arms))
                 found = survey_numbers(frame, source, name, style)
@@ -125,7 +135,8 @@ class UserRows:
             if numbers.lookup is not None:
                 frame = frame.join(beside(numbers.lookup, frame), self._source(variable), "left")
             value = numbers.expression
-            if not self.has_blanks(variable) and variable.condition is None:
+            is_filled = self._source(variable) in self.never_null and not numbers.has_blanks
+            if not (self.has_blanks(variable) or is_filled or variable.condition):
                 value = value.fill_null(0.0 if numbers.has_blanks else math.inf)
             if variable.combine == "rows":
                 value = value * 0 + 1
