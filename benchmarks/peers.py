@@ -17,10 +17,15 @@ NORMAL = bt.CorrelatedPrior(lift=bt.Normal(0, 0.1))
 
 def install():
     """Put the peers in a folder of their own, without their old pins, and on the import path."""
-    if not (FOLDER / "gbstats").exists():
+    if not (FOLDER / "tea_tasting").exists():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(FOLDER)]
         subprocess.run([*pip, "pydantic", "mpmath"], check=True)
-        peers = ["bayesian-testing==0.10.0", "cprior==0.4.0", "gbstats==0.8.0"]
+        peers = [
+            "bayesian-testing==0.10.0",
+            "cprior==0.4.0",
+            "gbstats==0.8.0",
+            "tea-tasting==1.14.0",
+        ]
         subprocess.run([*pip, "--no-deps", *peers], check=True)
     sys.path.append(str(FOLDER))
 

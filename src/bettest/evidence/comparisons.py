@@ -27,6 +27,7 @@ class ComparisonTable:
         keys: The columns of the table that name a comparison.
         carried: For each row, the distinct values of the carried column on its control's rows
             and on its treatment's. A row that is itself a comparison has only the latter.
+        by: The columns of the table that tell experiments apart, whether given or found.
     """
 
     table: Any
@@ -40,6 +41,7 @@ class ComparisonTable:
     concerns: Mapping[str, Index] = field(default_factory=dict)
     keys: tuple[str, ...] = ()
     carried: Sequence[tuple[tuple[str, ...], tuple[str, ...]]] = ()
+    by: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.problems)

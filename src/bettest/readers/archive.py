@@ -76,6 +76,7 @@ def read_archive(
             concerns,
             keys,
             _carried(groups, arms, rows),
+            groups.keys.by,
         )
 
 
