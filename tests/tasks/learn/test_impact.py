@@ -155,12 +155,43 @@ def test_ways_to_say_what_shipped(few_draws, column, claimed):
         (["yes"], ("control", "a", "b"), "was the control kept"),
         (["a", "a", "b"], ("control", "a", "b"), "names both 'a' and 'b'"),
         (["maybe"], ("control", "a", "b"), "is 'maybe', but its arms are"),
+        (["x", "x", "x", "none"], ("x", "y", "z"), "or an arm's name"),
         ([1, 1, 1], (0, 1, 2), "or an arm's name"),
     ],
 )
 def test_an_ambiguous_column_is_asked_about(column, arms, message):
     with pytest.raises(bt.BettestError, match=message):
         bt.total_impact(long_table(column, arms), "shipped", by="experiment", control=arms[0])
+
+
+def test_rows_of_users_with_a_metric_that_gives_the_direction(few_draws):
+    rng, test = np.random.default_rng(0), np.arange(6).repeat(800)
+    treated = np.arange(4800) % 2 == 1
+    users = pd.DataFrame({"test": test, "variant": np.where(treated, "new", "control")})
+    users["orders"] = rng.integers(1, 4, 4800)
+    users["cost"] = users["orders"] * rng.normal(10 - 2 * (treated & (test == 2)), 1)
+    metric = bt.Metric("cost", per="orders", lower_is_better=True)
+    marked = bt.total_impact(users.assign(s=test == 2), "s", by="test", metric=metric, value=10)
+    assert marked.money.mean == pytest.approx(2, abs=0.2)
+    assert "2 / new" in [
+        test.name for test in bt.total_impact(users, by="test", metric=metric).tests
+    ]
+
+
+def test_rows_of_one_experiment_with_their_own_controls_ship_one_arm(few_draws):
+    table = pd.DataFrame({"experiment": [7, 7, 8], "variant": ["b", "c", "b"], "s": [1, 1, 0]})
+    table["control_conversions"], table["control_visitors"] = [1000, 990, 1000], 20_000
+    table["treatment_conversions"], table["treatment_visitors"] = [1200, 1250, 1000], 20_000
+    assert [test.name for test in bt.total_impact(table, by="experiment").tests] == ["7 / c"]
+    with pytest.raises(bt.BettestError, match="marks 2"):
+        bt.total_impact(table, "s", by="experiment")
+
+
+def test_a_shipped_column_must_not_change_within_an_arm():
+    days = pd.concat([long_table(["no", each, "no"]) for each in ("no", "yes")])
+    days["date"] = np.repeat(["2024-01-01", "2024-01-02"], 9)
+    with pytest.raises(bt.BettestError, match="yes on some rows of one arm"):
+        bt.total_impact(days, "shipped", by="experiment", cumulative=False)
 
 
 def test_what_shipped_without_usable_data_is_named(simulate, few_draws):
@@ -190,6 +221,7 @@ def test_the_result_is_repeatable_and_can_be_pickled_and_drawn(simulate, few_dra
         ({"shipped": "shipped", "rule": "mean"}, "only for the verdicts"),
         ({"shipped": [True, False]}, "name of a column"),
         ({"shipped": "shiped"}, "shiped"),
+        ({"shiped": "shipped"}, "Did you mean 'shipped'"),
         ({"value": -1}, "above zero"),
     ],
 )

@@ -184,6 +184,7 @@ def test_the_same_call_gives_the_same_strict_json(simulate):
     ("lifts", "arguments", "message"),
     [
         ([0.01, 0.02], {"family": "cauchy"}, "student_t, normal"),
+        ([0.01, 0.02], {"famly": "normal"}, "Did you mean 'family'"),
         ([0.01, 0.02], {"mu": 5}, "1% is 0.01"),
         ([0.01, 0.02], {"control_rate": True}, "no counts"),
         ([np.nan, np.nan], {}, "No comparison"),

@@ -144,9 +144,11 @@ def _beyond_chance(mismatched: Mask) -> bool:
 def _without_a_lift(likelihood: Likelihood) -> dict[str, Mask]:
     """The comparisons whose data fit every lift, by the reason."""
     archive, pairs = likelihood.archive, likelihood.pairs
-    empty = (archive.arms.count if likelihood.compared is None else likelihood.compared) == 0
-    controls = archive.controls[archive.experiment[archive.treatments]]
-    silent = {"no visitors to compare": empty[controls] | empty[archive.treatments]}
+    both = [archive.controls[archive.experiment[archive.treatments]], archive.treatments]
+    silent = {"an arm that had no visitors": ~archive.arms.count[both].all(axis=0)}
+    if likelihood.compared is not None:
+        reason = "a split that changed, and no days within which to compare the arms"
+        silent[reason] = ~likelihood.compared[both].all(axis=0)
     if isinstance(pairs, CountPairs):
         silent["no conversions"] = pairs.control_conversions + pairs.treatment_conversions == 0
     return silent

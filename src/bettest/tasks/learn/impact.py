@@ -1,6 +1,7 @@
 """`total_impact`: what the shipped experiments of an archive delivered together."""
 
 from collections.abc import Sequence
+from inspect import signature
 from typing import Unpack
 
 import numpy as np
@@ -17,10 +18,10 @@ from bettest.tasks.learn.hierarchy import draw_lifts
 from bettest.tasks.learn.history import MOST_COMPARISONS, History, history_of
 from bettest.tasks.learn.impact_result import Estimate, ShippedTest, TotalImpact
 from bettest.tasks.learn.model import CENTRE, SCALE
-from bettest.tasks.learn.shipped import shipped_rows
+from bettest.tasks.learn.shipped import shipped_by_column, shipped_by_verdicts
 from bettest.values import words
 from bettest.values.distribution import Array, Index, Mask
-from bettest.values.errors import BettestError, RandomSeed, flag, option, positive, seeded
+from bettest.values.errors import BettestError, RandomSeed, flag, one_of, option, positive, seeded
 from bettest.values.findings import Finding, finding
 from bettest.values.metric import MetricLike
 from bettest.values.priors import PriorLike, as_prior, prior_files
@@ -73,6 +74,8 @@ def total_impact(
         >>> impact.total_lower < impact.total_mean < impact.observed_total
         True
     """
+    for name in reading:
+        one_of(name, "argument", [*_KEYWORDS, *ArchiveOptions.__annotations__])
     if not isinstance(shipped, str | None):
         raise BettestError(f"shipped must be the name of a column, not a {type(shipped).__name__}.")
     for name, given in (("prior", prior), ("rule", rule)):
@@ -100,9 +103,9 @@ def total_impact(
     if shipped is None:
         criterion = Criterion(as_prior(prior), as_rule(rule), lower_is_better)
         decided = decide_archive(criterion, likelihood, split, table.names, progressbar)
-        marked = (table.comparison >= 0) & decided.shipped[table.comparison]
+        marked = shipped_by_verdicts(table, decided, lower_is_better)
     else:
-        marked = shipped_rows(table, shipped, labels)
+        marked = shipped_by_column(table, shipped, labels)
     counted = marked & np.isin(table.comparison, history.places)
     chosen = history.places.searchsorted(table.comparison[counted])
 
@@ -133,6 +136,12 @@ def total_impact(
         _notes=history.notes,
         _inputs=history.files + prior_files(prior),
     )
+
+
+# So that a misspelt one is not taken for an unknown option of the reader.
+_KEYWORDS = [
+    name for name in signature(total_impact).parameters if name not in ("archive", "reading")
+]
 
 
 def compounded(lifts: Array, sign: float) -> Array:

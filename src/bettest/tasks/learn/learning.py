@@ -78,6 +78,8 @@ class Learning:
 
     def __init__(self, archive: Source, options: LearnOptions) -> None:
         reading: dict[str, Any] = dict(options)
+        for name in options:
+            one_of(name, "argument", LearnOptions.__annotations__)
         family, mu = reading.pop("family", None), reading.pop("mu", None)
         if family is not None:
             family = cast(FamilyName, one_of(family, "family", FAMILIES))

@@ -1,13 +1,14 @@
-"""Which treatments shipped, from the user's column: yes or no, or the name of an arm."""
+"""Which treatments shipped: by the verdicts, or by a column of yes and no or of arms' names."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from bettest.decision.archives import ArchiveDecisions
 from bettest.evidence.comparisons import ComparisonTable
 from bettest.readers.cells import FLAGS
-from bettest.values.distribution import Mask
+from bettest.readers.groups import number_experiments
+from bettest.values.distribution import Index, Mask
 from bettest.values.errors import BettestError, option
 
 # Verdicts are among these, so that a table that `analyze_many` wrote can be totalled.
@@ -21,7 +22,19 @@ _ANSWERS = (
 _HOW = "Write yes on the rows of the one arm that shipped and no on the others, or name that arm."
 
 
-def shipped_rows(table: ComparisonTable, column: str, labels: Sequence[str]) -> Mask:
+def shipped_by_verdicts(
+    table: ComparisonTable, decided: ArchiveDecisions, lower_is_better: bool
+) -> Mask:
+    """The rows of the table that ship, at most one an experiment."""
+    rows = ((table.comparison >= 0) & decided.shipped[table.comparison]).nonzero()[0]
+    lifts = decided.figures["lift_mean"][table.comparison[rows]]
+    best_first = rows[np.argsort(lifts if lower_is_better else -lifts, kind="stable")]
+    shipped = np.zeros(len(table), dtype=bool)
+    shipped[best_first[np.unique(_experiments(table)[best_first], return_index=True)[1]]] = True
+    return shipped
+
+
+def shipped_by_column(table: ComparisonTable, column: str, labels: Sequence[str]) -> Mask:
     """The rows of the table whose treatment shipped, at most one an experiment.
 
     Args:
@@ -95,8 +108,9 @@ class _Column:
             treatment and control and control != treatment for control, treatment in self.values
         ):
             return
-        marked = [row for row in self.sound.nonzero()[0].tolist() if any(self.values[row])]
-        if all(set.union(*self.values[row]) <= set(self._arms(row)) for row in marked):
+        yes = {word for word, answer in _ANSWERS.items() if answer}
+        rows = self.sound.nonzero()[0].tolist()
+        if all(set.union(*self.values[row]) & yes <= set(self._arms(row)) for row in rows):
             differs = self.sound & (self.as_names() != shipped)
             if differs.any():
                 raise self._question(differs.argmax(), "may be a yes or no, or an arm's name.")
@@ -104,10 +118,11 @@ class _Column:
     def refuse_several_arms(self, shipped: Mask) -> None:
         """An experiment's arms are alternatives, so their lifts cannot both be had."""
         rows = (shipped & self.sound).nonzero()[0]
-        counts = Counter(self.experiment[rows].tolist())
-        for row in rows:
-            if (count := counts[self.experiment[row]]) > 1:
-                raise self._question(row, f"marks {count} of its experiment's arms: which shipped?")
+        experiment = _experiments(self.table)[rows]
+        counts = np.bincount(experiment)[experiment]
+        if (counts > 1).any():
+            row, count = rows[counts.argmax()], counts.max()
+            raise self._question(row, f"marks {count} of its experiment's arms: which shipped?")
 
     def _answer(self, row: int, values: set[str]) -> str:
         answers = {"yes" if _ANSWERS[value] else "no" for value in values}
@@ -124,6 +139,18 @@ class _Column:
             f"For {self.labels[int(row)]}, the column {self.name!r} {doubt} {_HOW} Without "
             f"{option('shipped')}, the verdicts say what shipped."
         )
+
+
+def _experiments(table: ComparisonTable) -> Index:
+    """A number for each sound row's experiment, as the user names it.
+
+    Rows of one name that each have a control of their own are apart in the archive, but they are
+    still alternatives to each other.
+    """
+    if not table.by:
+        return table.archive.experiment[table.archive.treatments[table.comparison]]
+    names = table.table.select(table.by).to_arrow().columns
+    return number_experiments([column.combine_chunks() for column in names], len(table))[0]
 
 
 def _folded(text: str) -> str:
