@@ -35,3 +35,15 @@ def test_several_priors_share_a_table(cli):
 )
 def test_bad_input_exits_2_with_one_message(cli, arguments, message):
     assert message in cli(*arguments.split()).error
+
+
+def test_the_optimist_fails_unless_they_say_that_they_are_sure(cli, tmp_path):
+    path = tmp_path / "prior.toml"
+    arguments = "elicit", "--control-rate", "2%", "4%", "--lift", "2%", "10%", "--output", path
+    told = cli(*arguments).text
+    assert "fails the Bet Test" in told
+    assert "--sure-of-sign" in told
+    assert "passes the Bet Test" in cli(*arguments, "--sure-of-sign", "99%").text
+    assert cli("check", path, "--json").json["faults"] == ["too sure of the sign"]
+    assert cli("check", path, "--sure-of-sign", "100%", "--json").json["passed"]
+    assert "above 50%" in cli("check", path, "--sure-of-sign", "40%").error

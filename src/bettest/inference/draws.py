@@ -10,6 +10,7 @@ from bettest.values.distribution import Array, Distribution, Numbers
 # The density is tabulated this many interquartile ranges past each quartile, on bins that are
 # several times finer than its bandwidth.
 _DENSITY_REACH, _DENSITY_BINS = 20, 8192
+_NORMAL_QUARTILE = 0.6745
 
 
 class Draws(Distribution):
@@ -28,14 +29,15 @@ class Draws(Distribution):
         """A binned Gaussian kernel estimate, reflected at the ends since a rate has bounds."""
         from scipy.ndimage import gaussian_filter1d
 
-        lower, upper = self.quantile([0.25, 0.75])
-        # Quartiles set the bandwidth, as one far draw would flatten the whole curve.
+        lower, median, upper = self.quantile([0.25, 0.5, 0.75])
         spread = upper - lower or self._sorted.std() or 1.0
         reach = lower - _DENSITY_REACH * spread, upper + _DENSITY_REACH * spread
         ends = np.clip(reach, self._sorted[0], self._sorted[-1])
         counts, edges = np.histogram(self._sorted, _DENSITY_BINS, tuple(ends))
         step, draws = edges[1] - edges[0], len(self._sorted)
-        silverman = 0.9 * spread / 1.349 * draws**-0.2
+        # Silverman's rule on the nearer quartile, as a long tail would flatten the whole curve.
+        nearer = min(median - lower, upper - median) or spread / 2
+        silverman = 0.9 * nearer / _NORMAL_QUARTILE * draws**-0.2
         smoothed = gaussian_filter1d(counts / (draws * step), silverman / step, mode="reflect")
         return np.linspace(edges[0], edges[-1], _DENSITY_BINS), smoothed
 

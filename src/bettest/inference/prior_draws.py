@@ -13,9 +13,9 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from bettest.inference.batched import BatchSampler
+from bettest.inference.selection import ImpossibleDraws
 from bettest.inference.stack import pm
 from bettest.inference.variables import (
-    ImpossibleDraws,
     NamedDraws,
     Names,
     named_draws,

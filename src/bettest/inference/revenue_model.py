@@ -1,13 +1,15 @@
 """Revenue a visitor as conversion × order value, with a prior on the lift of each."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import DataLike, Experiment, as_data
+from bettest.evidence.pairs import rows_of
 from bettest.inference.containers import LIFT, TREATMENT_DIM
 from bettest.inference.models import add_binomial, add_lift
+from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import LiftFamily, Normal, StudentT, as_family
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, PriorLike, as_prior
@@ -18,6 +20,21 @@ if TYPE_CHECKING:
 # The control's order value is log-normal about the observed one, and this wide: within a factor
 # of seven, which a few dozen orders overrule.
 _LOG_VALUE_SD = 1.0
+
+
+class _ArmFigures(NamedTuple):
+    """One arm, or arrays for several, after any adjustment for covariates or periods."""
+
+    conversions: Numbers
+    visitors: Numbers
+    mean_value: Numbers
+    mean_variance: Numbers
+
+
+class _RevenueData(NamedTuple):
+    treatments: list[str]
+    control: _ArmFigures
+    treated: _ArmFigures
 
 
 def revenue_model(
@@ -65,8 +82,10 @@ def revenue_model(
             "prior has none: use the default prior or another correlated one."
         )
     value_lift = as_family(value_lift, "value_lift", (Normal, StudentT))
-    totals = _totals(conversions, order_values)
-    treatments = list(totals)[1:]
+    data = (
+        None if conversions is None and order_values is None else _data(conversions, order_values)
+    )
+    treatments = [] if data is None else data.treatments
     dims = TREATMENT_DIM if len(treatments) > 1 else None
 
     with pm.Model(coords={TREATMENT_DIM: treatments} if dims else None) as model:
@@ -78,7 +97,7 @@ def revenue_model(
         new_rate = pm.math.clip(rate * (1 + rate_lift), 0, 1)
         new_rate = pm.Deterministic("conversion_rate_treatment", new_rate, dims=dims)
 
-        typical = pm.Data("typical_order_value", next((arm[3] for arm in totals.values()), 1.0))
+        typical = pm.Data("typical_order_value", 1.0 if data is None else data.control.mean_value)
         value = pm.LogNormal("order_value_control", pm.math.log(typical), _LOG_VALUE_SD)
         spend_lift = add_lift("order_value_lift", value_lift, lower=-1, dims=dims)
         new_value = pm.Deterministic("order_value_treatment", value * (1 + spend_lift), dims=dims)
@@ -86,48 +105,44 @@ def revenue_model(
         pm.Deterministic("mean_control", rate * value)
         pm.Deterministic("mean_treatment", new_rate * new_value, dims=dims)
         pm.Deterministic(LIFT, (1 + rate_lift) * (1 + spend_lift) - 1, dims=dims)
-        if totals:
-            first, *others = totals.values()
-            _observe("control", rate, value, first, None)
-            _observe("treatment", new_rate, new_value, np.array(others).T.squeeze(), dims)
+        if data is not None:
+            _observe("control", rate, value, data.control, None)
+            _observe("treatment", new_rate, new_value, data.treated, dims)
     return model
 
 
-def _observe(arm: str, rate: Any, value: Any, totals: Any, dims: str | None) -> None:
+def _observe(arm: str, rate: Any, value: Any, figures: _ArmFigures, dims: str | None) -> None:
     from bettest.inference.stack import pm
 
-    conversions, visitors, buyers, mean, sd = totals
-    add_binomial(arm, rate, conversions, visitors, dims=dims)
-    error = pm.Data(f"standard_error_{arm}", sd / np.sqrt(buyers), dims=dims)
-    observed = pm.Data(f"average_order_{arm}", mean, dims=dims)
+    add_binomial(arm, rate, figures.conversions, figures.visitors, dims=dims)
+    error = pm.Data(f"standard_error_{arm}", np.sqrt(figures.mean_variance), dims=dims)
+    observed = pm.Data(f"average_order_{arm}", figures.mean_value, dims=dims)
     pm.Normal(f"observed_order_value_{arm}", value, error, observed=observed, dims=dims)
 
 
-def _totals(
-    conversions: DataLike | None, order_values: DataLike | None
-) -> dict[str, tuple[float, ...]]:
-    """Each arm's conversions and visitors, then its buyers with their mean and sd."""
-    if conversions is None and order_values is None:
-        return {}
+def _data(conversions: DataLike | None, order_values: DataLike | None) -> _RevenueData:
     counts = _arms(conversions, "conversions", "conversions", "(buyers, visitors)")
     values = _arms(order_values, "order_values", "continuous", "Measurements(buyers, mean, sd)")
-    if set(counts) != set(values):
+    (control, *treatments), (value_control, *value_treatments) = counts, values
+    if control != value_control or set(treatments) != set(value_treatments):
         raise BettestError(
             f"The conversions are of the arms {list(counts)}, and the order values of "
-            f"{list(values)}: give both for every arm."
+            f"{list(values)}: give both for every arm, with the same control."
         )
-    totals = {name: (*counts[name], *values[name]) for name in counts}
-    for name, (bought, _, buyers, mean, _) in totals.items():
-        if buyers > bought:
+    for name in counts:
+        converted, buyers, mean = counts[name][0], values[name].visitors, values[name].mean
+        if buyers > converted:
             raise BettestError(
-                f"{name!r} has {buyers:,} order values and {bought:,} conversions. Give the spend "
-                "of buyers alone, one value each, as where='revenue>0' reads it."
+                f"{name!r} has {buyers:,} order values and {converted:,} conversions. Give the "
+                "spend of buyers alone, one value each, as where='revenue>0' reads it."
             )
         if mean <= 0:
-            raise BettestError(
-                f"The mean order value of {name!r} must be above zero, not {mean:g}."
-            )
-    return totals
+            raise BettestError(f"The mean order value of {name!r} must be above 0, not {mean:g}.")
+    order = np.array([value_treatments.index(name) for name in treatments])
+    bought, spent = counts.likelihood.pairs, rows_of(values.likelihood.pairs, order)
+    first = _ArmFigures(*(column[0] for column in (*bought[:2], *spent[:2])))
+    others = _ArmFigures(*(column.squeeze() for column in (*bought[2:], *spent[2:])))
+    return _RevenueData(treatments, first, others)
 
 
 def _arms(data: DataLike | None, name: str, kind: str, form: str) -> Experiment:

@@ -6,32 +6,30 @@ from collections.abc import Callable, Collection, Hashable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bettest.inference.containers import LIFT
+from bettest.inference.selection import (
+    ImpossibleDraws,
+    Variable,
+    listed,
+    names_read,
+    select,
+    share_in_words,
+)
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, one_of
 
 if TYPE_CHECKING:
     from xarray import DataArray, Dataset
 
-# A variable's name, one entry of it as ArviZ labels it (`p[new]`), or a function of the draws.
-Variable = str | Callable[["Dataset"], ArrayLike]
 MetricKind = Literal["conversions", "continuous"]
 
-# Room for a lift a segment. A longer vector is nearly always a value for each observation.
-MAX_LIFTS = 500
 # The builders' own arms. A model of revenue has both pairs, and its lift is that of the means.
 BUILT_IN_ARMS = (
     ("mean_control", "mean_treatment"),
     ("conversion_rate_control", "conversion_rate_treatment"),
 )
 _NAMED_AS_MEAN = re.compile(r"(?<![a-z])(means?|mu|avg|average)(?![a-z])", re.IGNORECASE)
-_ENTRY = re.compile(r"(.+?)\[(.+)\]")
-
-
-class ImpossibleDraws(BettestError):
-    """A model that is rightly named, but whose parameters give numbers that cannot be."""
 
 
 class Names(TypedDict, total=False):
@@ -75,9 +73,9 @@ def named_draws(
         one_of(kind, "kind", get_args(MetricKind))
 
     if control is None or treatment is None:
-        lifts = _select(dataset, lift, "lift")
+        lifts = select(dataset, lift, "lift")
         return NamedDraws(_labels(lifts), _by_lift(lifts), None, None, kind)
-    old, new = _select(dataset, control, "control"), _select(dataset, treatment, "treatment")
+    old, new = select(dataset, control, "control"), select(dataset, treatment, "treatment")
     if isinstance(control, str) and control == treatment:
         raise BettestError(f"The control and the treatment are both {control!r}: name two arms.")
     if kind is None:
@@ -87,7 +85,7 @@ def named_draws(
         _refuse_impossible_rates(old)
         _refuse_impossible_rates(new)
     old = _broadcast(old, new)
-    lifts = _lift_between(old, new) if lift is None else _select(dataset, lift, "lift")
+    lifts = _lift_between(old, new) if lift is None else select(dataset, lift, "lift")
     if names.get("control") is None and lifts.shape != new.shape:
         # A builder's overall lift, whose arms are by segment.
         return NamedDraws(_labels(lifts), _by_lift(lifts), None, None, kind)
@@ -100,26 +98,11 @@ def variables_needed(
 ) -> list[str]:
     """Those of a model's variables that `named_draws` will read, so that no others are sampled.
 
-    `example` makes a few draws of all of them. A function needs those that it fails without.
+    `example` makes a few draws of all of them.
     """
-    needed = set()
-    for variable in _variables(names, choices):
-        if isinstance(variable, str):
-            entry = None if variable in choices else _ENTRY.fullmatch(variable)
-            needed.add(one_of(entry[1] if entry else variable, "variable", choices))
-        elif variable is not None:
-            _by_function(dataset := example(), variable, "lift=, control= or treatment")
-            needed |= {name for name in choices if _fails(variable, dataset.drop_vars(name))}
+    given = [variable for variable in _variables(names, choices) if variable is not None]
+    needed = {name for variable in given for name in names_read(variable, choices, example)}
     return [name for name in choices if name in needed]
-
-
-def _fails(function: Callable[["Dataset"], ArrayLike], dataset: "Dataset") -> bool:
-    try:
-        with np.errstate(all="ignore"):
-            function(dataset)
-    except (KeyError, AttributeError):
-        return True
-    return False
 
 
 def _dataset(container: Any, group: str) -> "Dataset":
@@ -141,7 +124,7 @@ def _variables(names: Names, choices: Collection[Hashable]) -> tuple[Variable | 
         if not (variable is None or isinstance(variable, str) or callable(variable)):
             raise BettestError(
                 f"Give a variable's name or a function of the draws, not {variable!r}. "
-                + _listed(choices)
+                + listed(choices)
             )
     if (control is None) != (treatment is None):
         raise BettestError("Name both arms, as control= and treatment=, or else name the lift=.")
@@ -150,80 +133,16 @@ def _variables(names: Names, choices: Collection[Hashable]) -> tuple[Variable | 
     if LIFT not in choices:
         raise BettestError(
             "Say where the lift is: name the two arms (control= and treatment=), or give lift= a "
-            f"variable's name or a function of the draws. {_listed(choices)}"
+            f"variable's name or a function of the draws. {listed(choices)}"
         )
     found = (arms for arms in BUILT_IN_ARMS if all(name in choices for name in arms))
     return *next(found, (None, None)), LIFT
 
 
-def _listed(choices: Collection[Hashable]) -> str:
-    return f"The variables are {', '.join(map(str, choices))}."
-
-
-def _select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataArray":
-    """The finite draws of one variable, with the chain and the draw as the first dimensions."""
-    if callable(variable):
-        values = _by_function(dataset, variable, role).rename(f"{role}=")
-    else:
-        values = _by_name(dataset, str(variable)).rename(variable)
-    values = values.transpose("chain", "draw", ...).astype(float)
-    if not 0 < (count := values[0, 0].size) <= MAX_LIFTS:
-        raise BettestError(
-            f"{values.name} has {count:,} values a draw, and the limit is {MAX_LIFTS}. If it has "
-            "one for each observation, average over them."
-        )
-    if undefined := float(np.mean(~np.isfinite(values.values))):
-        raise ImpossibleDraws(
-            f"{values.name} is NaN or infinite in {_share(undefined)} of its draws: look for a "
-            "division by zero, an overflow or the logarithm of a negative number."
-        )
-    return values
-
-
-def _by_name(dataset: "Dataset", name: str) -> "DataArray":
-    entry = _ENTRY.fullmatch(name)
-    if name in dataset.data_vars or entry is None:
-        return dataset[one_of(name, "variable", list(map(str, dataset.data_vars)))]
-    values = _by_name(dataset, entry[1])
-    dimensions = values.transpose("chain", "draw", ...).dims[2:]
-    labels = [label.strip() for label in entry[2].split(",", len(dimensions) - 1)]
-    if not dimensions:
-        raise BettestError(f"{entry[1]} is one number a draw, so it has no entry {name}.")
-    for dimension, label in zip(dimensions, labels, strict=False):
-        known = [str(value) for value in values[dimension].values]
-        position = known.index(one_of(label, f"entry of {entry[1]}", known))
-        values = values.isel({dimension: position}, drop=True)
-    return values
-
-
-def _by_function(
-    dataset: "Dataset", function: Callable[["Dataset"], ArrayLike], role: str
-) -> "DataArray":
-    import xarray
-
-    try:
-        with np.errstate(all="ignore"):
-            values = function(dataset)
-    except (KeyError, AttributeError) as error:
-        raise BettestError(
-            f"The function given as {role}= failed: {error}. {_listed(dataset)}"
-        ) from error
-    sizes = dataset.sizes["chain"], dataset.sizes["draw"]
-    if not isinstance(values, xarray.DataArray) and np.shape(values)[:2] == sizes:
-        others = [f"axis_{axis}" for axis in range(2, np.ndim(values))]
-        values = xarray.DataArray(values, dims=["chain", "draw", *others])
-    if not isinstance(values, xarray.DataArray) or not {"chain", "draw"} <= {*values.dims}:
-        raise BettestError(
-            f"The function given as {role}= must return a value for each chain and draw, as "
-            "lambda draws: draws['p_new'] / draws['p_old'] - 1 does."
-        )
-    return values
-
-
 def _refuse_impossible_rates(rate: "DataArray") -> None:
     if outside := float(((rate < 0) | (rate > 1)).mean()):
         raise ImpossibleDraws(
-            f"{rate.name} is an impossible rate in {_share(outside)} of its draws, which run from "
+            f"{rate.name} is an impossible rate in {share_in_words(outside)} of its draws, which run from "
             f"{float(rate.min()):.3g} to {float(rate.max()):.3g}. A rate lies between 0 and 1: "
             "bound its prior, or if it is a log-odds name its inverse logit. If the arms are "
             "means, such as revenue a visitor, say kind='continuous'."
@@ -246,7 +165,7 @@ def _broadcast(values: "DataArray", like: "DataArray") -> "DataArray":
 def _lift_between(control: "DataArray", treatment: "DataArray") -> "DataArray":
     if zero := float((np.abs(control.values) < np.finfo(float).tiny).mean()):
         raise ImpossibleDraws(
-            f"{control.name} is zero in {_share(zero)} of its draws, where a relative lift is "
+            f"{control.name} is zero in {share_in_words(zero)} of its draws, where a relative lift is "
             "undefined. Give it a prior that stays away from zero."
         )
     return treatment.copy(data=(treatment.values - control.values) / np.abs(control.values))
@@ -260,14 +179,12 @@ def _labels(lifts: "DataArray") -> tuple[str, ...]:
     if len(set(labels)) < len(labels):
         raise BettestError(f"The coordinates of {lifts.name} repeat: give each its own label.")
     numbered = all(axis.dtype.kind in "iu" for axis in axes)
-    return tuple(f"{str(lifts.name).rstrip('=')}[{at}]" if numbered else at for at in labels)
+    return tuple(
+        f"{str(lifts.name).removeprefix('the ')}[{at}]" if numbered else at for at in labels
+    )
 
 
 def _by_lift(values: "DataArray") -> Array:
     draws: Array = np.moveaxis(values.values.reshape(*values.shape[:2], -1), -1, 0).copy()
     draws.flags.writeable = False
     return draws
-
-
-def _share(share: float) -> str:
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"

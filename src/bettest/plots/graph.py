@@ -20,7 +20,8 @@ _NO_GAPS: dict[str, Any] = {"shrinkA": 0, "shrinkB": 0}
 _MOST_VARIABLES = 60
 # A box is as wide as its letters, and an arrow that passes through a level as wide as these.
 _GAP_LETTERS, _ARROW_LETTERS = 5, 4
-_FONT_SIZE, _LETTER_INCHES, _LEVEL_INCHES = 10, 0.085, 0.95
+_FONT_SIZE, _LETTER_INCHES, _LEVEL_INCHES = 10, 0.085, 1.1
+_HALF_BOX = 0.2  # of a level: arrows turn only in the gaps between the rows of boxes
 
 
 @style.literal_text
@@ -88,7 +89,11 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
                 "color": style.GREY,
             }
             arrow |= {"patchA": boxes.get(source), "patchB": boxes.get(target)}
-            ax.annotate("", places[target], places[source], arrowprops=arrow | _NO_GAPS)
+            (x, y), (to_x, to_y) = places[source], places[target]
+            ends = (to_x, to_y + _HALF_BOX), (x, y - _HALF_BOX)
+            ax.annotate("", *ends, arrowprops=arrow | _NO_GAPS)
+            if target not in boxes:
+                ax.vlines(to_x, to_y - _HALF_BOX, to_y + _HALF_BOX, style.GREY, linewidth=1)
     ax.set(xlim=(0, 1), ylim=(-max(depth.values()) - 0.45, 0.45))
     return ax
 

@@ -3,7 +3,7 @@ import pytest
 from forward import true_rates
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
 from strategies import powers_of_ten
 
 import bettest as bt
@@ -56,3 +56,18 @@ def test_a_lift_alone_and_off_zero_holds_its_mass_at_a_low_baseline(lift):
 def test_bad_statements_are_named(options, message):
     with pytest.raises(bt.BettestError, match=message):
         bt.elicit(**options)
+
+
+@pytest.mark.parametrize(("lower", "upper", "mass"), [(0.01, 0.04, 0.94), (0, 0.3, 0.8)])
+def test_no_beta_that_holds_the_mass_has_more_entropy(lower, upper, mass):
+    def excess(logs):
+        return np.diff(stats.beta.cdf([lower, upper], *np.exp(logs)))[0] - mass
+
+    best = optimize.minimize(
+        lambda logs: -stats.beta.entropy(*np.exp(logs)),
+        np.log([5, 10 / (lower + upper)]),
+        constraints={"type": "eq", "fun": excess},
+        tol=1e-10,
+    )
+    rate = bt.elicit(control_rate=(lower, upper), mass=mass).control_rate
+    assert [rate.alpha, rate.beta] == pytest.approx(np.exp(best.x), rel=0.002)

@@ -96,3 +96,17 @@ def test_priors_are_compared_in_one_table():
 def test_bad_options_are_refused(options):
     with pytest.raises(bt.BettestError):
         bt.check(**options)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("sure", "passed"), [(0.79, True), (0.81, False)])
+def test_a_prior_may_be_80_percent_sure_of_the_sign(sign, sure, passed):
+    lift = bt.Normal(sign * 0.02 * stats.norm.ppf(sure), 0.02)
+    prior = bt.CorrelatedPrior(bt.Beta(15, 600), lift)
+    assert bt.check(prior).passed is passed
+    assert bt.check(prior, belief=bt.Belief(sure_of_sign=0.9)).passed
+
+
+def test_a_lean_that_the_ceiling_makes_is_not_blamed_on_the_centre():
+    assert "Its centre is zero" in bt.check(baseline=0.99).bet_test.reason
+    assert bt.check(baseline=0.9).passed

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from bettest.decision.bets import Belief, as_belief
-from bettest.inference.variables import ImpossibleDraws, Names
+from bettest.inference.selection import ImpossibleDraws
+from bettest.inference.variables import Names
 from bettest.tasks.check.models import check_model, fixed_seed, sample_model
 from bettest.tasks.check.prior_check import as_names
 from bettest.tasks.check.result import PriorCheck
