@@ -15,7 +15,6 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Constant, Variable, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import toposort
-from pytensor.ifelse import IfElse
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import tensor
@@ -95,7 +94,8 @@ class BatchSampler:
         if isinstance(op, OpFromGraph) and not _has_loop(op):
             # Truncated, Mixture, ZeroSumNormal and the like are small graphs of simpler variables.
             return self._evaluate(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
-        if isinstance(op, OpFromGraph | Scan | IfElse):
+        # IfElse goes by its name, as its module differs between versions of PyTensor.
+        if isinstance(op, OpFromGraph | Scan) or type(op).__name__ == "IfElse":
             return self._draw_by_draw(node, inputs)
         if isinstance(op, CheckAndRaise):
             if not all(np.all(condition.array) for condition in inputs[1:]):

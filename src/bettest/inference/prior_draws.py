@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray
+from pymc.printing import str_for_dist
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -87,7 +88,7 @@ class ModelPrior:
         for variable in self._priors:
             held = self._spread_holding(variable, draws)
             left = np.divide(held, spread, out=np.ones_like(spread), where=spread > 0)
-            prior = pm.str_for_dist(variable).partition(" ~ ")[2]
+            prior = str_for_dist(variable).partition(" ~ ")[2]
             by_prior.append([Driver(variable.name, prior, max(1 - x, 0.0)) for x in left.tolist()])
         return [
             tuple(sorted(found, key=lambda driver: -driver.share))
@@ -137,7 +138,7 @@ class ModelPrior:
 
     def _example(self, names: list[str]) -> xarray.Dataset:
         """Two draws of every variable. An improper prior is no fault until the lift needs it."""
-        improper = {}
+        improper: dict[Variable, Array] = {}
         for variable in self._model.free_RVs:
             if isinstance(variable.owner.op, pm.Flat | pm.HalfFlat):
                 shaped = pm.Normal.dist(size=variable.owner.inputs[1])

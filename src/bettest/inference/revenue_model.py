@@ -11,7 +11,7 @@ from bettest.inference.containers import LIFT, TREATMENT_DIM
 from bettest.inference.models import add_binomial, add_lift
 from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError
-from bettest.values.families import LiftFamily, Normal, StudentT, as_family
+from bettest.values.families import LiftFamily
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, PriorLike, as_prior
 
 if TYPE_CHECKING:
@@ -81,7 +81,8 @@ def revenue_model(
             f"The revenue model needs a prior on the lift of conversion, and the {chosen.kind} "
             "prior has none: use the default prior or another correlated one."
         )
-    value_lift = as_family(value_lift, "value_lift", (Normal, StudentT))
+    # The prior's own checks take PreliZ's families, and refuse any that is not for a lift.
+    value_lift = CorrelatedPrior(lift=value_lift).lift
     data = (
         None if conversions is None and order_values is None else _data(conversions, order_values)
     )

@@ -43,8 +43,8 @@ def select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataArr
         )
     if undefined := float(np.mean(~np.isfinite(values.values))):
         raise ImpossibleDraws(
-            f"{values.name} is NaN or infinite in {share_in_words(undefined)} of its draws: look for a "
-            "division by zero, an overflow or the logarithm of a negative number."
+            f"{values.name} is NaN or infinite in {share_in_words(undefined)} of its draws: "
+            "look for a division by zero, an overflow or the logarithm of a negative number."
         )
     return values
 

@@ -10,12 +10,12 @@ import numpy as np
 from bettest.inference.containers import LIFT
 from bettest.inference.selection import (
     ImpossibleDraws,
-    Variable,
     listed,
     names_read,
     select,
     share_in_words,
 )
+from bettest.inference.selection import Variable as Variable
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, one_of
 
@@ -142,10 +142,10 @@ def _variables(names: Names, choices: Collection[Hashable]) -> tuple[Variable | 
 def _refuse_impossible_rates(rate: "DataArray") -> None:
     if outside := float(((rate < 0) | (rate > 1)).mean()):
         raise ImpossibleDraws(
-            f"{rate.name} is an impossible rate in {share_in_words(outside)} of its draws, which run from "
-            f"{float(rate.min()):.3g} to {float(rate.max()):.3g}. A rate lies between 0 and 1: "
-            "bound its prior, or if it is a log-odds name its inverse logit. If the arms are "
-            "means, such as revenue a visitor, say kind='continuous'."
+            f"{rate.name} is an impossible rate in {share_in_words(outside)} of its draws, which "
+            f"run from {float(rate.min()):.3g} to {float(rate.max()):.3g}. A rate lies between 0 "
+            "and 1: bound its prior, or if it is a log-odds name its inverse logit. If the arms "
+            "are means, such as revenue a visitor, say kind='continuous'."
         )
 
 
@@ -165,8 +165,8 @@ def _broadcast(values: "DataArray", like: "DataArray") -> "DataArray":
 def _lift_between(control: "DataArray", treatment: "DataArray") -> "DataArray":
     if zero := float((np.abs(control.values) < np.finfo(float).tiny).mean()):
         raise ImpossibleDraws(
-            f"{control.name} is zero in {share_in_words(zero)} of its draws, where a relative lift is "
-            "undefined. Give it a prior that stays away from zero."
+            f"{control.name} is zero in {share_in_words(zero)} of its draws, where a relative "
+            "lift is undefined. Give it a prior that stays away from zero."
         )
     return treatment.copy(data=(treatment.values - control.values) / np.abs(control.values))
 

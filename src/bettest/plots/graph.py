@@ -74,7 +74,7 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
     needed = np.array([letters * _LETTER_INCHES, levels * _LEVEL_INCHES])
     if own_figure and isinstance(ax.figure, Figure):
         ax.figure.set_size_inches(*np.maximum(needed + 0.5, [style.WIDTH, 0]))
-    room = ax.bbox.size / ax.figure.dpi
+    room = np.array(ax.bbox.size) / ax.figure.dpi
     size = _FONT_SIZE * (1 if own_figure else min(1, *(room / needed)))
     boxes = {
         name: ax.text(
@@ -121,12 +121,12 @@ def _parents(model: "Model") -> dict[str, set[str]]:
 
 
 def _label(model: "Model", name: str) -> str:
-    from bettest.inference.stack import pm
+    from pymc.printing import str_for_dist
 
     variable = model[name]
     kind = "potential" if variable in model.potentials else "deterministic"
     if variable in model.basic_RVs:
-        kind = "~ " + pm.str_for_dist(variable, include_params=False).rpartition(" ~ ")[2]
+        kind = "~ " + str_for_dist(variable, include_params=False).rpartition(" ~ ")[2]
     if dims := model.named_vars_to_dims.get(name):
         kind += f"\nby {style.short(', '.join(str(dim or '?') for dim in dims), 30)}"
     return f"{style.short(name, 36)}\n{kind}"

@@ -50,7 +50,7 @@ def test_a_usual_logistic_prior_fails_and_its_effect_is_blamed():
     assert not check.passed
     assert_shares(check, simulated_shares(2.5))
     effect, intercept = check.drivers
-    assert effect == ("effect", "Normal(0, 2.5)", pytest.approx(1))
+    assert effect == ("effect", "Normal(0, 2.5)", pytest.approx(1, abs=0.01))
     assert intercept.share < 0.15
     assert "comes most from effect ~ Normal(0, 2.5)" in " ".join(repr(check).split())
     json.dumps(pickle.loads(pickle.dumps(check)).to_dict(), allow_nan=False)

@@ -16,8 +16,6 @@ from bettest.values.priors import Prior, PriorLike, as_prior, prior_files
 if TYPE_CHECKING:
     from pymc import Model
 
-__all__ = ["PriorCheck", "check"]
-
 
 def check(
     prior: "PriorLike | Model" = None,

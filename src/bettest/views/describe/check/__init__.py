@@ -1,18 +1,13 @@
 """Prior checks, comparisons of priors and elicited priors, in words."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bettest import plots
-from bettest.decision.bets import Bet, BetTest
-from bettest.inference.draws import Draws
 from bettest.tasks.check.calibration import Calibration
 from bettest.tasks.check.comparison import PriorComparison
 from bettest.tasks.check.elicitation import Elicitation
-from bettest.tasks.check.predictive import Predictive
-from bettest.tasks.check.result import THRESHOLDS, PriorCheck
+from bettest.tasks.check.result import PriorCheck
 from bettest.values import words
-from bettest.values.distribution import Distribution
 from bettest.views.describe import description
 from bettest.views.describe.check.parts import (
     driver_blocks,
@@ -34,7 +29,6 @@ from bettest.views.document import (
     Facts,
     Notice,
     Section,
-    Table,
     Tone,
 )
 
