@@ -28,10 +28,12 @@ from bettest.values.progress import track
 
 # The default leaves a share with a Monte Carlo error of at most 0.25 points. A lift that takes
 # many numbers a draw, as one that averages over rows of data does, gets fewer draws.
-_MOST_DRAWS, _FEWEST_DRAWS, _NUMBERS_IN_ALL = 40_000, 1_000, 10_000_000
+_MOST_DRAWS, _FEWEST_DRAWS, _NUMBERS_IN_ALL = 40_000, 1_000, 4_000_000
 _NUMBERS_AT_ONCE = 500_000
 # Drivers are only ranked and shown to the nearest 5%, which takes far fewer draws.
 _DRIVER_DRAWS = 8_000
+# A positive variable is a scale if 1% of its prior is below this share of its median.
+_NEAR_ZERO = 0.1
 _CONSTRAINT_DRAWS = 100
 # What stands in for a variable that cannot be sampled, when only shapes are being looked at.
 _PLACEHOLDER = 0.5
@@ -96,16 +98,22 @@ class ModelPrior:
         ]
 
     def _spread_holding(self, variable: Variable, draws: int) -> Array:
-        """Each lift's interquartile range when one variable stays at its centre."""
+        """Each lift's interquartile range when one variable is held still."""
         values = self._draws_of(BatchSampler(draws, [self._seed], {}), variable)
+        transform = self._model.rvs_to_transforms.get(variable)
+        least, median = np.quantile(values, [0.01, 0.5], axis=0, method="nearest")
+        # A scale widens the lift by its size, not by its own spread, so it is held near zero.
+        if getattr(transform, "name", None) == "log" and np.all(least < _NEAR_ZERO * median):
+            return np.minimum(*(self._spread_at(variable, at, draws) for at in (least, median)))
         # The mean keeps a vector on its simplex or its sum at zero. The median suits all else.
         if variable.dtype.startswith("float") and np.ptp(values.reshape(draws, -1).sum(1)) < 1e-9:
-            centre = values.mean(axis=0)
-        else:
-            centre = np.quantile(values, 0.5, axis=0, method="nearest")
+            return self._spread_at(variable, values.mean(axis=0), draws)
+        return self._spread_at(variable, median, draws)
+
+    def _spread_at(self, variable: Variable, value: Any, draws: int) -> Array:
         # With one variable cut off from its parents, a rate may stray past its bounds.
         unbounded = self._names | Names(kind="continuous")
-        return _interquartile_range(self._sample(draws, unbounded, {variable: centre}).lifts)
+        return _interquartile_range(self._sample(draws, unbounded, {variable: value}).lifts)
 
     def _priors_behind(self, variables: list[Variable]) -> list[Variable]:
         behind = set(ancestors(variables))

@@ -102,6 +102,16 @@ def test_two_independent_rates_share_the_blame():
     assert [driver.share for driver in drivers] == pytest.approx([1 - 0.5**0.5] * 2, abs=0.04)
 
 
+def test_the_scale_of_a_hierarchy_is_blamed_with_its_standard_normal():
+    def define():
+        deviation = pm.HalfNormal("tau", 0.5) * pm.Normal("z")
+        pm.Deterministic("lift", pm.Normal("mu", 0, 0.02) + deviation)
+
+    drivers = bt.check(model_of(define), lift="lift").drivers
+    shares = {driver.variable: driver.share for driver in drivers}
+    assert min(shares["tau"], shares["z"]) > 0.8 > 0.1 > shares["mu"]
+
+
 def test_a_vector_is_checked_by_coordinate():
     model = model_of(lambda: pm.Normal("lift", 0, [0.05, 0.5], dims="segment"))
     check = bt.check(model, lift="lift")

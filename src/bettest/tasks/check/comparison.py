@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 from bettest.decision.bets import Belief, as_belief
 from bettest.inference.variables import Names
-from bettest.tasks.check.prior_check import as_names, check, is_built_in
+from bettest.tasks.check.prior_check import as_names, check, is_model
 from bettest.tasks.check.result import PriorCheck
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError, RandomSeed
@@ -106,7 +106,7 @@ def compare_priors(
             method=method,
             draws=draws,
             random_seed=random_seed,
-            **(Names() if is_built_in(prior) else names),
+            **(names if is_model(prior) else Names()),
         )
 
     return PriorComparison(FrozenMapping((str(name), checked(one)) for name, one in priors.items()))
@@ -117,4 +117,4 @@ def _name(number: int, prior: Comparable) -> str:
         return str(prior)
     if isinstance(prior, PriorCheck):
         return f"{number}. {prior.prior or 'PyMC model'}"
-    return f"{number}. {as_prior(prior) if is_built_in(prior) else 'PyMC model'}"
+    return f"{number}. {'PyMC model' if is_model(prior) else as_prior(prior)}"

@@ -31,8 +31,8 @@ def sample_model(
 
     if not isinstance(model, pm.Model):
         raise BettestError(
-            f"A {type(model).__name__} from {type(model).__module__} is not a prior, a prior file "
-            "or a pm.Model. Of a Bambi model, call build() and give its backend.model."
+            f"This takes a pm.Model, and got {type(model).__module__}.{type(model).__name__}. Of "
+            "a Bambi model, call build() and give its backend.model."
         )
     prior = ModelPrior(model, names, seed)
     count = prior.default_draws if draws is None else whole(draws, "draws", 10, 10**7)

@@ -1,7 +1,6 @@
 """`check`: see what a prior or a model implies before any data."""
 
 from dataclasses import replace
-from os import PathLike
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from bettest.decision.bets import Belief, as_belief
@@ -11,7 +10,7 @@ from bettest.tasks.check.models import check_draws, check_model, fixed_seed, sam
 from bettest.tasks.check.predictive import draw_rates, predict
 from bettest.tasks.check.result import PriorCheck, exact_lift
 from bettest.values.errors import BettestError, RandomSeed, fraction, one_of, seeded, whole
-from bettest.values.priors import Prior, PriorLike, as_prior, prior_files
+from bettest.values.priors import PriorLike, as_prior, prior_files
 
 if TYPE_CHECKING:
     from pymc import Model
@@ -68,7 +67,7 @@ def check(
     if method is not None:
         one_of(method, "method", ("exact", "pymc"))
 
-    if not is_built_in(prior):
+    if is_model(prior):
         seed = fixed_seed(random_seed)
         model, sampled = sample_model(prior, names, draws, seed)
         if method == "exact":
@@ -95,9 +94,9 @@ def check(
     return PriorCheck(chosen, belief, baseline, lift, expected, inputs=prior_files(prior))
 
 
-def is_built_in(prior: object) -> bool:
-    """Whether this is a prior or a prior file, and so not a model."""
-    return prior is None or isinstance(prior, Prior | str | PathLike)
+def is_model(prior: object) -> bool:
+    """Whether this is a model of PyMC's or Bambi's, without the seconds that importing takes."""
+    return hasattr(prior, "free_RVs") or hasattr(prior, "backend")
 
 
 def as_names(names: Names) -> Names:
