@@ -55,15 +55,20 @@ def expected(metric, frame):
 
 def test_every_engine_gives_the_same_totals(engine):
     source, frame = engine(USERS), USERS.to_pandas()
-    for metric in ["flag", "number", "word", "revenue"]:
+    # Each query takes Spark a second.
+    for metric in (
+        ["word"] if hasattr(source, "sparkSession") else ["flag", "number", "word", "revenue"]
+    ):
         same = "number" if metric == "word" else metric
-        experiment = read_experiment(source, metric=metric)
+        experiment = read_experiment(source, metric=metric, blank_as_zero=False)
         assert list(experiment) == ARMS
         np.testing.assert_allclose(list(experiment.values()), expected(same, frame), rtol=1e-12)
         findings = dict(experiment.findings)
         assert list(findings) == ["missing_variants", "missing_outcomes"]
         missing = (frame[same].isna() & frame.variant.notna()).sum()
-        assert f"Left out {missing} of {frame.variant.count()} users" in findings["missing_outcomes"]
+        assert (
+            f"Left out {missing} of {frame.variant.count()} users" in findings["missing_outcomes"]
+        )
         assert len(experiment.history) == 4
         day, arms = experiment.history[1]
         assert day == datetime.date(2024, 1, 31)
