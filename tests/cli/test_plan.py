@@ -33,6 +33,11 @@ def test_traffic_alone_prints_weeks(cli, prior_file):
         ("plan --visitors 9000 --analysis-prior flat", "What the analysis prior changes"),
         ("plan --visitors 9000 --share 50% --method normal", "Needed for 50%"),
         ("plan --population 1e6 --value 3 --method normal", "over the population, at 3"),
+        ("plan --days 14 --per-day 2000", "Boldest rule, mean"),
+        ("plan --days 28 --per-day 2000 --sequential --look-every 7", "Look weekly from day 7"),
+        ("plan --days 28 --per-day 2000 --sequential --value 9 --day-cost 50", "at 50 a day"),
+        ("plan --days 7 --per-day 9000 --arms 3 --variance-reduction 40%", "21,000 an arm"),
+        ("power --visitors 9e4 --arms 3 --lift 5%", "one of 3 identical arms"),
         ("power --days 5 --per-day 900 --daily-looks --lower-is-better", "takes A/A wins from"),
     ],
 )
@@ -45,6 +50,7 @@ def test_what_it_says(cli, arguments, words):
     [
         ("plan --population 1e5 --visitors 5000 --analysis-method normal --draws 200", 4),
         ("plan --per-day 9000 --method normal", 2),
+        ("plan --per-day 900 --days 14 --sequential", 2),
         ("power --visitors 5000", 1),
         ("power --visitors 5000 --visitors 50000", 1),
     ],

@@ -51,7 +51,7 @@ class PolicyStatus:
         days_left: How many more days it is expected to take, at that traffic; zero if it has ended.
         days_left_upper: Nine in ten tests that stand here end within so many more days.
         most_days_left: The days until the last look.
-        findings: A boundary that was crossed earlier, or a baseline far from the plan's.
+        findings: A boundary that was crossed earlier, a baseline far from the plan's, and such.
     """
 
     policy: StoppingPolicy
@@ -115,7 +115,11 @@ def follow(
     if today.verdict == "continue":
         chance = 0.5 if today.prob_beats_control is None else today.prob_beats_control
         left = [more / per_day for more in visitors_left(policy, criterion, visitors[-1], chance)]
-    found = (*_crossed_earlier(points), *_far_off(policy, rows_of(path, -1), visitors[-1]))
+    found = (
+        *_crossed_earlier(points),
+        *_ahead_of_the_calendar(policy, today, days),
+        *_far_off(policy, rows_of(path, -1), visitors[-1]),
+    )
     return PolicyStatus(policy, points, per_day, left[0], left[1], left[2], found)
 
 
@@ -172,8 +176,11 @@ def _recent_traffic(visitors: Array, days: Sequence[Day] | None) -> float:
     if days is None or len(days) < 2:
         return 0.0
     recent = slice(-_RECENT_DAYS - 1, None)
-    numbers = [day.toordinal() if isinstance(day, datetime.date) else day for day in days[recent]]
-    return float(np.median(np.diff(visitors[recent]) / np.diff(numbers)))
+    return float(np.median(np.diff(visitors[recent]) / np.diff(_numbered(days[recent]))))
+
+
+def _numbered(days: Sequence[Day]) -> list[float]:
+    return [day.toordinal() if isinstance(day, datetime.date) else day for day in days]
 
 
 def _plain_day(day: Day | None) -> str | float | None:
@@ -190,6 +197,19 @@ def _crossed_earlier(points: Sequence[PathPoint]) -> Iterator[Finding]:
             visitors=f"{first.visitors:,}",
             action=_CROSSED[first.verdict],
         )
+
+
+def _ahead_of_the_calendar(
+    policy: StoppingPolicy, today: PathPoint, days: Sequence[Day] | None
+) -> Iterator[Finding]:
+    if days and today.verdict != "continue":
+        first, last = _numbered([days[0], days[-1]])
+        if (covered := last - first + 1) < policy.looks[0].day:
+            yield finding(
+                "ahead_of_the_calendar",
+                days=words.counted(covered, "day"),
+                planned=policy.looks[0].day,
+            )
 
 
 def _far_off(policy: StoppingPolicy, today: Pairs, visitors: float) -> Iterator[Finding]:

@@ -204,6 +204,44 @@ def test_the_total_counts_the_test_phase_when_lower_is_better():
     assert plan.best.expected_total <= expected
 
 
+@pytest.mark.parametrize("method", ["exact", "normal"])
+@pytest.mark.parametrize("metric", [{"baseline": 0.1}, {"mean": 4, "sd": 9}])
+def test_removing_half_of_the_variance_is_worth_twice_the_visitors(metric, method):
+    adjusted = bt.plan(**metric, method=method, visitors=9000, variance_reduction=0.5)
+    doubled = bt.plan(**metric, method=method, visitors=18_000)
+    assert adjusted.expected_impact == pytest.approx(doubled.expected_impact)
+
+
+@pytest.mark.parametrize("method", ["exact", "normal"])
+def test_a_negative_mean_is_the_mirror_of_a_positive_one(method):
+    arguments = {"sd": 20, "visitors": 2000, "population": 50_000, "method": method}
+    loss = bt.plan(normal(0.1, 0.9), mean=-3, **arguments)
+    cost = bt.plan(normal(-0.1, 0.9), mean=3, lower_is_better=True, **arguments)
+    assert loss.expected_impact == pytest.approx(cost.expected_impact, rel=1e-4)
+    assert loss.answer.total_gain == pytest.approx(cost.answer.total_gain, rel=1e-4)
+    assert loss.answer.expected_total == pytest.approx(-cost.answer.expected_total, rel=1e-4)
+    # A fall of over 100% is a gain like any other.
+    assert cost.clairvoyant_impact == pytest.approx(formula(0.1, 0.9, 1e-12, 0.5))
+
+
+def test_the_choice_sets_four_ways_side_by_side():
+    plan = bt.plan(normal(0.015, 0.033), mean=1, sd=6, per_day=3000, days=100)
+    untested, fixed, sequential, boldest = plan.choices
+    assert untested[:3] == ("no_test", 0, pytest.approx(0.015))
+    assert untested.harm_probability == pytest.approx(stats.norm.cdf(0, 0.015, 0.033))
+    assert (fixed.days, fixed.expected_impact) == (100, plan.expected_impact)
+    assert sequential.days < 60
+    assert sequential.expected_impact == pytest.approx(plan.expected_impact, rel=0.005)
+    assert boldest.days == 1  # the prior alone delivers more than the strict rule does
+
+    plan = bt.plan(normal(0, 0.05), mean=1, sd=6, per_day=3000, days=100)
+    days = np.arange(1, 100)
+    enough = formula(0, 0.05, 12 / (3000 * days) ** 0.5, 0.5) >= plan.expected_impact
+    assert plan.choices[-1].days == days[enough][0]
+    assert plan.choices[-1].harm_probability > 10 * plan.harm_probability
+    assert bt.plan(baseline=0.1, visitors=1000).choices == ()
+
+
 def test_money():
     plan = bt.plan(baseline=0.05, days=14, per_day=1000, value=30, horizon=90)
     assert plan.visitors == 14_000
@@ -257,6 +295,12 @@ def test_other_findings():
         ({"horizon": 30}, "--value"),
         ({"visitors": 200, "population": 100}, "larger than the population"),
         ({"random_seed": -1}, "random_seed"),
+        ({"variance_reduction": 40}, "Did you mean 0.4"),
+        ({"baseline": None, "mean": 0, "sd": 1}, "share of the mean"),
+        ({"arms": 1}, "at least 2"),
+        ({"arms": 3, "method": "exact"}, "only be simulated"),
+        ({"arms": 3, "split": "1/1"}, "a weight for each"),
+        ({"perday": 100}, "Did you mean 'per_day'"),
         ({"prior": normal(-0.3, 0.01)}, "next to no chance"),
     ],
 )

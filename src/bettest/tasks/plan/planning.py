@@ -13,8 +13,6 @@ from bettest.values.errors import BettestError, flag, fraction, option, positive
 from bettest.values.priors import PriorLike
 from bettest.values.progress import track
 
-__all__ = ["Plan", "plan"]
-
 _DEFAULT_SHARE = 0.8
 _DEFAULT_HORIZON = 365.0
 _LEAST_CHANCE_OF_GAIN = 1e-6

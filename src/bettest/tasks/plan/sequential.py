@@ -196,11 +196,18 @@ def sequential_plan(
 def _refuse_other_rules(scale: ScoreScale, hurdle: float, visitors: float) -> None:
     """A policy's thresholds are chances to beat the control, so its rule must act like one."""
     rule = scale.criterion.rule
-    if hurdle > DECISIVE_SCORE:
+    if hurdle == np.inf:
         raise NoPolicyError(
-            f"With {visitors:,.0f} visitors, the rule {rule} holds only for a lift of over "
-            f"{DECISIVE_SCORE:g} standard errors, if at all, which leaves a policy nothing to "
-            "weigh. Use a less strict rule, or another size of test."
+            f"Under this prior, next to no test of {visitors:,.0f} visitors meets the rule {rule}, "
+            "so there is nothing for a policy to weigh. Plan a larger test, or use a less strict "
+            "rule."
+        )
+    (chance,) = scale.chance(np.array([visitors]), np.array([max(hurdle, -DECISIVE_SCORE)]))
+    if chance > 1 - SMALLEST_CHANCE:
+        raise NoPolicyError(
+            "A policy's thresholds are chances to beat the control, and here that chance is all "
+            f"but 100% before the rule {rule} holds. Use a less strict rule, a smaller test, or a "
+            "prior that allows for harm."
         )
     if isinstance(rule, FunctionRule):
         scores = max(hurdle, -DECISIVE_SCORE) + np.geomspace(0.1, 20, 30)

@@ -72,6 +72,11 @@ ROWS: dict[str, Row] = {
         "plan's chance to ship harm and its A/A rate hold only for tests that end at their first "
         "crossing.",
     ),
+    "ahead_of_the_calendar": Row(
+        "traffic was so high that the policy ends a test before the day of its first look",
+        "The data cover only {days}: traffic was above the plan, whose first look was for day "
+        "{planned}. If visitors differ by the day of the week, wait until then.",
+    ),
     "baseline_far_off": Row(
         "the control is over 1.3 times the policy's baseline, or under it by that factor",
         f"The control's baseline is {{seen}}, far from the planned {{planned}}. {_PLAN_AGAIN}",

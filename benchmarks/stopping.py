@@ -1,0 +1,124 @@
+"""The stopping policy against its own promises, Chick and Frazier's boundary, and other designs."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy import optimize, special
+
+import bettest as bt
+from bettest.lookahead.walk import Corridor, ScoreWalk
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from policies import chick_frazier_boundary, follow_thresholds, true_lifts
+
+SETTING = {"baseline": 0.024, "per_day": 5000}
+SIMULATED_TESTS = {28: 200_000, 84: 60_000}  # by the length of the fixed test
+ALPHA = 0.05  # two-sided, as the default rule's interval is
+
+
+def promises():
+    print("Following the thresholds on Binomial data, with the exact posterior")
+    for days, tests in SIMULATED_TESTS.items():
+        plan = bt.plan(**SETTING, days=days, sequential=True)
+        found, rng = plan.sequential, np.random.default_rng(days)
+        gains, shipped, ran = follow_thresholds(found.policy, true_lifts(found.policy, tests), rng)
+        harm = (shipped & (gains < 0)).mean()
+        print(
+            f"  {days} days fixed, {tests:,} tests: {ran.mean():.2f} days (promised "
+            f"{found.expected_days:.2f}), {days / ran.mean():.2f} times sooner; impact "
+            f"{(gains * shipped).mean():.3%} (fixed {plan.expected_impact:.3%}); harm {harm:.3%} "
+            f"± {(harm / tests) ** 0.5:.3%} (fixed {plan.harm_probability:.3%})"
+        )
+
+
+def continuous_limit():
+    print("b(s) at s = 1, 3 and 10, where Chick and Frazier have 0.233, 1.35 and 5.13")
+    for density in (30, 100, 300):
+        found = chick_frazier_boundary(density)
+        print(f"  {density} looks by s = 1:", ", ".join(f"{value:.3f}" for value in found))
+
+
+def figures(setting, days, corridor):
+    """Expected days, impact, harm and the A/A rate of any corridor of z scores."""
+    design = setting.design
+    walk = ScoreWalk(
+        design.information(days * setting.per_day), Corridor(*np.clip(corridor, -9, 9))
+    )
+    lifts, weights = walk.true_lifts(design, setting.truth)
+    columns = np.c_[weights, weights * lifts, weights * (lifts < 0), 0 * weights]
+    masses = walk.masses(design.effect_size(np.r_[lifts, 0]), np.r_[columns, [[0, 0, 0, 1]]])
+    ships, _, continues = walk.exits(corridor, masses)
+    return days[0] + np.diff(days) @ continues[:-1, 0], *ships.sum(axis=0)[1:]
+
+
+def always_valid(setting, length, tuned_for):
+    """The mixture sequential probability ratio test, looked at daily, and given up at `length`."""
+    days = np.arange(7.0, length + 1)
+    gained = days / tuned_for
+    bound = np.sqrt((1 + 1 / gained) * (np.log1p(gained) - 2 * np.log(ALPHA)))
+    return days, Corridor(np.r_[-bound[:-1], bound[-1]], bound)
+
+
+def group_sequential(setting, length, least_power):
+    """Weekly O'Brien-Fleming bounds, and a non-binding stop at low conditional power."""
+    days = np.r_[np.arange(7.0, length, 7), length]
+    share = days / length
+
+    def excess_error(final):
+        corridor = Corridor(np.r_[np.full(len(days) - 1, -9.0), final], final / share**0.5)
+        return figures(setting, days, corridor)[3] - ALPHA / 2
+
+    final = optimize.brentq(excess_error, 1.9, 2.4, xtol=1e-3)
+    futility = share**0.5 * (final + special.ndtri(least_power) * (1 - share) ** 0.5)
+    return days, Corridor(futility, final / share**0.5)
+
+
+def tuned(setting, make, options, impact, longest):
+    """Of the shortest designs that have this impact, one for each option, the quickest."""
+    found = []
+    for option in options:
+        short, enough = 7, longest
+        while enough - short > 1:
+            middle = (short + enough) // 2
+            reached = figures(setting, *make(setting, middle, option))[1] >= impact
+            short, enough = (short, middle) if reached else (middle, enough)
+        result = figures(setting, *make(setting, enough, option))
+        if result[1] >= impact:
+            found.append((*result, enough, option))
+    return min(found, default=None)
+
+
+def other_designs():
+    print("Designs with the same impact: days on average, at most, impact, harm, A/A ships")
+    for days in SIMULATED_TESTS:
+        daily, weekly = (
+            bt.plan(**SETTING, days=days, sequential=True, look_every=every) for every in (1, 7)
+        )
+        impact, setting = daily.expected_impact, daily.setting
+        (null,) = bt.power(**SETTING, days=days, lift=0).curve
+        rows = {"fixed": (days, impact, daily.harm_probability, null.ship_probability, days)}
+        for name, found in (("policy", daily.sequential), ("policy, weekly", weekly.sequential)):
+            rows[name] = (
+                found.expected_days,
+                found.expected_impact,
+                found.harm_probability,
+                found.null_ship_probability,
+                found.max_days,
+            )
+        rows["always valid"] = tuned(setting, always_valid, (2, 5, 12), impact, 4 * days)
+        for power in (0.1, 0.2, 0.4):
+            name = f"group sequential, {power:.0%}"
+            rows[name] = tuned(setting, group_sequential, [power], impact, 4 * days)
+        for name, row in rows.items():
+            if row is None:
+                print(f"  {name:<24}never has that impact")
+                continue
+            mean, gain, harm, null, most, *_ = row
+            print(f"  {name:<24}{mean:6.1f}{most:5}{gain:9.3%}{harm:9.3%}{null:7.1%}")
+
+
+if __name__ == "__main__":
+    other_designs()
+    continuous_limit()
+    promises()
