@@ -52,9 +52,7 @@ def test_verdicts(policy, control, treatment, each, verdict, words):
     analysis = bt.analyze({"control": (control, each), "treatment": (treatment, each)}).to_dict()
     found = json.loads(json.dumps(status.to_dict(), allow_nan=False))
     assert found["verdict"] == verdict
-    assert found["prob_beats_control"] == pytest.approx(
-        analysis["treatments"][0]["prob_beats_control"]
-    )
+    assert found["prob_beats_control"] == pytest.approx(analysis["arms"][1]["prob_beats_control"])
     assert (found["days_left"] > 0) == (verdict == "continue")
     assert words in headline(status)
     assert section(status).blocks

@@ -1,6 +1,7 @@
 """`bettest plan`"""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
@@ -11,12 +12,14 @@ from bettest.tasks.plan.planning import plan
 from bettest.tasks.plan.protocol_file import stated_in
 from bettest.values.errors import BettestError
 
+Command = TypeVar("Command", bound=Callable[..., None])
+
 
 def _none_if_empty(ctx: click.Context, param: click.Parameter, values: tuple[float, ...]) -> Any:
     return values or None
 
 
-def repeatable(name: str, kind: click.ParamType, text: str) -> Any:
+def repeatable(name: str, kind: Any, text: str) -> Callable[[Command], Command]:
     """An option that may be given several times, and is `None` if it is not given at all."""
     return click.option(name, type=kind, multiple=True, callback=_none_if_empty, help=text)
 

@@ -49,7 +49,7 @@ class Boundary(NamedTuple):
     def directions(self) -> Array:
         """+1 for each flip to shipping, and -1 for each flip away from it."""
         first = np.where(self.ships_at_lowest[:, None], -1.0, 1.0)
-        return first * (-1.0) ** np.arange(self.flips.shape[1])
+        return np.asarray(first * (-1.0) ** np.arange(self.flips.shape[1]))
 
 
 def find_boundary(trial: Trial, criterion: Criterion, control: Array) -> Boundary:
@@ -141,7 +141,7 @@ def _roots(trial: Trial, criterion: Criterion, control: Array, ends: Array) -> A
     roots: Array = find_root(
         margin, tuple(ends / unit), args=(control, unit), tolerances=tolerances
     ).x
-    return roots * unit
+    return np.asarray(roots * unit)
 
 
 def _may_flip_back(trial: Trial, criterion: Criterion, control: Array) -> Mask:
@@ -159,7 +159,7 @@ def _may_flip_back(trial: Trial, criterion: Criterion, control: Array) -> Mask:
 
 def _scan(trial: Trial, criterion: Criterion, control: Array, may_flip_back: Mask) -> Array:
     """For each outcome of the control, the treatment's to try, in order and with repeats."""
-    steps = _FINE_SCAN if isinstance(criterion.rule, FunctionRule) else []
+    steps = _FINE_SCAN if isinstance(criterion.rule, FunctionRule) else np.empty(0)
     grid = _around_no_lift(trial, control, np.r_[_WIDE_SCAN, steps])
     if trial.discrete:
         grid = np.c_[grid, np.where(may_flip_back[:, None], trial.limits[1] - _MISSES, -np.inf)]

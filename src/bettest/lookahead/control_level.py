@@ -43,8 +43,8 @@ class ControlGivenLift:
         control, control_variance, treatment, treatment_variance = self._pairs
         levels = self.levels[:, None]
         misfit = (levels - control) ** 2 / control_variance
-        log: Array = misfit + (levels + abs(levels) * lifts - treatment) ** 2 / treatment_variance
-        return -log / 2
+        misfit = misfit + (levels + abs(levels) * lifts - treatment) ** 2 / treatment_variance
+        return np.asarray(-misfit / 2)
 
     def _log_of_rates(self, lifts: Array) -> Array:
         """On the log odds of the control's rate (y0) and of the treatment's (y)."""

@@ -27,6 +27,9 @@ class GaussianMixture(Distribution):
     def __getitem__(self, index: Any) -> "GaussianMixture":
         return GaussianMixture(self.weights[index], self.centres[index], self.sds[index])
 
+    def __neg__(self) -> "GaussianMixture":
+        return GaussianMixture(self.weights, -self.centres, self.sds)
+
     def pdf(self, x: ArrayLike) -> Numbers:
         return self._average(self._components.pdf(np.expand_dims(x, -1)))
 

@@ -73,7 +73,7 @@ class StoppingProblem:
         effect_sizes = scale.sign * scale.design.effect_size(np.r_[lifts, 0.0])
         self._masses = self._walk.masses(effect_sizes, columns)
         # The part of a very heavy tail that lies past the last node, and is sure to ship.
-        wins = 1.0 * (gains > 0)
+        wins = (gains > 0).astype(float)
         self._far_gain = scale.sign * shipped_mean(truth, lifts, weights, wins) - weights @ (
             gains * wins
         )
@@ -186,7 +186,7 @@ def _first_rise(grid: Array, values: Array) -> float:
     first = positive.argmax()
     if first == 0:
         return -DECISIVE_SCORE if positive[0] else np.inf
-    return _zero_before(grid, values, start + first)
+    return _zero_before(grid, values, int(start + first))
 
 
 def _last_rise(grid: Array, values: Array) -> float:

@@ -21,7 +21,23 @@ _SMOOTH, _SIMULATED = 30, 9  # sizes on a curve
 def impact(
     plan: Plan, *, ax: Axes | None = None, label: str | None = None, color: str = style.BLUE
 ) -> Axes:
-    """Expected impact by size, under its ceiling. Plans drawn on the same axes overlay."""
+    """Expected impact by size, under its ceiling. Plans drawn on the same axes overlay.
+
+    Args:
+        plan: What `plan` returned.
+        label: The curve's name in the legend.
+        color: The curve's colour.
+        ax: The axes to draw on. New ones unless given.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> plan = bt.plan(baseline=0.024, per_day=5000, days=28)
+        >>> bt.plots.impact(plan).get_xlabel()
+        'Weeks, at 5,000 visitors a day'
+    """
     capped = plan.planner.capped
     first = ax is None or not ax.lines
     title = f"Expected impact{', gains capped at +100%' * capped}"
@@ -52,7 +68,20 @@ def impact(
 
 
 def shipping(plan: Plan, *, ax: Axes | None = None) -> Axes:
-    """By size: the share of true winners shipped, and the chances to ship and to ship harm."""
+    """By size: the share of true winners shipped, and the chances to ship and to ship harm.
+
+    Args:
+        plan: What `plan` returned.
+        ax: The axes to draw on. New ones unless given.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.shipping(bt.plan(mean=31, sd=80)).get_title("left")
+        'What gets shipped'
+    """
     ax = _by_size(ax, plan.setting, "What gets shipped", "Share")
     points = _points(plan)
     for name, label, color in (
@@ -67,7 +96,21 @@ def shipping(plan: Plan, *, ax: Axes | None = None) -> Axes:
 
 
 def total_gain(plan: Plan, *, ax: Axes | None = None) -> Axes:
-    """What the whole population gains over the control alone, by the size of the test."""
+    """What the whole population gains over the control alone, by the size of the test.
+
+    Args:
+        plan: A plan with a `population`.
+        ax: The axes to draw on. New ones unless given.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> plan = bt.plan(mean=31, sd=80, population=500_000, rule="mean")
+        >>> bt.plots.total_gain(plan).get_title("left")
+        'Total gain over 500,000 visitors'
+    """
     if plan.best is None:
         raise BettestError(f"The total gain is over a population: give {option('population')}.")
     unit = "Conversions" if plan.setting.design.sd is None else "Sum of the metric"
@@ -81,7 +124,22 @@ def total_gain(plan: Plan, *, ax: Axes | None = None) -> Axes:
 
 
 def impacts(plan: Plan, *, ax: Axes | None = None, visitors: int | None = None) -> Axes:
-    """The histogram of simulated impacts at one size. Tests that do not ship stand at zero."""
+    """The histogram of simulated impacts at one size. Tests that do not ship stand at zero.
+
+    Args:
+        plan: What `plan` returned.
+        visitors: The size of the tests. By default, that of the plan's answer.
+        ax: The axes to draw on. New ones unless given.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> plan = bt.plan(baseline=0.1, visitors=20_000, draws=1000)
+        >>> bt.plots.impacts(plan).get_title("left")
+        'Impact with 20,000 visitors'
+    """
     drawn = plan.impacts(visitors)
     title = f"Impact with {visitors or plan.visitors:,} visitors"
     ax = style.canvas(ax, title, "True gain if shipped, zero if not", "Share of tests")
@@ -112,7 +170,20 @@ def impacts(plan: Plan, *, ax: Axes | None = None, visitors: int | None = None) 
 
 
 def power(study: Power, *, ax: Axes | None = None) -> Axes:
-    """The chance to ship: by size for each true lift, or each verdict by lift at a single size."""
+    """The chance to ship: by size for each true lift, or each verdict by lift at a single size.
+
+    Args:
+        study: What `power` returned.
+        ax: The axes to draw on. New ones unless given.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> bt.plots.power(bt.power(baseline=0.1, visitors=20_000)).get_xlabel()
+        'True lift'
+    """
     if len(study.sizes) == 1:
         title = f"Verdicts with {study.sizes[0]:,} visitors"
         ax = style.canvas(ax, title, "True lift", "Chance")

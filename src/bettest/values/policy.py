@@ -46,6 +46,13 @@ class StoppingPolicy:
         split: The planned shares of the control and the treatment.
         variance_reduction: The share of the variance that covariates are expected to remove.
         goal: The name of the metric that it is for, where a protocol has several.
+
+    Examples:
+        >>> import bettest as bt
+        >>> plan = bt.plan(baseline=0.024, per_day=5000, days=28, sequential=True)
+        >>> first = plan.sequential.policy.looks[0]
+        >>> first.day, first.visitors, round(first.stop_below, 1), round(first.ship_above, 3)
+        (7, 35000, 0.6, 0.996)
     """
 
     looks: tuple[Look, ...]

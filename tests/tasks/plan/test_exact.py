@@ -80,7 +80,7 @@ def test_every_rule(rule, lower_is_better):
         (bt.FlatPrior(), 0.03, 60, 60, "mean", False),  # an infinite mean without conversions
         (INDEPENDENT, 0.3, 200, 7, "loss:0.05", True),
         (CAUCHY, 0.1, 5, 900, "prob:0.8", False),
-        (HOPEFUL, 0.3, 60, 60, "interval:0.95", False),  # held back unless the default prior agrees
+        (HOPEFUL, 0.3, 25, 25, "interval:0.95", False),  # held back unless the default prior agrees
         (HOPEFUL, 0.98, 20, 40, "loss:0.0002", False),  # ships, then stops again near 100%
         (WIDE, 0.5, 1, 1, "mean", False),
         pytest.param((WIDE, 0.5, 300, 300, "interval:0.95", False), marks=pytest.mark.slow),

@@ -212,14 +212,13 @@ def test_removing_half_of_the_variance_is_worth_twice_the_visitors(metric, metho
     assert adjusted.expected_impact == pytest.approx(doubled.expected_impact)
 
 
-@pytest.mark.parametrize("method", ["exact", "normal"])
-def test_a_negative_mean_is_the_mirror_of_a_positive_one(method):
-    arguments = {"sd": 20, "visitors": 2000, "population": 50_000, "method": method}
-    loss = bt.plan(normal(0.1, 0.9), mean=-3, **arguments)
-    cost = bt.plan(normal(-0.1, 0.9), mean=3, lower_is_better=True, **arguments)
-    assert loss.expected_impact == pytest.approx(cost.expected_impact, rel=1e-4)
-    assert loss.answer.total_gain == pytest.approx(cost.answer.total_gain, rel=1e-4)
-    assert loss.answer.expected_total == pytest.approx(-cost.answer.expected_total, rel=1e-4)
+def test_a_negative_mean_is_the_mirror_of_a_positive_one():
+    for how in ({"method": "exact"}, {"population": 50_000}):
+        loss = bt.plan(normal(0.1, 0.9), mean=-3, sd=20, visitors=2000, **how)
+        cost = bt.plan(normal(-0.1, 0.9), mean=3, sd=20, visitors=2000, lower_is_better=True, **how)
+        assert loss.expected_impact == pytest.approx(cost.expected_impact, rel=1e-4)
+    assert loss.answer.total_gain == pytest.approx(cost.answer.total_gain)
+    assert loss.answer.expected_total == pytest.approx(-cost.answer.expected_total)
     # A fall of over 100% is a gain like any other.
     assert cost.clairvoyant_impact == pytest.approx(formula(0.1, 0.9, 1e-12, 0.5))
 

@@ -129,7 +129,7 @@ def test_the_schedule(changes, days):
         {"prior": bt.CorrelatedPrior(lift=bt.StudentT(1, 0, 0.1))},
         {"prior": bt.CorrelatedPrior(lift=bt.Normal(0.05, 0.02))},
         {"analysis_prior": "flat", "variance_reduction": 0.3},
-        {"rule": "rope:0.1"},
+        {"rule": "rope:0.08"},
         {"rule": "loss:0.001", "baseline": 0.99},
     ],
 )
@@ -137,7 +137,7 @@ def test_any_prior_and_rule(changes):
     plan = sequential(**changes)
     found = plan.sequential
     assert found.share_of_fixed > 0.999
-    assert found.harm_probability <= max(plan.harm_probability, 1e-12)
+    assert found.harm_probability <= max(plan.harm_probability, 1e-7)
     assert found.expected_days < 20
     assert StoppingPolicy.from_dict(found.policy.to_dict()) == found.policy
     assert pickle.loads(pickle.dumps(plan)).sequential == found
@@ -167,6 +167,7 @@ def test_exits_are_closed_while_an_analysis_would_refuse_the_data():
         ({"look_every": 0}, "at least 1"),
         ({"max_days": 900, "look_every": 1}, "limit of 730"),
         ({"day_cost": 100}, "--value"),
+        ({"rule": "rope:0.15"}, "all but 100%"),
         ({"arms": 3}, "two arms"),
         ({"prior": bt.CorrelatedPrior(lift=bt.Normal(0, 0.001))}, "Plan a larger test"),
         ({"rule": lambda gain: 0.05 < gain.mean() < 0.15, "draws": 10}, "no threshold"),

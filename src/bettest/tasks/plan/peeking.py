@@ -117,7 +117,8 @@ def _walked(setting: Setting, visitors: Array, lifts: Sequence[float]) -> Array:
     ships, stops, continues = (part.reshape(len(visitors), 3, -1) for part in exits)
     ship, harm, impact = ships.sum(axis=0)
     used = visitors[0] + np.diff(visitors) @ continues[:-1, 0]
-    return np.c_[ship.clip(0, 1), stops[:, 0].sum(axis=0).clip(0, 1), harm, impact, used]
+    keep = stops[:, 0].sum(axis=0)
+    return np.column_stack([ship.clip(0, 1), keep.clip(0, 1), harm, impact, used])
 
 
 def _simulated(

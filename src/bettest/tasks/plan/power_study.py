@@ -53,7 +53,7 @@ class Power(Result):
         >>> import bettest as bt
         >>> study = bt.power(baseline=0.024, visitors=200_000, lift=0.1)
         >>> [(row.lift, round(row.ship_probability, 2)) for row in study.curve]
-        [(0.0, 0.01), (0.1, 0.85)]
+        [(0.0, 0.01), (0.1, 0.88)]
     """
 
     topic = "plan"

@@ -51,9 +51,14 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
     looks = tomlkit.array().multiline(True)
     for look in table.pop("looks"):
         looks.append(_inline(look))
-    sequential = tomlkit.table().add(tomlkit.comment(_EXPLANATION))
-    sequential.update(table, prior=_inline(table["prior"]), looks=looks)
-    document["sequential"] = sequential
+    table |= {"prior": _inline(table["prior"]), "looks": looks}
+    if "sequential" not in document:
+        document["sequential"] = tomlkit.table().add(tomlkit.comment(_EXPLANATION))
+    # Changed in place, since the comments above the next table belong to this one.
+    sequential: Any = document["sequential"]
+    for key in set(sequential) - set(table):
+        del sequential[key]
+    sequential.update(table)
     with replacing(path) as scratch:
         scratch.write_bytes(tomlkit.dumps(document).encode())
 
@@ -138,7 +143,7 @@ def _control_first(split: Any, control: object) -> tuple[float, ...] | None:
 
 
 def _refuse_differences(policy: StoppingPolicy, stated: Mapping[str, Any], path: FilePath) -> None:
-    theirs = {
+    theirs: dict[str, Any] = {
         "prior": as_prior(stated.get("prior", policy.prior)),
         "rule": as_rule(stated.get("rule", policy.rule)),
         "lower_is_better": flag(

@@ -19,8 +19,8 @@ MOST_LOOKS = 730
 MOST_DAYS = 36_500
 WEEK = 7
 _DIGITS = 5  # of a threshold's distance from 0 or 1
-# Under this chance to ship or to ship harm, a fixed test leaves a policy nothing to match.
-_NEGLIGIBLE = 1e-6
+# A chance to ship or to ship harm is taken as none below this, which the grid cannot resolve.
+_NEGLIGIBLE = 1e-7
 
 
 class NoPolicyError(BettestError):
@@ -53,7 +53,7 @@ class Schedule(NamedTuple):
                 f"{option('days')}, or more traffic."
             )
         every = every or (1 if last <= MOST_LOOKS else WEEK * math.ceil(last / WEEK / MOST_LOOKS))
-        days = np.r_[np.arange(every * math.ceil(first / every), last, every), last].astype(float)
+        days = np.array([*range(every * math.ceil(first / every), last, every), last], dtype=float)
         if len(days) > MOST_LOOKS:
             raise BettestError(
                 f"{len(days):,} looks are past the limit of {MOST_LOOKS}: raise "
@@ -87,6 +87,12 @@ class SequentialPlan:
         null_expected_days: How long an A/A test runs on average.
         run_times: The chances to end at each look.
         day_cost: The cost of a day, if the policy was made for one.
+
+    Examples:
+        >>> import bettest as bt
+        >>> found = bt.plan(baseline=0.024, per_day=5000, days=28, sequential=True).sequential
+        >>> round(found.expected_days), found.days_until(0.9), found.max_days
+        (11, 22, 56)
     """
 
     policy: StoppingPolicy
@@ -164,7 +170,7 @@ def sequential_plan(
     if day_cost is not None:
         corridor = problem.best_corridor(day_cost / planner.worth_of_impact(), 0.0)
     elif impact > 0 and fixed.ship_probability > _NEGLIGIBLE:
-        corridor = problem.quickest_corridor(impact, max(fixed.harm_probability, _NEGLIGIBLE**2))
+        corridor = problem.quickest_corridor(impact, max(fixed.harm_probability, _NEGLIGIBLE))
     else:
         raise NoPolicyError(
             f"A fixed test of {fixed.visitors:,} visitors has no impact for a policy to match: "
