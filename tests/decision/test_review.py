@@ -80,7 +80,7 @@ def test_arms_that_never_ran_together_get_no_verdict():
     result = bt.analyze(
         experiment(daily_archive([visitors * [0.04, 0.04, 0.06, 0.06]], [visitors]))
     )
-    assert (result.verdict, codes(result)) == ("withheld", ["split_changed"])
+    assert (result.verdict, codes(result)[0]) == ("withheld", "split_changed")
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,29 @@ def test_an_even_split_leaves_the_counts_alone():
     assert (found.pairs.treatment_conversions == conversions[:, 1].sum(axis=1))[~touched].all()
 
 
+def test_late_conversions_in_running_totals_are_not_days_that_disagree():
+    rng = np.random.default_rng(7)
+    visitors = rng.poisson(20_000 / (1 + np.arange(30)), (1000, 2, 30))
+    conversions = rng.poisson(0.02 * visitors.cumsum(axis=2))
+    found = likelihood_of(daily_archive(conversions, visitors, running=True))
+    assert (found.dispersion > 1).mean() < 0.005
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_one_snapshot_out_of_step_is_no_change_of_the_split(running):
+    visitors = np.full((2, 10), 5000)
+    visitors[1, 4:6] += [3000, -3000]
+    found = likelihood_of(daily_archive([visitors // 10], [visitors], running))
+    assert found.stratified[0] != running
+
+
+def test_a_ramp_is_found_in_running_totals_too():
+    visitors = np.array([[7000] * 5 + [3000] * 5, [3000] * 5 + [7000] * 5])
+    conversions = visitors * np.repeat([0.04, 0.06], 5)
+    found = likelihood_of(daily_archive([conversions], [visitors], running=True))
+    assert lift_with_error(found.pairs)[0] == pytest.approx(0, abs=1e-9)
+
+
 def test_small_balanced_arms_get_welchs_interval():
     rng = np.random.default_rng(4)
     arms = rng.normal(50, 1, 9), rng.normal(50, 3, 9)

@@ -130,12 +130,16 @@ def likelihood_of(
         pairs = _paired(CountPairs, archive, arms.total[:, 0], arms.count)
         return Likelihood(archive, pairs, _without_visitors(archive))
 
-    means, strata, stratified = ArmMeans.of(arms), None, None
+    means, compared, strata, stratified = ArmMeans.of(arms), arms.count, None, None
     if archive.days is not None:
-        strata = Strata(archive)
+        strata = Strata.of(archive, archive.days)
         stratified = strata.split_changed() | stratify
         if stratified.any():
-            means = _either(stratified[archive.experiment], strata.standardised(), means)
+            within_days = strata.standardised()
+            compared = np.where(stratified[archive.experiment], within_days.size, compared)
+            # Arms that no day has in common keep their totals, and their verdict is withheld.
+            matched = stratified & (compared[archive.controls] > 0)
+            means = _either(matched[archive.experiment], within_days, means)
     plain = form = LinearForm.of_metric(means, archive.is_ratio)
     adjustment = adjust(archive, means, plain) if archive.covariates else None
     if adjustment is not None:
@@ -160,14 +164,14 @@ def likelihood_of(
     if archive.kind == "conversions":
         altered = (form.weights != plain.weights).any(axis=1)
         if stratified is not None:
-            altered |= stratified[archive.experiment]
+            altered |= stratified[archive.experiment] & (compared > 0)
         pairs = _as_counts(archive, value, variance, means.size, altered, widening)
     else:
         faults = _near_zero(archive, value, variance, means.size) | faults
         variance = variances_for_small_arms(archive, value, variance, means.size) * widening
         pairs = _as_means(archive, value, variance, means.size, {} if keep_faulty else faults)
     balance = None if adjustment is None else adjustment.balance_p_value
-    return Likelihood(archive, pairs, faults, stratified, means.size, dispersion, removed, balance)
+    return Likelihood(archive, pairs, faults, stratified, compared, dispersion, removed, balance)
 
 
 def _either(chosen: Mask, first: ArmMeans, second: ArmMeans) -> ArmMeans:

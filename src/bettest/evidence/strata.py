@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bettest.evidence.archive import Archive
+from bettest.evidence.archive import Archive, Days
 from bettest.evidence.means import ArmMeans, LinearForm
 from bettest.evidence.moments import sum_by
 from bettest.values.distribution import Array, Index, Mask
@@ -16,6 +16,7 @@ _FEWEST_EXPECTED, _FEWEST_UNITS = 5, 30
 # With more units undated, the dates may be those of an outcome, on which nothing may be matched.
 _MOST_UNDATED = 0.1
 _FITTING_ROUNDS = 3
+_FAR_OFF = 4  # standard errors
 
 
 class Dispersion(NamedTuple):
@@ -33,15 +34,45 @@ class Dispersion(NamedTuple):
 class Strata:
     """The days of every experiment of an archive. A cell is one arm on one day."""
 
-    def __init__(self, archive: Archive) -> None:
-        assert archive.days is not None
-        self._archive, self._days = archive, archive.days
-        self._arm, self._count = archive.days.arm, np.maximum(archive.days.moments.count, 0)
-        self._dated = ~np.isnan(archive.days.day)
-        day_names, day = np.unique(archive.days.day, return_inverse=True)
+    def __init__(self, archive: Archive, days: Days) -> None:
+        self._archive, self._days = archive, days
+        self._arm, self._count = days.arm, np.maximum(days.moments.count, 0)
+        self._dated = ~np.isnan(days.day)
+        day_names, day = np.unique(days.day, return_inverse=True)
         keys = archive.experiment[self._arm] * len(day_names) + day
         distinct, self._stratum = np.unique(keys, return_inverse=True)
         self._experiment: Index = distinct // max(len(day_names), 1)  # of each stratum
+
+    @classmethod
+    def of(cls, archive: Archive, days: Days) -> "Strata":
+        """The strata, without any snapshot of running totals that caught the arms out of step."""
+        strata = cls(archive, days)
+        if not days.from_running_totals or not (skipped := strata._out_of_step()).any():
+            return strata
+        stratum = strata._stratum + skipped[strata._stratum]
+        keys, cell = np.unique(stratum * len(archive.arms) + days.arm, return_inverse=True)
+        day = np.empty(len(skipped))
+        day[strata._stratum] = days.day
+        stratum, arm = np.divmod(keys, len(archive.arms))
+        moments = days.moments.pool(cell, len(keys))
+        return cls(archive, days._replace(arm=arm, day=day[stratum], moments=moments))
+
+    def _out_of_step(self) -> Mask:
+        """The days whose split is far off, amid ordinary days, and is made good by the next."""
+        count, stratum = self._days.moments.count, self._stratum
+        share = self._shares(count)[self._arm]
+        excess = count - self._by_stratum(count)[stratum] * share
+        variance = self._by_stratum(np.abs(count))[stratum] * share * (1 - share) + 1
+        off = self._by_stratum(excess**2 > _FAR_OFF**2 * variance) > 0
+        # Each arm's excess over two days in a row, filed under the first of them.
+        keys = np.r_[stratum, stratum - 1] * len(self._archive.arms) + np.tile(self._arm, 2)
+        pair = np.unique(keys, return_inverse=True)[1]
+        both, noise = (np.bincount(pair, np.tile(values, 2)) for values in (excess, variance))
+        stays_off = self._by_stratum((both**2 > _FAR_OFF**2 * noise)[pair[: len(count)]]) > 0
+        skipped = np.zeros(len(off), dtype=bool)
+        skipped[1:-2] = off[1:-2] & ~stays_off[1:-2] & ~off[:-3] & ~off[3:]
+        skipped[1:-2] &= self._experiment[:-3] == self._experiment[3:]
+        return skipped
 
     def _by_stratum(self, cells: Array | Mask) -> Array:
         return sum_by(self._stratum, cells, len(self._experiment))
@@ -123,9 +154,11 @@ class Strata:
         value = form.offset[arm] + cells.mean[:, 0]
         used = self._dated & (self._count >= _FEWEST_UNITS)
         squares = cells.comoment[:, 0, 0]
-        if self._days.from_running_totals and archive.kind == "conversions":
-            # Late conversions are no share of the day's visitors, so they count as Poisson.
-            squares = cells.total[:, 0]
+        if self._days.from_running_totals:
+            # A day's conversions include those of earlier visitors, so they and its visitors vary
+            # as two Poisson counts. Running means are restated too freely to give a day's own.
+            squares = self._count * value * (1 + value)
+            used &= archive.kind == "conversions"
         used &= squares >= 0
 
         # A day's own spread is pooled over the arms, as one arm's is too noisy to divide by.

@@ -55,7 +55,9 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
         if line.margin is not None:
             marks.append(line.margin if analysis.lower_is_better else -line.margin)
             ax.vlines(marks[-1], place - 0.36, place + 0.36, color=style.RED, linestyle="--")
-        labels.append(f"{names[line.name]}\n{line.part}")
+        labels.append(
+            f"{names[line.name]}\n({line.role})" + "\nlower is better" * analysis.lower_is_better
+        )
         look = {"color": colour, "fontsize": 11, "fontweight": "bold", "va": "center"}
         ax.text(1.02, place, status, look, transform=ax.get_yaxis_transform())
 

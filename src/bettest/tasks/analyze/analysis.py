@@ -10,10 +10,11 @@ from bettest.inference.variables import Names, Variable
 from bettest.tasks.analyze.cross_check import METHODS, cross_check_of, fit
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.analyze.keep_running import keep_running_of
-from bettest.tasks.analyze.options import IntervalKind, Method, summaries_for
+from bettest.tasks.analyze.options import Method, summaries_for
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
 from bettest.tasks.analyze.result import Analysis
 from bettest.tasks.analyze.sensitivity import sensitivity_of
+from bettest.values.distribution import IntervalKind
 from bettest.values.errors import BettestError, RandomSeed, flag, positive
 from bettest.values.metric import MetricLike, as_metric
 from bettest.values.priors import PriorLike, as_prior, prior_files

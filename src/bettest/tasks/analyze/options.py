@@ -5,13 +5,12 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from bettest.values.distribution import INTERVAL_KINDS
+from bettest.values.distribution import INTERVAL_KINDS, IntervalKind
 from bettest.values.errors import BettestError, RandomSeed, finite, fraction, one_of, positive
 from bettest.values.rules import IntervalRule, RopeRule, Rule, RuleLike
 from bettest.values.split import SplitLike
 
 Method = Literal["exact", "normal", "pymc"]
-IntervalKind = Literal["eti", "hdi"]
 
 
 class Summaries(NamedTuple):

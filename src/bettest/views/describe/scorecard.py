@@ -36,7 +36,7 @@ _NAMED_IN_A_SENTENCE = 3
 @description.register
 def _scorecard(card: Scorecard) -> Document:
     alt = "Each metric's lift and interval, with the guardrails' margins"
-    height = max(2.6, 1.7 + 0.55 * len(card.metrics))
+    height = max(2.6, 1.6 + 0.62 * len(card.metrics))
     lead: list[Block] = [
         Chart(alt, lambda ax: plots.scorecard(card, ax=ax), height),
         _table(card),
