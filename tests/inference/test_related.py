@@ -101,9 +101,7 @@ def test_empty_arms_leave_two_arms_as_they_were(lift, pair):
     empty = (0, 0) if isinstance(pair, CountPairs) else (pair[0], 1e12)
     pairs = type(pair)(*np.array([pair, (*pair[:2], *empty), (*pair[:2], *empty)], float).T)
     found, alone = RelatedArms(prior, pairs).lifts[0], exact.posterior(prior, pair).lift
-    # The Cauchy case has a spike beside a tail of thousands of its widths, which strains the grid.
-    accuracy = 2e-3 if lift == bt.StudentT(1, 0.1, 0.05) else 5e-4
-    assert found.cdf(alone.quantile(SHARES)) == pytest.approx(SHARES, abs=accuracy)
+    assert found.cdf(alone.quantile(SHARES)) == pytest.approx(SHARES, abs=5e-4)
     assert found.mean() == pytest.approx(alone.mean(), abs=5e-4 * np.ptp(alone.interval()))
     assert found.has_two_modes() == alone.has_two_modes()
 

@@ -130,7 +130,7 @@ class _Integrand(NamedTuple):
         odds = np.exp(nodes * sd)
         odds *= mode
         value, against = self.log_values(odds)
-        peak = value.max(axis=0)
+        peak = value[len(value) // 2].copy()  # at or beside the mode
         value -= peak
         np.exp(value, out=value)
         total = np.einsum("n,n...->...", weights, value)

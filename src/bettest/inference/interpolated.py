@@ -159,7 +159,7 @@ def core_of(weights: Array, mean: Array, sd: Array) -> tuple[Numbers, Numbers]:
     """A `middle` and `width` for a mixture, whatever its tails do. Its parts are the last axis."""
     middle = (weights / sd * mean).sum(axis=-1) / (weights / sd).sum(axis=-1)
     distance = np.hypot(sd, mean - middle[..., None])
-    return middle, 3 * np.exp((weights * np.log(distance)).sum(axis=-1))
+    return middle, np.exp((weights * np.log(distance)).sum(axis=-1))
 
 
 def _midpoints(values: Array) -> Array:

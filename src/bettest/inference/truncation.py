@@ -10,6 +10,7 @@ from bettest.values.distribution import Array, Numbers
 from bettest.values.errors import BettestError
 from bettest.values.families import LiftFamily, Normal, StudentT
 
+# The table of a Student-t's share, by asinh of the standardised headroom: its step and its end.
 _STEP = 1 / 64
 _REACH = 40.0
 _NORMAL_ENDS = 6.5  # standard deviations, past which lies under 1e-10
@@ -24,18 +25,18 @@ def log_kept_from(lift: LiftFamily, least_headroom: float) -> float | None:
 
 def log_kept(lift: LiftFamily, headroom: Array) -> Numbers:
     """log P(-1 < lift < headroom), where headroom = 1 / control rate - 1."""
-    standard = (headroom - lift.mu) * (1 / lift.sigma)
     if isinstance(lift, Normal):
         lost = special.log_ndtr((-1 - lift.mu) / lift.sigma)
-        kept = np.full(standard.shape, np.log(-np.expm1(lost)))
-        cut = standard < _NORMAL_ENDS
-        below = special.log_ndtr(standard[cut])
-        kept[cut] = below + np.log(-np.expm1(lost - below))
+        kept = np.full(headroom.shape, np.log(-np.expm1(lost)))
+        cut = np.flatnonzero(headroom < lift.mu + _NORMAL_ENDS * lift.sigma)
+        below = special.log_ndtr((headroom.take(cut) - lift.mu) / lift.sigma)
+        kept.put(cut, below + np.log(-np.expm1(lost - below)))
         return kept
 
     # Student's cdf costs ten times the rest of the kernel, so it is read from cubic pieces.
     start, cubics = _student_table(lift)
-    place = np.arcsinh(standard, out=standard)
+    place = (headroom - lift.mu) * (1 / lift.sigma)
+    np.arcsinh(place, out=place)
     place -= start
     place *= 1 / _STEP
     np.minimum(place, len(cubics[0]) - 1, out=place)

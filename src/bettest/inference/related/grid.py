@@ -14,7 +14,7 @@ from bettest.values.errors import BettestError
 
 # Centres, and the fewest spreads. Under a narrow prior a lift is the same at every node, but a
 # level is little more than a spike at each, so levels take a finer grid.
-_NODES, _FINE_NODES = (14, 20), (64, 80)
+_NODES, _FINE_NODES = (14, 24), (64, 80)
 _MOST_SPREADS = 240
 _ROUNDS = 40
 # Of the log spread, so that its fourth power is a float and a Normal that wide is not flat.

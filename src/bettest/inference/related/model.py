@@ -18,8 +18,6 @@ _NEWTON_STEPS = 50
 # Modes only place ranges, so the search ends with a step of under this many standard deviations.
 _NEWTON_TOLERANCE = 0.3
 _REFOCUSINGS = 12
-# A node this many nats below the best is not worth a better range.
-_HOPELESS = 25.0
 
 
 class Levels(NamedTuple):
@@ -68,8 +66,7 @@ class RelatedModel:
             logs = logs.reshape(centre.shape)
             log_density, density = log_sum(weights, logs)
             log_density += np.log(high - low)
-            poor = misfit(density, low, high, bounds)
-            poor &= log_density > log_density.max() - _HOPELESS
+            poor = misfit(density, low, high, bounds, log_density)
             if not poor.any():
                 break
             low, high = np.where(poor, refocused(centre, logs, bounds), (low, high))
@@ -87,8 +84,7 @@ class RelatedModel:
             logs = self._log_factors(level, centre, spread)
             log_factor, density = log_sum(weights, logs)
             log_density = (log_factor + np.log(high - low)).sum(axis=0) - shared
-            poor = misfit(density, low, high, bounds)
-            poor &= log_density > log_density.max() - _HOPELESS
+            poor = misfit(density, low, high, bounds, log_density)
             if not poor.any():
                 break
             low, high = np.where(poor, refocused(level, logs, bounds), (low, high))

@@ -9,6 +9,8 @@ from bettest.values.distribution import Array, Mask, Numbers
 
 # In nats below the peak. A range should end at about the first depth, and must end past the second.
 _NEGLIGIBLE, _SHALLOWEST_END = 12.0, 8.0
+# What weighs this many nats less than the heaviest is not worth a better range.
+_HOPELESS = 25.0
 
 
 @cache
@@ -27,18 +29,26 @@ def log_sum(weights: Array, logs: Array) -> tuple[Array, Array]:
     return np.log(total) + peak, density
 
 
-def cut_short(density: Array, low: Numbers, high: Numbers, bounds: Numbers) -> Mask:
-    """Where a density is still high at an end of its range that is not a bound."""
-    least = density.max(axis=0) * np.exp(-_SHALLOWEST_END)
+def cut_short(
+    density: Array, low: Numbers, high: Numbers, bounds: Numbers, depth: Numbers = _SHALLOWEST_END
+) -> Mask:
+    """Where a density is within `depth` of its peak at an end of its range that is not a bound."""
+    least = density.max(axis=0) * np.exp(-depth)
     return np.asarray(
-        (density[0] > least) & (low > bounds[0]) | (density[-1] > least) & (high < bounds[1])
+        (density[0] >= least) & (low > bounds[0]) | (density[-1] >= least) & (high < bounds[1])
     )
 
 
-def misfit(density: Array, low: Array, high: Array, bounds: Numbers) -> Mask:
-    """Where a range cuts a density short, or leaves it to under half of the nodes."""
+def misfit(density: Array, low: Array, high: Array, bounds: Numbers, log_weight: Array) -> Mask:
+    """Where a range cuts a density short, or leaves it to too few nodes.
+
+    The less a density weighs beside the heaviest, the less is asked of its range.
+    """
+    lightness = log_weight.max() - log_weight
+    short = cut_short(density, low, high, bounds, np.maximum(_SHALLOWEST_END - lightness, 0.0))
     used = (density > density.max(axis=0) * np.exp(-_NEGLIGIBLE)).sum(axis=0)
-    return np.asarray(cut_short(density, low, high, bounds) | (2 * used < len(density)))
+    needed = len(density) / np.where(lightness < _SHALLOWEST_END, 2, 5)
+    return np.asarray((short | (used < needed)) & (lightness < _HOPELESS))
 
 
 def refocused(nodes: Array, logs: Array, bounds: Numbers) -> tuple[Array, Array]:
