@@ -41,7 +41,20 @@ def draw_rows(
 
 @style.literal_text
 def arms(result: Analysis, *, ax: Axes | None = None) -> Axes:
-    """Each treatment's posterior lift against its observed one, the best first."""
+    """Each treatment's posterior lift against its observed one, the best first.
+
+    Args:
+        result: What `analyze` returned.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> arms = {"control": (200, 9000), "blue": (230, 9000), "green": (250, 9000)}
+        >>> ax = bt.plots.arms(bt.analyze(arms))
+    """
     better = "lower" if result.lower_is_better else "higher"
     ax = style.canvas(ax, "Each arm against the control", f"Lift ({better} is better)")
     ci_prob, ci_kind = result.summaries[:2]
@@ -59,7 +72,20 @@ def arms(result: Analysis, *, ax: Axes | None = None) -> Axes:
 
 @style.literal_text
 def sensitivity(result: Analysis, *, ax: Axes | None = None) -> Axes:
-    """The lift and the verdict under narrower and wider priors."""
+    """The lift and the verdict under narrower and wider priors.
+
+    Args:
+        result: What `analyze` returned with `sensitivity=True`.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.analyze({"control": (200, 9000), "new": (250, 9000)}, sensitivity=True)
+        >>> ax = bt.plots.sensitivity(result)
+    """
     found = present(result.sensitivity, "analyze with sensitivity=True")
     xlabel = "Scale of the lift prior (the one used is in bold)"
     ax = style.canvas(ax, "The result under other priors", xlabel, "Lift, with 95% interval")
@@ -98,7 +124,19 @@ def sensitivity(result: Analysis, *, ax: Axes | None = None) -> Axes:
 
 @style.literal_text
 def course(result: Analysis, *, ax: Axes | None = None) -> Axes:
-    """The posterior lift at the end of each day."""
+    """The posterior lift at the end of each day.
+
+    Args:
+        result: What `analyze` returned for data with dates.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> ax = bt.plots.course(bt.analyze(bt.read_experiment("examples/daily.csv")))
+    """
     found = present(result.course, "read data that have a date column")
     dated = isinstance(found.days[0].day, datetime.date)
     title = f"The lift of {style.short(found.arm, 22)}, day by day"
