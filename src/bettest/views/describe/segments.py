@@ -39,7 +39,7 @@ def _headline(result: Segments) -> str:
             f"{' or '.join(result.columns)} differs beyond noise."
         )
     named = [
-        f"{segment.column} = {words.quoted(segment.label)} ({_pooled_lift(segment)})"
+        f"{segment.column} = {words.quoted(segment.label)} (lift {_pooled_lift(segment)})"
         for segment in sorted(result.differing, key=lambda segment: -segment.visitors)
     ]
     subject = "This segment differs" if len(named) == 1 else "These segments differ"
