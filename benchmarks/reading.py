@@ -179,10 +179,8 @@ def archive(folder: Path, experiments: int = 1_000_000) -> None:
     """A long table of totals."""
     path = _write(_ARCHIVE.format(rows=2 * experiments), folder / "archive.csv")
     job = Job("from bettest.readers.archive import read_archive", "read_archive(path)")
-    seconds, cpu, memory = _measure(job, path, 2)
-    print(
-        f"CSV archive, {experiments:,} experiments: {seconds:.2f} s, {cpu:.2f} s of CPU, {memory:.0f} MB"
-    )
+    seconds, _, memory = _measure(job, path, 2)
+    print(f"CSV archive, {experiments:,} experiments: {seconds:.2f} s and {memory:.0f} MB")
 
 
 def run(scale: float = 1.0) -> None:

@@ -9,7 +9,16 @@ import numpy as np
 
 from bettest.evidence.archive import Kind
 from bettest.evidence.moments import Moments
-from bettest.readers.cells import Codes, Column, Floats, encode, matching, read_labels, text_of
+from bettest.readers.cells import (
+    Codes,
+    Column,
+    Floats,
+    encode,
+    keep_rows,
+    matching,
+    read_labels,
+    text_of,
+)
 from bettest.readers.columns import Keys
 from bettest.readers.dates import Times, read_times
 from bettest.readers.names import listing
@@ -101,9 +110,10 @@ def take(column: Column, rows: Any) -> Column:
     """Some cells of a column, by a mask or by their places."""
     import pyarrow as pa
 
-    # PyArrow's own conversion imports pandas, which would double the command's start-up.
-    places = np.ascontiguousarray(rows.nonzero()[0] if rows.dtype == bool else rows, np.int64)
-    return column.take(pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)]))
+    if rows.dtype == bool:
+        return keep_rows(column, rows)
+    places = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, places]))
 
 
 def number_groups(*keys: Any) -> tuple[Codes, Codes]:

@@ -73,8 +73,8 @@ def assigned_units(events: UserRows, users: UserRows, by: Sequence[str], *, time
             name: nw.when(is_early).then(0.0).otherwise(nw.col(name))
             for name in events.variables.values()
         }
-        rows = rows.with_columns(early=is_early.cast(nw.Int32), **values)
-        early = {"early_events": nw.col("early").sum()}
+        rows = rows.with_columns(early=nw.when(is_early).then(1), **values)
+        early = {"early_events": nw.col("early").count()}
     rows = rows.select(*by, "unit", *events.variables.values(), *["early"] * timed)
     sums = events.combined(rows, by, **early).rename({"rows": "events"})
     joined = assigned.join(sums, on=[*by, "unit"], how="full", suffix="_of_events")

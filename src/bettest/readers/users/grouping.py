@@ -20,12 +20,13 @@ from bettest.readers.groups import (
     take,
 )
 from bettest.readers.request import Request
+from bettest.readers.users.arm_codes import UNSEEN
 from bettest.readers.users.assignments import assigned_units
-from bettest.readers.users.numbers import Style
+from bettest.readers.users.outcomes import check_outcome, unreadable_cell
 from bettest.readers.users.outliers import without_outliers
 from bettest.readers.users.roles import UserTables
 from bettest.readers.users.sums import Formula, Sums, Term, aggregate, by_experiment, quantiles
-from bettest.readers.users.unit_counts import UnitCounts, check_outcome, unreadable_cell
+from bettest.readers.users.unit_counts import UnitCounts
 from bettest.readers.users.variables import Measure, Variable
 from bettest.values.errors import BettestError, option
 
@@ -80,9 +81,9 @@ def _sum_until_sure(
         units, keys, totals = _units(tables)
         formulas = [_formula(tables, one, f"m{n}") for n, one in enumerate(tables.measures)]
         units, formulas, caps = _with_caps(tables, units, formulas)
-        counts = UnitCounts(aggregate(units, keys, totals, formulas))
-        if not tables.users.spellings and (spellings := counts.other_spellings()):
-            tables.users.spellings = spellings
+        counts = UnitCounts(aggregate(units, keys, totals, formulas), tables.users.arm_codes)
+        if (counts.arms.codes == UNSEEN).any():
+            tables.users.survey_arms()
             continue
         found = [(formula, _kept(formula.read(counts.cells), counts)) for formula in formulas]
         doubted = {
@@ -95,9 +96,7 @@ def _sum_until_sure(
         if not doubted:
             return units, keys, counts, found, caps
         for variable in doubted:
-            rows = tables.source_of(variable)
-            arms = [*counts.written_arms(), *rows.spellings] if rows is tables.users else None
-            rows.read_numbers([variable], Style(request.decimal, rows.table.semicolons), arms)
+            tables.source_of(variable).survey(variable, request)
 
 
 def _units(tables: UserTables) -> tuple[Any, list[str], list[str]]:
@@ -115,8 +114,9 @@ def _units(tables: UserTables) -> tuple[Any, list[str], list[str]]:
         keys.append("is_assigned")
         totals += ["events", *["early_events"] * tables.timed]
     if users.repeats:
-        units = units.with_columns(has_id=~nw.col("unit").is_null())
-        keys += ["other_arm", "has_id"]
+        in_one_arm = nw.col("arm") == nw.col("other_arm")
+        units = units.with_columns(has_id=~nw.col("unit").is_null(), in_one_arm=in_one_arm)
+        keys += ["in_one_arm", "has_id"]
         totals.append("rows")
     return units, keys, totals
 
@@ -149,8 +149,9 @@ def _with_caps(
     }
     if not wanted:
         return units, list(formulas), {}
-    counted = nw.col("arm") == nw.col("other_arm")
-    counted = counted & nw.col("has_id") if tables.users.repeats else counted
+    counted = ~nw.col("arm").is_null()
+    if tables.users.repeats:
+        counted = nw.col("in_one_arm") & nw.col("has_id")
     experiments, caps = quantiles(units.filter(counted), tables.by, wanted)
     units, limits = by_experiment(units, experiments, caps)
     return units, [replace(one, cap=limits.get(f"{one.name}_cap")) for one in formulas], caps

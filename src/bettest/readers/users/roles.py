@@ -16,7 +16,6 @@ from bettest.readers.tables import Table
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.assignments import match_id_types
 from bettest.readers.users.ids import Sample, Unit, find_unit
-from bettest.readers.users.numbers import Style
 from bettest.readers.users.times import TimeColumn, comparable
 from bettest.readers.users.units import UserRows
 from bettest.readers.users.variables import Measure, Variable, default_measure, measure_of
@@ -228,7 +227,7 @@ def _prepare(
         rows.keys = rows.keys._replace(date=None)
         frame, ordered = rows.frame.drop("day", strict=False), False
     rows.frame = frame if ordered else frame.drop("time", strict=False)
-    rows.read_numbers(list(rows.variables), Style(request.decimal, rows.table.semicolons))
+    rows.guess(request)
 
 
 def _describe(shape: str, tables: UserTables) -> str:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from bettest.readers.bounds import Expression
-from bettest.readers.cells import as_array
+from bettest.readers.cells import BLANK, as_array
 from bettest.readers.columns import Keys
 from bettest.readers.conditions import condition_test
 from bettest.readers.request import Request
 from bettest.readers.tables import Table, beside, collect
+from bettest.readers.totals.summaries import NOT_AN_ARM
+from bettest.readers.users.arm_codes import ArmCodes
 from bettest.readers.users.ids import Sample, Unit
 from bettest.readers.users.numbers import Numbers, Style, guess_numbers, survey_numbers
 from bettest.readers.users.variables import Variable
@@ -43,8 +45,7 @@ class UserRows:
     repeats: bool = False  # whether some unit may have several rows
     never_null: set[str] = field(default_factory=set)  # the columns for which that is known
     numbers: dict[Variable, Numbers] = field(default_factory=dict)
-    # Other spellings of the arms, with the one to use: None for a blank.
-    spellings: dict[Any, Any] = field(default_factory=dict)
+    arm_codes: ArmCodes | None = None  # if the units are combined and their arms are text
 
     def select(self, times: Mapping[str, Expression], request: Request, connection: Any) -> None:
         """Take the columns that are needed. Those of a table in memory go to DuckDB, uncopied."""
@@ -71,8 +72,11 @@ class UserRows:
             self.never_null = {name for name in rows.column_names if not rows[name].null_count}
             frame = nw.from_native(connection.from_arrow(rows))
         frame = frame.with_columns(nw.col(*categories).cast(nw.String)) if categories else frame
+        schema = frame.collect_schema()
+        if "arm" in schema and schema["arm"].is_float():
+            frame = frame.with_columns(nw.col("arm").fill_nan(None))
         if self.unit is not None and not are_distinct:
-            frame = frame.with_columns(unit=_without_blanks(frame.collect_schema()["unit"]))
+            frame = frame.with_columns(unit=_without_blanks(schema["unit"]))
             self.repeats = self._may_repeat(frame, self.unit)
         self.frame = _numbered(frame) if self.repeats and self.keys.segments else frame
 
@@ -102,23 +106,43 @@ class UserRows:
         schema = self.table.frame.collect_schema()
         return self.table.original is None and all(kind == nw.String for kind in schema.values())
 
-    def read_numbers(self, variables: Sequence[Variable], style: Style, arms: Any = None) -> None:
-        """Settle how variables are read: by the first rows, or else by all rows of `arms`."""
+    def guess(self, request: Request) -> None:
+        """Settle how the arms and the numbers are read, going by the first rows."""
         import narwhals as nw
 
-        schema = self.frame.collect_schema()
-        for variable in variables:
+        schema, style = self.frame.collect_schema(), Style(request.decimal, self.table.semicolons)
+        if self.repeats and self.keys.variant and schema["arm"] == nw.String:
+            self.arm_codes = ArmCodes.of(self.sample[self.keys.variant])
+            if len(self.arm_codes.written) < 2:  # as in a table that is sorted by arm
+                self.survey_arms()
+        for variable in self.variables:
             source, name = self._source(variable), variable.column
-            if variable.condition is not None:
-                found = Numbers(nw.col(source).cast(nw.Float64), True, False, is_surveyed=True)
-            elif variable not in self.numbers:
+            if variable.condition is None:
                 found = guess_numbers(
                     self.frame, source, schema[source], name, self.sample[name], style
                 )
             else:
-                frame = self.frame if arms is None else self.frame.filter(nw.col("arm").is_in(arms))
-                found = survey_numbers(frame, source, name, style)
+                found = Numbers(nw.col(source).cast(nw.Float64), True, False, is_surveyed=True)
             self.numbers[variable] = found
+
+    def survey_arms(self) -> None:
+        """Learn every spelling of the arms. Those of the first rows stay the usual ones."""
+        import pyarrow as pa
+
+        cells = collect(self.frame.select("arm").unique())["arm"]
+        first = self.sample[self.keys.variant or ""].cast(cells.type)
+        self.arm_codes = ArmCodes.of(pa.concat_arrays([first, cells]))
+
+    def survey(self, variable: Variable, request: Request) -> None:
+        """Settle how a variable is read in the light of all rows, but for totals and footers."""
+        import narwhals as nw
+
+        frame, style = self.frame, Style(request.decimal, self.table.semicolons)
+        if self.keys.variant is not None:
+            arm = nw.col("arm").cast(nw.String).str.strip_chars().str.to_lowercase()
+            frame = frame.filter(~arm.str.contains(f"^(?:{BLANK}|{NOT_AN_ARM})$"))
+        source = self._source(variable)
+        self.numbers[variable] = survey_numbers(frame, source, variable.column, style)
 
     def has_blanks(self, variable: Variable) -> bool:
         """Whether some unit may have no value."""
@@ -138,23 +162,13 @@ class UserRows:
             is_filled = self._source(variable) in self.never_null and not numbers.has_blanks
             if not (self.has_blanks(variable) or is_filled or variable.condition):
                 value = value.fill_null(0.0 if numbers.has_blanks else math.inf)
+            is_trusted = numbers.are_flags and not (numbers.is_exact or numbers.is_surveyed)
             if variable.combine == "rows":
                 value = value * 0 + 1
-            elif (
-                variable.combine == "outcome"
-                and numbers.are_flags
-                and not (numbers.is_exact or numbers.is_surveyed)
-            ):
+            elif variable.combine == "outcome" and is_trusted:
                 value = nw.when((value != 0) & (value != 1)).then(math.inf).otherwise(value)
             values[alias] = value
-        if self.spellings:
-            arm = nw.col("arm")
-            values["arm"] = nw.when(~arm.is_in(list(self.spellings))).then(arm)
-            for written, name in self.spellings.items():
-                if name is not None:
-                    values["arm"] = (
-                        nw.when(arm == written).then(nw.lit(name)).otherwise(values["arm"])
-                    )
+        frame = frame if self.arm_codes is None else self.arm_codes.encoded(frame)
         return frame.with_columns(**values) if values else frame
 
     def combined(self, frame: Any, by: Sequence[str], **others: Expression) -> Any:
@@ -163,7 +177,7 @@ class UserRows:
 
         present = frame.collect_schema().names()
         if not self.repeats:
-            return frame.with_columns(other_arm=nw.col("arm"), rows=nw.lit(1))
+            return frame.with_columns(rows=nw.lit(1))
         segments = [self.labels[name] for name in self.keys.segments]
         if segments:
             frame = _from_first_rows(frame, segments, [*by, "unit"])
