@@ -168,6 +168,15 @@ def test_a_plain_csv_needs_no_pandas(write):
         assert "pandas" not in output.split()
 
 
+@pytest.mark.slow
+def test_a_file_is_read_in_a_notebook(write):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    code = f"import bettest; print(*bettest.read_experiment({str(write(CLEAN))!r}))"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    nbclient.execute(notebook)
+    assert [output.text for output in notebook.cells[0].outputs] == ["control variée\n"]
+
+
 def test_an_encoding_can_be_named(write):
     text = CLEAN.replace("variée", "対照")
     for encoding in ("shift_jis", "utf-16-le"):

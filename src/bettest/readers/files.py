@@ -52,7 +52,10 @@ def connect() -> Iterator[Any]:
             "temp_directory": spill,
         }
         with duckdb.connect(config=settings) as connection:
-            yield connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            # In a notebook without ipywidgets the bar is off, and setting it at all is an error.
+            if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()[0][0]:
+                connection.execute("SET enable_progress_bar = false")
+            yield connection.execute("SET TimeZone = 'UTC'")
 
 
 def scan_files(
