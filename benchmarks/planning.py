@@ -1,4 +1,4 @@
-"""Planning against NUTS: an exact curve, and a power study."""
+"""Planning against NUTS: an exact curve, a stopping policy, hard cases and a power study."""
 
 import time
 
@@ -11,6 +11,12 @@ PRIORS = [bt.FlatPrior(), bt.IndependentPrior(bt.Beta(100, 900)), bt.DEFAULT_PRI
 LIFTS = [0, 0.01, 0.05, 0.1, 0.2]
 SIZES = 2 * np.geomspace(100, 80_000, 9).round()
 DRAWS = 700
+EXTREME_LIFTS = [
+    bt.Normal(0, 1e-6),
+    bt.Normal(1, 0.1),
+    bt.StudentT(0.5, 0, 0.1),
+    bt.StudentT(0.5, 0, 1e4),
+]
 
 
 def cpu_seconds(work):
@@ -24,10 +30,36 @@ def power_study(**how):
         bt.power(prior, baseline=0.1, lift=LIFTS, visitors=SIZES, progressbar=False, **how)
 
 
+def hard_cases(fit):
+    usual = {"baseline": 0.024, "per_day": 5000}
+    seconds = cpu_seconds(lambda: bt.plan(**usual, days=84, sequential=True))
+    print(
+        f"Sequential plan of 12 weeks: {seconds:.2f} s, "
+        f"{seconds / fit:.2f} of a fit (target: under 1)"
+    )
+
+    def with_lift(lift):
+        return lambda: bt.plan(bt.CorrelatedPrior(lift=lift), **usual)
+
+    all_convert = bt.analyze({"control": (1000, 1000), "treatment": (1000, 1000)})
+    ordinary = min(cpu_seconds(lambda: bt.plan(**usual)) for _ in range(3))
+    print(f"An ordinary plan: {ordinary:.2f} s. As multiples of it (target: under 5):")
+    for name, work in {
+        "with the choice worked out": lambda: bt.plan(**usual).choices,
+        "at a 99% baseline": lambda: bt.plan(baseline=0.99, per_day=5000),
+        "keep running when all convert": lambda: all_convert.keep_running(1000),
+        "180 daily looks": lambda: bt.power(**usual, days=180, daily_looks=True),
+        "14 arms": lambda: bt.plan(**usual, arms=14),
+        **{str(lift): with_lift(lift) for lift in EXTREME_LIFTS},
+    }.items():
+        print(f"  {name:<32}{cpu_seconds(work) / ordinary:5.1f}")
+
+
 def run():
     fit = nuts_seconds()
     print(f"One warm NUTS fit: {fit:.2f} s")
     bt.plan(baseline=0.1, visitors=1000)
+    hard_cases(fit)
     sizes = np.geomspace(1e3, 1e7, 30)
     for baseline in (0.024, 0.3, 0.9):
         seconds = cpu_seconds(

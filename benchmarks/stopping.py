@@ -1,6 +1,8 @@
 """The stopping policy against its own promises, Chick and Frazier's boundary, and other designs."""
 
 import sys
+from bisect import bisect_left
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -60,33 +62,56 @@ def always_valid(setting, length, tuned_for):
     return days, Corridor(np.r_[-bound[:-1], bound[-1]], bound)
 
 
-def group_sequential(setting, length, least_power):
-    """Weekly O'Brien-Fleming bounds, and a non-binding stop at low conditional power."""
-    days = np.r_[np.arange(7.0, length, 7), length]
-    share = days / length
+@cache
+def final_bound(setting, length):
+    """Of weekly O'Brien-Fleming bounds, which keep their error rate if futility is ignored."""
+    days = weekly_looks(length)
 
     def excess_error(final):
-        corridor = Corridor(np.r_[np.full(len(days) - 1, -9.0), final], final / share**0.5)
-        return figures(setting, days, corridor)[3] - ALPHA / 2
+        never = np.r_[np.full(len(days) - 1, -9.0), final]
+        return (
+            figures(setting, days, Corridor(never, final * (length / days) ** 0.5))[3] - ALPHA / 2
+        )
 
-    final = optimize.brentq(excess_error, 1.9, 2.4, xtol=1e-3)
-    futility = share**0.5 * (final + special.ndtri(least_power) * (1 - share) ** 0.5)
-    return days, Corridor(futility, final / share**0.5)
+    return optimize.brentq(excess_error, 1.9, 2.4, xtol=1e-3)
 
 
-def tuned(setting, make, options, impact, longest):
-    """Of the shortest designs that have this impact, one for each option, the quickest."""
-    found = []
-    for option in options:
-        short, enough = 7, longest
-        while enough - short > 1:
-            middle = (short + enough) // 2
-            reached = figures(setting, *make(setting, middle, option))[1] >= impact
-            short, enough = (short, middle) if reached else (middle, enough)
-        result = figures(setting, *make(setting, enough, option))
-        if result[1] >= impact:
-            found.append((*result, enough, option))
-    return min(found, default=None)
+def weekly_looks(length):
+    return np.r_[np.arange(7.0, length, 7), length]
+
+
+def group_sequential(setting, length, futility):
+    """Weekly O'Brien-Fleming bounds, and a futility bound as a function of the share of data."""
+    days, final = weekly_looks(length), final_bound(setting, length)
+    share = days / length
+    return days, Corridor(futility(share, final), final / share**0.5)
+
+
+def low_conditional_power(least):
+    """Stop when the present trend has less than this chance to end in a win."""
+    return lambda share, final: share**0.5 * (final + special.ndtri(least) * (1 - share) ** 0.5)
+
+
+def power_family(power, shape):
+    """Stop on ruling out the effect with this power. Shape 0 is O'Brien-Fleming, 0.5 Pocock."""
+    margin = special.ndtri(power)
+    return lambda share, final: (final + margin) * share**0.5 - margin * share ** (shape - 0.5)
+
+
+FUTILITY_BOUNDS = [
+    *map(low_conditional_power, (0.05, 0.1, 0.2, 0.4)),
+    *(power_family(power, shape) for power in (0.8, 0.9) for shape in (0, 0.25, 0.5)),
+]
+
+
+def shortest(setting, make, option, impact, lengths):
+    """The figures of the shortest design that has this impact, and its length: one row or none."""
+
+    def at(length):
+        return figures(setting, *make(setting, length, option))
+
+    place = bisect_left(lengths, impact, key=lambda length: at(length)[1])
+    return [(*at(length), length) for length in lengths[place : place + 1]]
 
 
 def other_designs():
@@ -106,19 +131,31 @@ def other_designs():
                 found.null_ship_probability,
                 found.max_days,
             )
-        rows["always valid"] = tuned(setting, always_valid, (2, 5, 12), impact, 4 * days)
-        for power in (0.1, 0.2, 0.4):
-            name = f"group sequential, {power:.0%}"
-            rows[name] = tuned(setting, group_sequential, [power], impact, 4 * days)
+        lengths = range(8, 3 * days)
+        sequences, groups = (
+            [row for option in options for row in shortest(setting, make, option, impact, lengths)]
+            for make, options in (
+                (always_valid, (1, 2, 5, 12, 30)),
+                (group_sequential, FUTILITY_BOUNDS),
+            )
+        )
+        as_safe = [row for row in groups if row[2] <= daily.harm_probability]
+        rows["always valid"] = min(sequences)
+        rows["group sequential"] = min(groups)
+        rows["the same, no more harm"] = min(as_safe, default=None)
         for name, row in rows.items():
             if row is None:
-                print(f"  {name:<24}never has that impact")
+                print(f"  {name:<24}none of those tried")
                 continue
             mean, gain, harm, null, most, *_ = row
             print(f"  {name:<24}{mean:6.1f}{most:5}{gain:9.3%}{harm:9.3%}{null:7.1%}")
 
 
-if __name__ == "__main__":
+def run():
     other_designs()
     continuous_limit()
     promises()
+
+
+if __name__ == "__main__":
+    run()

@@ -17,7 +17,7 @@ def true_levels(prior, pairs, rng):
     """Draws from today's posterior, by resampling draws from the likelihood."""
     if isinstance(pairs, MeanPairs):
         p, q = rng.normal(pairs[::2], np.sqrt(pairs[1::2]), (400_000, 2)).T
-        weights = prior.lift.pdf(q / p - 1) / p
+        weights = prior.lift.pdf((q - p) / abs(p)) / abs(p)
     else:
         x0, n0, x1, n1 = pairs
         rate = prior.control_rate
@@ -58,6 +58,7 @@ def agrees(figure, draws):
         (bt.FlatPrior(), CountPairs(4.0, 200.0, 1.0, 200.0), 100, "prob:0.9", False),
         (bt.DEFAULT_PRIOR, CountPairs(97.0, 100.0, 100.0, 100.0), 50, "prob:0.9", False),
         (bt.DEFAULT_PRIOR, MeanPairs(10.0, 0.04, 10.3, 0.05), 500, None, False),
+        (bt.DEFAULT_PRIOR, MeanPairs(-2.0, 0.01, -1.85, 0.02), 500, "prob:0.9", False),
     ],
 )
 def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_better):
@@ -66,7 +67,7 @@ def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_b
     found = value_of_more_data(
         prior,
         pairs,
-        visitors=visitors,
+        visitors=sum(visitors),
         per_day=per_day,
         rule=rule,
         lower_is_better=lower_is_better,
@@ -74,7 +75,7 @@ def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_b
     )
     (row,) = found.horizons
     p, q = true_levels(prior, pairs, rng)
-    gains = (q / p - 1) * (-1 if lower_is_better else 1)
+    gains = (q - p) / abs(p) * (-1 if lower_is_better else 1)
     now, then = (
         gain_of(exact.posterior(prior, data).lift, lower_is_better)
         for data in (pairs, later_data(pairs, p, q, visitors, 14 * per_day, rng))
@@ -92,7 +93,7 @@ def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_b
 def test_information_value_meets_the_gaussian_formula_and_grows_to_its_limit():
     prior = bt.CorrelatedPrior(lift=bt.Normal(0, 0.01))
     pairs = CountPairs(1e5, 1e6, 100_200.0, 1e6)
-    arguments = {"visitors": (1e6, 1e6), "per_day": 2e5, "lower_is_better": False}
+    arguments = {"visitors": 2e6, "per_day": 2e5, "lower_is_better": False}
     found = value_of_more_data(prior, pairs, rule=as_rule(None), **arguments)
     noise = 2 * 0.9 / 1e5
     variance = 1 / (1 / noise + 1e4)
@@ -105,3 +106,15 @@ def test_information_value_meets_the_gaussian_formula_and_grows_to_its_limit():
     assert values == sorted(values)
     assert values[-1] < found.perfect_information_value
     assert found == value_of_more_data(prior, pairs, rule=as_rule(None), **arguments)
+
+
+def test_effective_counts_grow_as_the_visitors_do():
+    # Covariates that halve the variance make 20,000 visitors worth these 40,001.
+    pairs = CountPairs(400.25, 20_000.5, 440.75, 20_000.5)
+    arguments = {"rule": as_rule(None), "lower_is_better": False, "weeks": [2]}
+    adjusted, plain = (
+        value_of_more_data(bt.DEFAULT_PRIOR, pairs, visitors=20 * daily, per_day=daily, **arguments)
+        for daily in (1000, 2000)
+    )
+    assert adjusted.horizons[0].added_visitors == 14_000
+    assert adjusted.horizons[0][2:] == plain.horizons[0][2:]

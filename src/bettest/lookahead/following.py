@@ -52,6 +52,17 @@ class PolicyStatus:
         days_left_upper: Nine in ten tests that stand here end within so many more days.
         most_days_left: The days until the last look.
         findings: A boundary that was crossed earlier, a baseline far from the plan's, and such.
+
+    Examples:
+        >>> import tempfile
+        >>> import bettest as bt
+        >>> plan = bt.plan(baseline=0.024, per_day=5000, days=28, sequential=True)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     plan.save(f"{folder}/test.toml")
+        ...     arms = {"control": (840, 35_000), "new": (900, 35_000)}
+        ...     status = bt.scorecard(arms, f"{folder}/test.toml").sequential
+        >>> status.verdict, round(status.days_left)
+        ('continue', 13)
     """
 
     policy: StoppingPolicy

@@ -20,7 +20,7 @@ from bettest.values.errors import positive, whole
 from bettest.values.priors import Prior
 from bettest.values.rules import MeanRule, Rule
 
-_OUTCOMES_A_LEVEL = 600
+_OUTCOMES_A_LEVEL = 600  # of the control, at most, for each of its true levels
 
 
 class Horizon(NamedTuple):
@@ -48,13 +48,13 @@ def value_of_more_data(
     prior: Prior,
     pairs: Pairs,
     *,
-    visitors: tuple[float, float],
+    visitors: float,
     per_day: float,
     rule: Rule,
     lower_is_better: bool,
     weeks: Sequence[float] = (1, 2, 4, 8),
 ) -> MoreData:
-    """Look ahead from today's comparison. New traffic is split as `visitors` are."""
+    """Look ahead from today's comparison of `visitors` in both arms. The split stays as it is."""
     per_day = positive(per_day, "The number of visitors a day")
     today = _Today(prior, pairs)
     gain = gain_of(today.lift, lower_is_better)
@@ -69,7 +69,7 @@ def value_of_more_data(
         added = whole(
             max(round(7 * span * per_day), 2), f"The traffic of {span:g} weeks", 2, MAX_VISITORS
         )
-        trial = _continued(pairs, visitors, added)
+        trial = _continued(pairs, added / visitors)
         ships, if_shipped, if_not = today.look_ahead(trial, criterion)
         keeps = min(today.look_ahead(trial, criterion.reversed())[0], 1 - ships)
         _, mean_if_shipped, mean_if_not = today.look_ahead(trial, by_mean)
@@ -92,11 +92,11 @@ def value_of_more_data(
     return MoreData(impact_now, perfect, tuple(horizons))
 
 
-def _continued(pairs: Pairs, visitors: tuple[float, float], added: int) -> Trial:
-    growth = added / sum(visitors)
+def _continued(pairs: Pairs, growth: float) -> Trial:
+    """The data still to come. They are as noisy as today's, after any adjustment."""
     if isinstance(pairs, CountPairs):
-        control = min(max(round(growth * visitors[0]), 1), added - 1)
-        return CountTrial(control, added - control, pairs)
+        control, treatment = (max(round(growth * effective), 1) for effective in pairs[1::2])
+        return CountTrial(control, treatment, pairs)
     means, variances = pairs[::2], pairs[1::2]
     control_error, treatment_error = ((variance / growth) ** 0.5 for variance in variances)
     return MeanTrial(

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class KeepRunning(Result):
-    """The candidate against the control on their two arms. Impacts are expected relative gains."""
+    """What more weeks would add, for the candidate against the control on their two arms.
+
+    Attributes:
+        arm: The candidate.
+        per_day: The visitors a day, in all arms.
+        horizons: Deciding after 1, 2, 4 and 8 more weeks. Impacts are expected relative gains.
+        perfect_information_value: What knowing the true lift would add to deciding by the mean.
+        pairwise: Whether other arms were left out.
+    """
 
     topic = "analyze"
 
@@ -23,7 +31,7 @@ class KeepRunning(Result):
     per_day: float
     horizons: tuple["Horizon", ...]
     perfect_information_value: float
-    pairwise: bool  # whether other arms were left out
+    pairwise: bool
 
     def _rows(self) -> list[dict[str, Any]]:
         return [horizon._asdict() for horizon in self.horizons]
@@ -38,6 +46,7 @@ class KeepRunning(Result):
 
 
 def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
+    """Value more weeks at `per_day` visitors in all arms."""
     from bettest.lookahead.more_data import value_of_more_data
 
     posterior = decision.posterior
@@ -48,11 +57,12 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
             f"days cannot be valued: drop {option('per_day')}."
         )
     control, treatment = next(iter(data.values())), data[decision.name]
-    own_share = (control.visitors + treatment.visitors) / sum(arm.visitors for arm in data.values())
+    visitors = control.visitors + treatment.visitors
+    own_share = visitors / sum(arm.visitors for arm in data.values())
     value = value_of_more_data(
         posterior.prior,
         pairs_of(data)[decision.candidate],
-        visitors=(control.visitors, treatment.visitors),
+        visitors=visitors,
         per_day=per_day * own_share,
         rule=decision.rule,
         lower_is_better=posterior.lower_is_better,

@@ -6,13 +6,8 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from bettest.tasks.plan.planner import Planner, Point
-from bettest.tasks.plan.sequential import (
-    WEEK,
-    NoPolicyError,
-    Schedule,
-    SequentialPlan,
-    sequential_plan,
-)
+from bettest.tasks.plan.schedule import WEEK, NoPolicyError, Schedule
+from bettest.tasks.plan.sequential import SequentialPlan, sequential_plan
 from bettest.values.rules import MeanRule
 
 # Past this fixed length, a policy that nobody asked for looks weekly or less, to keep plans quick.

@@ -7,7 +7,8 @@ from bettest.tasks.plan import findings
 from bettest.tasks.plan.arguments import OneOrSeveral, PlanOptions, make_setting, sizes_of
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.result import Plan, PointByMethod
-from bettest.tasks.plan.sequential import Schedule, sequential_plan
+from bettest.tasks.plan.schedule import Schedule
+from bettest.tasks.plan.sequential import sequential_plan
 from bettest.tasks.plan.setting import AnalysisMethod, Method, Setting
 from bettest.values.errors import BettestError, flag, fraction, option, positive, whole
 from bettest.values.priors import PriorLike

@@ -5,7 +5,8 @@ import numpy as np
 from bettest import plots
 from bettest.tasks.plan.choices import Choice
 from bettest.tasks.plan.result import Plan
-from bettest.tasks.plan.sequential import WEEK, SequentialPlan
+from bettest.tasks.plan.schedule import WEEK
+from bettest.tasks.plan.sequential import SequentialPlan
 from bettest.values import words
 from bettest.views.describe.plan.phrases import impact_text, threshold_text
 from bettest.views.document import Block, Chart, Fact, Section, Table
