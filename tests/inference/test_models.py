@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from forward import scipy_lift, true_rates
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import bettest as bt
-from bettest.inference.models import add_binomial
+from bettest.inference.models import add_binomial, add_lift
 from bettest.inference.stack import az, pm
 
 NORMAL = bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(0, 0.1))
@@ -86,6 +86,24 @@ def test_works_with_the_tools_of_pymc(name):
     elif baseline is not None:
         pm.set_data({"baseline": 0.5}, model=model)
         assert (forward(model)["prior"]["conversion_rate_control"] == 0.5).all()
+
+
+def test_new_counts_can_be_plain_numbers():
+    model, other = (bt.pymc_model(NORMAL, TWO | {"new": (hits, 10_000)}) for hits in (230, 260))
+    pm.set_data({"converted_treatment": 260, "visitors_treatment": 10_000}, model=model)
+    point = other.initial_point()
+    assert model.compile_logp()(point) == pytest.approx(other.compile_logp()(point))
+
+
+@pytest.mark.parametrize("lift", [bt.Normal(0.1, 0.3), bt.StudentT(3, 0, 0.05)])
+def test_the_scale_for_weak_data_keeps_the_prior(lift):
+    with pm.Model() as model:
+        add_lift("lift", lift, lower=-1, upper=0.25, weak_data=True)
+    logp, (name,) = model.compile_logp(), model.initial_point()
+    # With these bounds, no lift is at log(1 / 0.2).
+    found = integrate.quad(lambda y: np.exp(logp({name: y})), -20, np.log(5), epsabs=1e-6)[0]
+    floor, loses, ceiling = scipy_lift(lift).cdf([-1, 0, 0.25])
+    assert found == pytest.approx((loses - floor) / (ceiling - floor), abs=1e-5)
 
 
 def test_fractional_counts_are_not_rounded():

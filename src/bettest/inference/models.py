@@ -74,12 +74,15 @@ def add_lift(
     lower: Any = None,
     upper: Any = None,
     dims: str | None = None,
+    weak_data: bool = False,
 ) -> Any:
     """Add a lift with this prior to the model in context, and return its variable.
 
     A rate's lift lies between `lower=-1` and `upper=1 / control - 1`. With `dims` there is a lift
     for each treatment, and they share `<name>_centre` and, under a Student-t, `<name>_precision`.
+    `weak_data` says that the prior is narrower than the likelihood, which only helps the sampler.
     """
+    from bettest.inference.lift_transform import LiftTransform
     from bettest.inference.stack import pm
 
     if lower is not None and upper is None:
@@ -88,7 +91,9 @@ def add_lift(
     def within_bounds(name: str, family: Any, dims: str | None = None, **parameters: Any) -> Any:
         if lower is None and upper is None:
             return family(name, **parameters, dims=dims)
-        return pm.Truncated(name, family.dist(**parameters), lower=lower, upper=upper, dims=dims)
+        sampled = {"default_transform": LiftTransform()} if weak_data else {}
+        untruncated = family.dist(**parameters)
+        return pm.Truncated(name, untruncated, lower=lower, upper=upper, dims=dims, **sampled)
 
     if dims is None:
         family = pm.Normal if isinstance(lift, Normal) else pm.StudentT
@@ -125,7 +130,11 @@ def _add_conversions(
         known = pm.Data("baseline", fraction(baseline, "The baseline"))
         control = pm.Deterministic(control_name, known)
     if isinstance(prior, CorrelatedPrior):
-        lift = add_lift(LIFT, prior.lift, lower=-1, upper=1 / control - 1, dims=dims)
+        # The relative error of a rate is about 1 / √conversions.
+        weak = pairs is None or np.max(pairs.treatment_conversions) * prior.lift.sigma**2 < 1
+        lift = add_lift(
+            LIFT, prior.lift, lower=-1, upper=1 / control - 1, dims=dims, weak_data=weak
+        )
         # The clip only absorbs rounding at the ceiling.
         within = pm.math.clip(control * (1 + lift), 0, 1)
         treatment = pm.Deterministic(treatment_name, within, dims=dims)
@@ -146,15 +155,12 @@ def add_binomial(
     """
     from bettest.inference.stack import pm
 
+    # Floats, since `pm.set_data` turns a plain number into one.
     counts = np.array([conversions, visitors], dtype=float)
-    whole = (counts % 1 == 0).all()
-    observed, size = (
-        pm.Data(f"{name}_{arm}", values.astype("int64" if whole else float), dims=dims)
-        for name, values in zip(("converted", "visitors"), counts, strict=True)
-    )
-    name = f"conversions_{arm}"
-    if whole:
-        pm.Binomial(name, size, rate, observed=observed, dims=dims)
+    observed = pm.Data(f"converted_{arm}", counts[0], dims=dims)
+    size, name = pm.Data(f"visitors_{arm}", counts[1], dims=dims), f"conversions_{arm}"
+    if (counts % 1 == 0).all():
+        pm.Binomial(name, size.astype("int64"), rate, observed=observed, dims=dims)
     else:
         pm.CustomDist(
             name,
