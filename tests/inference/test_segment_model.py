@@ -20,7 +20,13 @@ MEANS = segmented.of_means(
 @pytest.mark.parametrize("data", [CONVERSIONS, MEANS], ids=["conversions", "means"])
 def test_nuts_agrees_with_the_quadrature(data):
     model = bt.segment_model(data=data)
-    options = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
+    options = {
+        "chains": 2,
+        "cores": 1,
+        "random_seed": 0,
+        "progressbar": False,
+        "target_accept": 0.95,
+    }
     trace = pm.sample(1500, tune=600, model=model, compute_convergence_checks=False, **options)
     draws = trace.posterior["relative_lift"].values.reshape(3000, -1).T
     for segment, own in zip(bt.analyze(data).segments.segments, draws, strict=True):

@@ -134,6 +134,19 @@ def test_any_counts_give_distributions_whatever_their_order(rows, prior):
     assert found.prob_above_overall == pytest.approx(backwards.prob_above_overall[::-1], abs=1e-6)
 
 
+MEAN = st.tuples(st.sampled_from([-1e6, -1, 0, 1e-4, 1, 1.01]), st.sampled_from([1e-12, 1e-2, 1e4]))
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(MEAN, MEAN), min_size=1, max_size=3), st.sampled_from(PRIORS))
+def test_any_means_give_distributions_whatever_their_unit(rows, prior):
+    columns = np.array(rows, dtype=float).reshape(-1, 4).T
+    found = pool(prior, MeanPairs(*columns))
+    doubled = pool(prior, MeanPairs(*columns * np.c_[[2, 4, 2, 4]]))
+    assert found.lifts.sum(axis=1) == pytest.approx(1)
+    assert found.prob_above_overall == pytest.approx(doubled.prob_above_overall, abs=1e-6)
+
+
 def test_a_prior_on_rates_gives_a_lift_prior_of_its_own_width():
     rates = np.random.default_rng(0).beta(150, 6000, (2, 100_000))
     found = overall_lift_prior(bt.IndependentPrior(bt.Beta(150, 6000)))

@@ -29,8 +29,9 @@ def informative(pairs: Pairs) -> Mask:
         finite: Mask = np.isfinite(pairs.control_variance + pairs.treatment_variance)
         return finite
     conversions = pairs.control_conversions + pairs.treatment_conversions
-    both_arms: Mask = np.minimum(pairs.control_visitors, pairs.treatment_visitors) > 0
-    return both_arms & np.greater_equal(conversions, _FEWEST_CONVERSIONS)
+    both_arms = np.minimum(pairs.control_visitors, pairs.treatment_visitors) > 0
+    telling: Mask = both_arms & (conversions >= _FEWEST_CONVERSIONS)
+    return telling
 
 
 def likelihoods(pairs: Pairs, lifts: Array) -> Array:
@@ -48,7 +49,6 @@ def likelihoods(pairs: Pairs, lifts: Array) -> Array:
 def landmarks(pairs: Pairs) -> Array:
     """For each informative segment, rising lifts that outline the peak of its likelihood."""
     own = rows_of(pairs, (informative(pairs), None))
-    lifts: Array
     if isinstance(own, CountPairs):
         # Half a conversion keeps the log ratio and its variance finite.
         conversions, visitors = np.array(own[::2]) + 0.5, np.array(own[1::2]) + 1.0
@@ -60,7 +60,7 @@ def landmarks(pairs: Pairs) -> Array:
         size = np.maximum(np.abs(control), np.sqrt(control_variance))
         error = np.sqrt(treatment_variance + (treatment / size) ** 2 * control_variance)
         lifts = (treatment - control + error * _LANDMARKS) / size
-    return lifts
+    return np.asarray(lifts)
 
 
 def control_signs(pairs: MeanPairs) -> Array:

@@ -27,9 +27,10 @@ SPREAD_SHARE = 0.5  # of the lift prior's scale
 # The widest cell, in standard deviations of any posterior once it is transformed to a Gaussian.
 _LIFT_STEP = 0.15
 _RESOLVED_TAIL = 1e-4  # cells further out in a posterior than this are left as they are
-_NEGLIGIBLE = 1e-9
+_NEGLIGIBLE = 1e-9  # a cell's posterior mass
+# No cell of the spread may hold more than this mass, as one of 0.9 standard deviations does.
 _SPREAD_CELLS, _FULLEST_SPREAD_CELL = 24, 0.35
-_MOST_PIECES, _MOST_ROUNDS = 8, 14
+_MOST_PIECES, _MOST_ROUNDS = 8, 14  # enough to take any cell down to _FINEST
 _PRIOR_REACH = 1e4  # in its scales
 _FINEST = 1e-12  # a cell of lifts that rounding would spoil
 
@@ -160,7 +161,8 @@ def _split(edges: Array, masses: Array, floor: float) -> Array:
     pieces = np.minimum(np.ceil(1.4 * span), _MOST_PIECES)
     pieces[(span <= 1) | (edges[:-1] < floor) | (np.diff(edges) < _FINEST)] = 1
     places = np.r_[0, pieces.cumsum()]
-    return np.interp(np.arange(places[-1] + 1), places, edges)
+    finer: Array = np.interp(np.arange(places[-1] + 1), places, edges)
+    return finer
 
 
 def _zoomed(edges: Array, masses: Array) -> Array:
