@@ -28,10 +28,10 @@ from bettest.values.progress import track
 # The density of log sigma rises as this power of sigma. A flat prior on sigma (1) overstates
 # winners where noise swamps the lifts, and one on log sigma (0) understates them and is improper.
 # This and the priors below were tuned on simulated quarters; benchmarks/impact.py checks them.
-_SCALE_POWER = 0.3
+_SCALE_POWER = 0.4
 _LARGE_SCALE = 0.25  # past this the density falls, so that a handful of tests is enough
 # log(nu - 1) is Normal, with room for both the heaviest tails and next to Normal ones.
-_TAILS_CENTRE, _TAILS_SD = math.log(3), 1.5
+_TAILS_CENTRE, _TAILS_SD = math.log(10), 2.0
 _CENTRES = StudentT(3, 0, 0.025)  # the centre of many lifts is smaller than one lift is
 # Two comparisons of one evenly split experiment have a correlation of 0.5. Their squares, which are
 # what tells of the scale, have this one.
