@@ -41,13 +41,13 @@ def hard_cases(fit):
     def with_lift(lift):
         return lambda: bt.plan(bt.CorrelatedPrior(lift=lift), **usual)
 
-    all_convert = bt.analyze({"control": (1000, 1000), "treatment": (1000, 1000)})
+    all_convert = {"control": (1000, 1000), "treatment": (1000, 1000)}
     ordinary = min(cpu_seconds(lambda: bt.plan(**usual)) for _ in range(3))
     print(f"An ordinary plan: {ordinary:.2f} s. As multiples of it (target: under 5):")
     for name, work in {
         "with the choice worked out": lambda: bt.plan(**usual).choices,
         "at a 99% baseline": lambda: bt.plan(baseline=0.99, per_day=5000),
-        "keep running when all convert": lambda: all_convert.keep_running(1000),
+        "keep running when all convert": lambda: bt.analyze(all_convert, per_day=1000),
         "180 daily looks": lambda: bt.power(**usual, days=180, daily_looks=True),
         "14 arms": lambda: bt.plan(**usual, arms=14),
         **{str(lift): with_lift(lift) for lift in EXTREME_LIFTS},

@@ -11,11 +11,9 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from bettest.decision.criterion import Criterion
-from bettest.evidence.pairs import CountPairs
+from bettest.lookahead.flips import find_flips
 from bettest.lookahead.trials import Trial
 from bettest.values.distribution import Array, Mask
-from bettest.values.priors import CorrelatedPrior
-from bettest.values.rules import FunctionRule
 
 _NODES = chebyshev.chebpts2(9)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
@@ -25,11 +23,6 @@ _TOLERANCE = 1e-4  # of the noise
 _COUNT_TOLERANCE = 0.15
 _COUNT_MATTERS = 2000  # the noise, in counts, up to which a step must be exactly right
 _ROOT_SHARE = 0.02  # of the allowed error, for each root that an interpolation rests on
-# Where to look for flips, in units of the noise from the outcome that shows no lift.
-_NEAR_SCAN = np.array([-1.0, 3.5])
-_WIDE_SCAN = np.array([-np.inf, -9, -3, 0, 3, 9, np.inf])
-_FINE_SCAN = 2 * np.sinh(np.linspace(-4, 4, 25))  # for a user's function
-_MISSES = np.array([1, 2, 3, 4, 6, 9, 14, 22, 35, 60])  # of the treatment, near a rate of 100%
 
 
 class Boundary(NamedTuple):
@@ -61,7 +54,9 @@ def find_boundary(trial: Trial, criterion: Criterion, control: Array) -> Boundar
     pieces = [np.arange(len(control))]
     while pieces:
         places = [_places(trial, control[piece]) for piece in pieces]
-        solved = _solve(trial, criterion, np.concatenate(places))
+        nodes = np.concatenate(places)
+        tolerance = _ROOT_SHARE * _allowed_error(trial, nodes)
+        solved = Boundary(nodes, *find_flips(trial, criterion, nodes, tolerance))
         width = solved.flips.shape[1]
         flips = np.pad(flips, [(0, 0), (0, max(width - flips.shape[1], 0))], constant_values=np.inf)
         cuts = np.cumsum([len(place) for place in places])[:-1]
@@ -98,81 +93,6 @@ def _places(trial: Trial, control: Array) -> Array:
         return control
     nodes = np.interp(_NODES, [-1, 1], trial.control_axis(control[[0, -1]]))
     return trial.control_at(nodes).clip(control[0], control[-1])
-
-
-def _solve(trial: Trial, criterion: Criterion, control: Array) -> Boundary:
-    """Scan the treatment's outcomes for each of the control's, then find each flip's root."""
-    # Most decisions flip once, near no lift. Only the others pay for extreme, slow posteriors.
-    near = _within_limits(trial, _around_no_lift(trial, control, _NEAR_SCAN))
-    verdicts = criterion.margin(trial.pairs(control.repeat(2), near.ravel())).reshape(-1, 2) > 0
-    may_flip_back = _may_flip_back(trial, criterion, control)
-    scanned = ((verdicts[:, 0] == verdicts[:, 1]) | may_flip_back).nonzero()[0]
-    grid = _scan(trial, criterion, control[scanned], may_flip_back[scanned])
-    fresh = np.diff(grid, prepend=-np.inf) > 0
-    row, tried = scanned[fresh.nonzero()[0]], grid[fresh]
-    ships = criterion.margin(trial.pairs(control[row], tried)) > 0
-
-    row = np.r_[row, np.arange(len(control)).repeat(2)]
-    tried, ships = np.r_[tried, near.ravel()], np.r_[ships, verdicts.ravel()]
-    in_order = np.lexsort((tried, row))
-    row, tried, ships = row[in_order], tried[in_order], ships[in_order]
-    before = ((ships[1:] != ships[:-1]) & (row[1:] == row[:-1])).nonzero()[0]
-    owner = row[before]
-    order = np.arange(len(owner)) - owner.searchsorted(owner)
-    flips = np.full((len(control), order.max(initial=-1) + 1), np.inf)
-    if len(owner):
-        flips[owner, order] = _roots(
-            trial, criterion, control[owner], tried[np.array([before, before + 1])]
-        )
-    return Boundary(control, ships[row.searchsorted(np.arange(len(control)))], flips)
-
-
-def _roots(trial: Trial, criterion: Criterion, control: Array, ends: Array) -> Array:
-    from scipy.optimize.elementwise import find_root
-
-    # In units of the allowed error, so that one tolerance serves every bracket.
-    def margin(treatment: Array, control: Array, unit: Array) -> Array:
-        margins = criterion.margin(trial.pairs(control, (treatment * unit).clip(*trial.limits)))
-        return margins.clip(-1e9, 1e9)  # a posterior mean can be infinite
-
-    # A power of two, so that the ends of the brackets come back exactly.
-    unit = 2 ** np.floor(np.log2(_allowed_error(trial, control)))
-    tolerances = {"xatol": _ROOT_SHARE}
-    roots: Array = find_root(
-        margin, tuple(ends / unit), args=(control, unit), tolerances=tolerances
-    ).x
-    return np.asarray(roots * unit)
-
-
-def _may_flip_back(trial: Trial, criterion: Criterion, control: Array) -> Mask:
-    """Where a better outcome of the treatment might stop it from shipping."""
-    possible = np.full(len(control), isinstance(criterion.rule, FunctionRule))
-    pairs = trial.pairs(control, 0.0)
-    if isinstance(pairs, CountPairs) and isinstance(criterion.prior, CorrelatedPrior):
-        # More conversions in the treatment raise the whole posterior of the lift if the control's
-        # is log-concave in its log rate. Only truncation near a rate of 1 spoils that.
-        lift = criterion.prior.lift
-        few_misses = 3 + np.clip(lift.mu / lift.sigma, 0, 5)
-        possible |= pairs.control_visitors - pairs.control_conversions < few_misses
-    return possible
-
-
-def _scan(trial: Trial, criterion: Criterion, control: Array, may_flip_back: Mask) -> Array:
-    """For each outcome of the control, the treatment's to try, in order and with repeats."""
-    steps = _FINE_SCAN if isinstance(criterion.rule, FunctionRule) else np.empty(0)
-    grid = _around_no_lift(trial, control, np.r_[_WIDE_SCAN, steps])
-    if trial.discrete:
-        grid = np.c_[grid, np.where(may_flip_back[:, None], trial.limits[1] - _MISSES, -np.inf)]
-    return _within_limits(trial, np.sort(grid))
-
-
-def _around_no_lift(trial: Trial, control: Array, steps: Array) -> Array:
-    centre, noise = trial.no_lift_outcome(control)
-    return centre[:, None] + noise[:, None] * steps
-
-
-def _within_limits(trial: Trial, outcomes: Array) -> Array:
-    return (outcomes.round() if trial.discrete else outcomes).clip(*trial.limits)
 
 
 def _staircase(smooth: Boundary, trial: Trial, criterion: Criterion, doubt: Array) -> Boundary:
