@@ -7,6 +7,7 @@ leading axis of draws, and nothing is compiled. Import this late: PyTensor is sl
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ from pytensor.graph import Apply, Constant, Variable, rewrite_graph, vectorize_g
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
-from pytensor.tensor import tensor
+from pytensor.tensor import TensorType, tensor
 from pytensor.tensor.basic import Alloc, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, SpecifyShape
@@ -107,11 +109,16 @@ class BatchSampler:
             return [Value(np.array(inputs[0].array.shape[1:], dtype=np.int64), False)]
         if isinstance(op, Alloc):
             return [Value(_broadcast(inputs[0].array, [size.array for size in inputs[1:]]), True)]
+        if isinstance(op, Elemwise):
+            types = tuple(variable.type for variable in node.inputs)
+            batched = _elementwise_on_batches(op, types, tuple(value.varies for value in inputs))
+            arrays = [_with_axis_of_draws(value) for value in inputs]
+            return [Value(array, True) for array in _perform(batched, arrays)]
         return self._vectorized(node, inputs)
 
     def _draw(self, node: Apply, inputs: list[Value]) -> Value:
         _, size, *parameters = inputs
-        arrays = [value.array if value.varies else value.array[None] for value in parameters]
+        arrays = [_with_axis_of_draws(value) for value in parameters]
         shape = size.array
         if shape is None:
             cores = zip(arrays, node.op.ndims_params, strict=True)
@@ -156,6 +163,19 @@ class BatchSampler:
             _NO_VALUE if isinstance(variable.type, RandomType) else Value(np.array(r), True)
             for variable, r in zip(node.outputs, results, strict=True)
         ]
+
+
+@lru_cache(maxsize=512)
+def _elementwise_on_batches(
+    op: Elemwise, types: tuple[TensorType, ...], varies: tuple[bool, ...]
+) -> Apply:
+    """Most steps are elementwise and alike, and building a node costs more than running it."""
+    shapes = [(None if many else 1, *one.shape) for one, many in zip(types, varies, strict=True)]
+    return op.make_node(*(one.clone(shape=at)() for one, at in zip(types, shapes, strict=True)))
+
+
+def _with_axis_of_draws(value: Value) -> Any:
+    return value.array if value.varies else np.asarray(value.array)[None]
 
 
 def _broadcast(draws: Any, shape: list[Any]) -> Any:
