@@ -78,6 +78,12 @@ def against_pymc():
     (ours,) = seconds(lambda: bt.analyze(dict(enumerate(many))).to_dict())
     report("14 arms", ours, peers.nuts_seconds(bt.DEFAULT_PRIOR, many), "for NUTS", 100)
 
+    most = dict(
+        enumerate((int(x), 5000) for x in np.random.default_rng(0).binomial(5000, 0.03, 64))
+    )
+    (ours,) = seconds(lambda: bt.analyze(most).to_dict())
+    report("64 arms", ours, peers.nuts_seconds(bt.DEFAULT_PRIOR, many), "for NUTS on 14")
+
     model = bt.pymc_model(peers.NORMAL)
     times = seconds(
         lambda: bt.check(peers.NORMAL).share(np.linspace(0, 1, 101)),

@@ -23,7 +23,7 @@ _ROWS_IN_CACHE = 512
 class Joint:
     """The control is arm 0 and the treatment arm 1. `y0` and `y` are their log odds."""
 
-    def __init__(self, rates: Rates, lower_is_better: bool = False) -> None:
+    def __init__(self, rates: Rates) -> None:
         self._rates = rates
         self._own = [Guess._make(fields) for fields in zip(*rates.guess, strict=True)]
         self._shift = prior_guess(rates.lift).centre if rates.lift else 0.0

@@ -20,7 +20,7 @@ def _log_length(inputs: tuple[Any, ...]) -> Any:
     return pm.math.log(upper - lower)
 
 
-class LiftTransform(pm.distributions.transforms.Interval):  # type: ignore[name-defined,misc]
+class LiftTransform(pm.distributions.transforms.Interval):  # type: ignore[misc]
     """PyMC's transform of an interval, plus the log of the interval's length."""
 
     def __init__(self) -> None:

@@ -86,9 +86,6 @@ class Rates:
         return Guess(centre, np.minimum(spike_width(self.lift) / self.relative_slope(y0), _WIDEST))
 
 
-outcome_of = Rates
-
-
 class _OverBaseline(NamedTuple):
     """The link from a rate's log odds to its lift over a known baseline."""
 

@@ -132,7 +132,7 @@ class Distribution(ABC):
     def _checked_shares(q: ArrayLike) -> Array:
         """The argument of `quantile`, kept just inside 0 and 1."""
         given = np.asarray(q, dtype=float)
-        shares = np.minimum(np.maximum(given, 1e-10), 1 - 1e-10)
+        shares: Array = np.minimum(np.maximum(given, 1e-10), 1 - 1e-10)
         if np.abs(shares - given).max(initial=0) > 1e-9:
             raise BettestError(f"A quantile is taken between 0 and 1, not at {given}.")
         return shares

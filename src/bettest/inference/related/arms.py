@@ -62,7 +62,7 @@ class ArmLikelihoods(ABC):
     def stepped(self, level: Array, step: Array, floor: Numbers) -> Array:
         """The level after a step that stops short of the bounds."""
         lowest, highest = _TO_BOUND * (floor - level), _TO_BOUND * (self.ceiling - level)
-        return level + np.minimum(np.maximum(step, lowest), highest)
+        return np.asarray(level + np.minimum(np.maximum(step, lowest), highest))
 
 
 class RateLikelihoods(ArmLikelihoods):

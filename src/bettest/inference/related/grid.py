@@ -46,10 +46,10 @@ class _Axis(NamedTuple):
     high: float
     middle: float
     width: float
-    count: int
+    size: int
 
     def nodes(self) -> tuple[Array, Array]:
-        shares, weights = gauss_legendre(self.count)
+        shares, weights = gauss_legendre(self.size)
         first, last = (math.asinh((end - self.middle) / self.width) for end in self[:2])
         even = first + shares * (last - first)
         stretch = self.width * (last - first) * np.cosh(even)
@@ -69,10 +69,10 @@ def solve(model: RelatedModel, fine: bool = False) -> Grid:
         density = np.exp(slices.log_density - slices.log_density.max())
         weights = density * lengths / (density @ lengths)
         covered = not cut_short(density, axis.low, axis.high, bounds)
-        smooth = np.abs(_highest_polynomials(axis.count) @ weights).max() < _HIGHEST_COEFFICIENT
+        smooth = np.abs(_highest_polynomials(axis.size) @ weights).max() < _HIGHEST_COEFFICIENT
         steps = _steps(slices)
         gapless = weights @ (steps > _WIDEST_STEP) < _UNRESOLVED_MASS
-        if covered and smooth and (gapless or axis.count == _MOST_SPREADS):
+        if covered and smooth and (gapless or axis.size == _MOST_SPREADS):
             return _pruned(slices, weights, steps)
 
         low, high = map(float, refocused(logs, slices.log_density, bounds))
@@ -80,7 +80,7 @@ def solve(model: RelatedModel, fine: bool = False) -> Grid:
         width = 2 * math.sqrt(weights @ ((logs - middle) ** 2 + lengths**2 / 12))
         if not covered:
             width = max(width, (high - low) / 20)
-        count = axis.count
+        count = axis.size
         if covered and high - low > 0.7 * (axis.high - axis.low):
             if count == _MOST_SPREADS:
                 return _pruned(slices, weights, steps)

@@ -102,9 +102,9 @@ class RelatedArms:
         def cdf(level: Array) -> Array:
             return np.asarray(table.cdf(level.reshape(-1, 1)) @ weights)[None]
 
-        ends = np.clip([table.low.min(), table.high.max()], arms.floor, arms.ceiling)
+        low, high = np.clip([table.low.min(), table.high.max()], arms.floor, arms.ceiling)
         core = core_of(weights, table.mean, table.sd)
-        level = interpolate(cdf, IDENTITY, *ends, *core, weights @ table.mean)
+        level = interpolate(cdf, IDENTITY, low, high, *core, weights @ table.mean)
         return level.times(self._unit)[0]
 
     def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
@@ -120,7 +120,7 @@ class RelatedArms:
             return np.asarray(special.ndtri(np.clip(below, 1e-9, 1 - 1e-9)))
 
         draws = self.draws(_COPULA_DRAWS, np.random.default_rng(0))
-        rho = np.corrcoef(scores(draws[0], draws[arm]))[0, 1].clip(-0.9999, 0.9999)
+        rho = np.asarray(np.corrcoef(scores(draws[0], draws[arm])))[0, 1].clip(-0.9999, 0.9999)
         first, second = scores(control, treatment)
         exponent = (second**2 - (second - rho * first) ** 2 / (1 - rho**2)) / 2
         density = margins[0].pdf(control) * margins[1].pdf((treatment - control) / np.abs(control))
