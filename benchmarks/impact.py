@@ -88,9 +88,8 @@ def bias(estimate, truth):
 
 
 def run(quarters=100):
-    print(
-        f"{'true lifts':<26}{'shipped by':<15}{'claimed':>9}{'bias':>16}{'expected':>16}{'coverage':>10}"
-    )
+    figures = f"{'claimed':>9}{'bias':>16}{'expected':>16}{'coverage':>10}"
+    print(f"{'true lifts':<26}{'shipped by':<15}{figures}")
     for seed, prior in enumerate(TRUE_PRIORS):
         rng, found = np.random.default_rng(seed), {}
         for _ in range(quarters):

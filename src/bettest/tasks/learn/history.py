@@ -144,11 +144,16 @@ def _beyond_chance(mismatched: Mask) -> bool:
 def _without_a_lift(likelihood: Likelihood) -> dict[str, Mask]:
     """The comparisons whose data fit every lift, by the reason."""
     archive, pairs = likelihood.archive, likelihood.pairs
-    both = [archive.controls[archive.experiment[archive.treatments]], archive.treatments]
-    silent = {"an arm that had no visitors": ~archive.arms.count[both].all(axis=0)}
+    controls = archive.controls[archive.experiment[archive.treatments]]
+
+    def either_empty(sizes: Array) -> Mask:
+        empty: Mask = (sizes[controls] == 0) | (sizes[archive.treatments] == 0)
+        return empty
+
+    silent = {"an arm that had no visitors": either_empty(archive.arms.count)}
     if likelihood.compared is not None:
         reason = "a split that changed, and no days within which to compare the arms"
-        silent[reason] = ~likelihood.compared[both].all(axis=0)
+        silent[reason] = either_empty(likelihood.compared)
     if isinstance(pairs, CountPairs):
         silent["no conversions"] = pairs.control_conversions + pairs.treatment_conversions == 0
     return silent
