@@ -150,7 +150,8 @@ def _student_tail(x: Array) -> Array:
     y = np.sqrt(3) / x
     square = y * y
     series = y * square * (2 / 3 - 4 / 5 * square)
-    return np.where(square < 1e-5, series, np.arctan(y) - y / (1 + square)) / np.pi
+    tail: Array = np.where(square < 1e-5, series, np.arctan(y) - y / (1 + square)) / np.pi
+    return tail
 
 
 def _split(edges: Array, masses: Array, floor: float) -> Array:
