@@ -11,6 +11,7 @@ from .readers.experiment import read_experiment as read_experiment
 from .tasks.analyze.analysis import analyze as analyze
 from .tasks.analyze.many import analyze_many as analyze_many
 from .tasks.analyze.result import Analysis as Analysis
+from .tasks.analyze.segments import Segments as Segments
 from .tasks.check.calibration import Calibration as Calibration
 from .tasks.check.calibration import calibrate as calibrate
 from .tasks.check.comparison import PriorComparison as PriorComparison
