@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bettest import BettestError, LiftEstimate, Measurements, read_experiment
+from bettest import BettestError, LiftEstimate, Measurements, Metric, read_experiment
 from bettest.cli.reading import with_columns
 from bettest.evidence.experiment import as_data, pairs_of
+from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs
 from bettest.readers.archive import read_archive
 
@@ -26,16 +27,26 @@ FORMS = {
 }
 
 
+def pairs(table):
+    """The figures of each row that has a comparison."""
+    found = np.transpose(likelihood_of(table.archive).pairs)
+    return found[table.comparison[table.comparison >= 0]]
+
+
 @pytest.mark.parametrize("columns", FORMS)
 @given(rows=st.lists(st.tuples(*[FIGURES] * 6), max_size=30))
 def test_a_row_is_bad_just_when_one_experiment_would_be(columns, rows):
     rows = [row[: len(columns)] for row in [*rows, (20, 50, 2, 50, 50, 2)]]
     archive = read_archive(pd.DataFrame(rows, columns=columns))
-    for row, problem, *figures in zip(rows, archive.problems, *archive.pairs, strict=True):
+    faults = likelihood_of(archive.archive).faults if len(archive.archive) else {}
+    found = iter(pairs(archive))
+    for row, problem, place in zip(rows, archive.problems, archive.comparison, strict=True):
+        figures = None if problem else next(found)
         try:
             (expected,) = pairs_of(as_data(FORMS[columns](row)))
         except BettestError:
-            assert problem and np.isnan(figures).all()
+            # The likelihood refuses what is possible but says nothing, such as no variance.
+            assert problem or place in faults
         else:
             assert problem is None
             assert figures == pytest.approx(expected)
@@ -43,15 +54,15 @@ def test_a_row_is_bad_just_when_one_experiment_would_be(columns, rows):
 
 def test_each_comparison_is_that_of_its_experiment():
     archive = read_archive(EXAMPLE)
-    assert archive.experiment.max() == 199
+    assert len(archive.archive) == 200
     assert archive.problems == [None] * (len(pd.read_csv(EXAMPLE)) - 200)
     names = archive.table["experiment"].to_list()
     for name in sorted(set(names), key=names.count)[-2:]:
-        rows = archive.experiment == archive.experiment[names.index(name)]
         expected = pairs_of(read_experiment(EXAMPLE, where={"experiment": name}))
-        np.testing.assert_array_equal(np.transpose(archive.pairs)[rows], expected)
+        np.testing.assert_array_equal(pairs(archive)[np.array(names) == name], expected)
     again = read_archive(archive.table.to_native())
-    np.testing.assert_array_equal(again.pairs, archive.pairs)
+    np.testing.assert_array_equal(pairs(again), pairs(archive))
+    np.testing.assert_array_equal(again.archive.experiment, archive.archive.experiment)
 
 
 def test_a_bad_experiment_neither_stops_the_others_nor_vanishes(write):
@@ -65,8 +76,8 @@ def test_a_bad_experiment_neither_stops_the_others_nor_vanishes(write):
     assert archive.problems[0] is None
     for reason, problem in zip(reasons, archive.problems[1:], strict=True):
         assert reason in problem
-    assert np.isnan(archive.pairs).all(axis=0).tolist() == [False] + [True] * 8
-    assert archive.experiment.tolist() == [0, 1, 0, 2, 3, 3, 4, 5, 0]
+    assert archive.comparison.tolist() == [0] + [-1] * 8
+    assert archive.names == ["A", "B"]
 
 
 def test_a_wide_frame_comes_back_untouched():
@@ -83,7 +94,7 @@ def test_a_wide_frame_comes_back_untouched():
 def test_a_wide_file_keeps_its_ids_as_text_and_its_figures_as_numbers(write):
     archive = read_archive(write("id;lift;se\n058875;5%;0,02\n;;\n1e5;-1%;0,03\n"))
     assert archive.table.rows() == [("058875", 0.05, 0.02), ("1e5", -0.01, 0.03)]
-    assert archive.visitors is None
+    assert (archive.archive.kind, archive.keys) == ("estimate", ("id",))
 
 
 @pytest.mark.parametrize("by", [None, "experiment_id", ["experiment_id", "variant_id"]])
@@ -96,11 +107,10 @@ def test_wide_days_reduce_to_a_row_a_comparison(by, cumulative):
     counts = np.random.default_rng(0).poisson([40, 1000, 44, 1000], (len(index), 4))
     daily = pd.DataFrame(counts, index, CountPairs._fields)
     frame = (daily.groupby(keys).cumsum() if cumulative else daily).reset_index()
-    archive = read_archive(frame, by=by, where={"metric_id": 1})
+    archive = read_archive(frame, by=by, metric="1", cumulative=cumulative or None)
     expected = daily.groupby(keys).sum().xs(1, level="metric_id")
-    np.testing.assert_array_equal(np.transpose(archive.pairs), expected)
+    np.testing.assert_array_equal(archive.archive.arms.count, expected.iloc[:, 1::2].stack())
     np.testing.assert_array_equal(archive.table.to_native()[expected.columns], expected)
-    assert archive.experiment.tolist() == [0, 0, 1, 1]
     assert ("cumulative" in " ".join(archive.notes)) == cumulative
     with pytest.raises(BettestError, match="'metric_id' holds several values"):
         read_archive(frame, by=by)
@@ -109,7 +119,7 @@ def test_wide_days_reduce_to_a_row_a_comparison(by, cumulative):
 def test_experiments_may_each_have_their_own_name_and_metric(write):
     lines = ["1,x,p,a,9,1", "1,x,p,b,9,2", "2,y,q,a,9,3", "2,y,q,b,9,4"]
     path = write("\n".join(["test_id,test_name,metric,arm,n,clicks", *lines]))
-    assert read_archive(path, by="test_id").pairs.treatment_conversions.tolist() == [2, 4]
+    assert read_archive(path, by="test_id").table["treatment_conversions"].to_list() == [2, 4]
     with pytest.raises(BettestError, match="Did you mean 'variant'"):
         read_archive(path, varient="arm")
 
@@ -122,12 +132,28 @@ def test_the_command_gets_only_the_options_that_were_given():
     def command(columns):
         seen.append(columns)
 
-    for words in ["", "--daily --by x --where id=058875 --where q=a=b --control 0"]:
-        command.main(words.split(), standalone_mode=False)
-    where = {"id": "058875", "q": "a=b"}
-    assert seen == [{}, {"cumulative": False, "by": ("x",), "where": where, "control": "0"}]
-    with pytest.raises(BettestError, match="COLUMN=VALUE"):
-        command.main(["--where", "id"], standalone_mode=False)
+    lines = ["", "--daily --by x --where q=a=b --control 0", "--metric a --metric b --cap 99%"]
+    for line in lines:
+        command.main(line.split(), standalone_mode=False)
+    assert seen[:2] == [
+        {},
+        {"cumulative": False, "by": ("x",), "where": ("q=a=b",), "control": "0"},
+    ]
+    assert seen[2] == {"metric": (Metric("a", cap=0.99), Metric("b", cap=0.99))}
+    with pytest.raises(BettestError, match="--per applies to a metric"):
+        command.main(["--per", "row"], standalone_mode=False)
+
+
+def test_the_first_arm_is_the_control_if_the_user_says_so(write):
+    path = write("test,arm,n,clicks\n1,red,9,1\n2,blue,9,2\n1,blue,9,3\n2,red,9,4")
+    with pytest.raises(BettestError, match="--first-is-control"):
+        read_archive(path)
+    assert read_archive(path, first_is_control=True).names == ["red", "blue", "blue", "red"]
+
+
+def test_a_carried_column_plays_no_part(write):
+    path = write("test,arm,n,clicks,won\n1,a,9,1,\n1,b,9,3,yes\n2,a,9,2,no\n2,b,9,4,no")
+    assert read_archive(path, carry="won").carried == [((), ("yes",)), (("no",), ("no",))]
 
 
 def test_each_experiment_has_its_control_found_among_its_own_arms(write):

@@ -31,13 +31,14 @@ def test_the_examples():
     assert dict(checkout) == {"control": (2000, 50000), "treatment": (2185, 50120)}
     assert "'visitors' as the visitors" in checkout.notes[0]
     users = read_experiment(EXAMPLES / "users.csv", unit="user_id")
-    assert (users.metric, users.kind, len(users.history)) == ("converted", "conversions", 14)
+    assert (users.metric.column, users.kind, len(users.history)) == ("converted", "conversions", 14)
     assert not users.findings
 
 
-@pytest.mark.parametrize("frame", [DAILY, RUNNING, wide(DAILY), wide(RUNNING)], ids=range(4))
-def test_daily_and_cumulative_totals_agree_in_any_order(frame):
-    experiment = read_experiment(frame.sample(frac=1, random_state=0))
+@pytest.mark.parametrize("shape", [pd.DataFrame, wide])
+@pytest.mark.parametrize(("frame", "cumulative"), [(DAILY, None), (RUNNING, True)], ids=range(2))
+def test_daily_and_cumulative_totals_agree_in_any_order(shape, frame, cumulative):
+    experiment = read_experiment(shape(frame).sample(frac=1, random_state=0), cumulative=cumulative)
     assert dict(experiment) == SUMS == experiment.history[-1].arms
     day, arms = experiment.history[2]
     assert (day, list(arms)) == (datetime.date(2024, 3, 6), ["control", "treatment"])
@@ -84,7 +85,9 @@ def test_daily_means_pool_to_those_of_the_rows(seed, offset, spread):
     daily = users.groupby(["day", "arm"]).revenue.agg(["count", "mean", spread])
     truth = users.groupby("arm").revenue.agg(["count", "mean", "std"])
     for table in (users, daily):
-        experiment = read_experiment(table, cumulative=False)
+        experiment = read_experiment(
+            table, cumulative=False, metric="revenue" if table is users else None
+        )
         np.testing.assert_allclose(list(experiment.values()), truth, rtol=1e-6)
 
 
@@ -127,13 +130,17 @@ def test_a_date_column_can_be_ignored():
 def test_dates_with_two_readings(write):
     days = {"2024-03-04": "04/03/2024", "2024-03-05": "05/03/2024"}
     path = write(DAILY.head(4).replace(days).assign(visitors=3000).to_csv(index=False))
-    guessed = read_experiment(path)
+    guessed = read_experiment(path, cumulative=False)
     assert (guessed["control"].visitors, guessed.history) == (6000, ())
     assert codes(guessed) == ["ambiguous_dates"]
     with pytest.raises(BettestError, match=r"'04/03/2024' .* --day-first"):
         read_experiment(path, date="date")
-    assert read_experiment(path, day_first=True).history[1].day == datetime.date(2024, 3, 5)
-    assert read_experiment(path, day_first=False).history[1].day == datetime.date(2024, 5, 3)
+    assert read_experiment(path, day_first=True, cumulative=False).history[1].day == datetime.date(
+        2024, 3, 5
+    )
+    assert read_experiment(path, day_first=False, cumulative=False).history[1].day == datetime.date(
+        2024, 5, 3
+    )
 
 
 @pytest.mark.parametrize("style", ["%d/%m/%Y %H:%M", "%Y-%m-%dT%H:%M:%SZ", "unix"])
@@ -152,7 +159,7 @@ def test_the_times_of_users_are_cut_to_days(write, style):
 @pytest.mark.parametrize(("late", "value"), [("12.5", 12.5), ("$1200", 1200), ("1", 1)])
 def test_an_outcome_may_change_after_the_first_rows(write, late, value):
     path = write("arm,x\n" + "a,0\nb,0\na,1\nb,1\n" * 600 + f"b,{late}\n")
-    arm = read_experiment(path)["b"]
+    arm = read_experiment(path, metric="x")["b"]
     assert arm.mean == pytest.approx((600 + value) / 1201)
     assert type(arm) is (Counts if value == 1 else Measurements)
 
@@ -170,9 +177,13 @@ def test_an_outcome_may_change_after_the_first_rows(write, late, value):
         ("arm,sessions,ok\na,3,1\na,2,0\nb,4,1\nb,1,0\nb,2,0", {"metric": "ok"}, (1, 2)),
         ("user_id,arm,views,clicks\n1,a,3,1\n2,a,2,0\n3,b,4,1", {}, (1, 2)),
         ("arm,n,clicks\nall,50,1\na,99,7\nb,9,1", {}, (7, 99)),
-        ("day,arm,n,clicks\n1,a,50,1\n2,a,50,2\nTotal,a,100,3\n1,b,9,1", {}, (3, 100)),
+        (
+            "day,arm,n,clicks\n1,a,50,1\n2,a,50,2\nTotal,a,100,3\n1,b,9,1",
+            {"cumulative": False},
+            (3, 100),
+        ),
         ("arm,n,clicks\nnew,9,1\nOld,99,7", {"control": "old"}, (7, 99)),
-        ("id;arm;x\n1;a;10,5\n2;a;11,5\n3;b;1\n4;b;2\nSum;;25", {}, (2, 11, 0.5**0.5)),
+        ("id;arm;value\n1;a;10,5\n2;a;11,5\n3;b;1\n4;b;2\nSum;;25", {}, (2, 11, 0.5**0.5)),
     ],
 )
 def test_which_column_is_which(write, text, options, arm):
@@ -186,7 +197,7 @@ def test_which_column_is_which(write, text, options, arm):
         ("arm,converted\na,1\nNA,1\nb,0", "missing_variants"),
         ("date,arm,converted\n2024-01-01,a,1\n,b,0", "missing_dates"),
         ("arm,converted\na,1\nnew_page,1\nnew page,0", "similar_variants"),
-        ("arm,n,clicks\na,90,5\nb,90,6\na,90,5\nb,90,6", "repeated_rows"),
+        ("uid,arm,converted\n1,a,1\n1,b,0\n2,a,0\n3,b,1", "units_in_two_arms"),
     ],
 )
 def test_findings(write, text, code):
@@ -196,15 +207,23 @@ def test_findings(write, text, code):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("arm,n,clicks\nold,9,1\nnew,9,1", {}, "Which arm is the control.*'old', 'new'"),
+        ("arm,n,clicks\nred,9,1\nblue,9,1", {}, "Which arm is the control.*'red', 'blue'"),
         ("arm,n,clicks\na,9,1\nb,9,1", {"control": "c"}, "No arm is called 'c'"),
         ("arm,n,clicks\na,9,1", {}, "only one"),
         ("arm,n,clicks\na,9,1\nb,9,10", {}, "more conversions"),
         ("arm,n,clicks\na,9,1\nb,9,", {}, r"row 2 \(arm 'b'\), 'clicks' has no value"),
         ("arm,n,clicks\na,9,1\nb,9,x", {}, "row 2 .* 'x' in the column 'clicks' is not a number"),
         ("arm,n,clicks\na,9,2\nb,9,2\n,9,2", {}, "row 3, 'arm' is blank"),
-        ("day,arm,n,clicks\n1,a,9,5\n2,a,9,-1\n1,b,9,1", {}, "row 2 .* at least 0"),
-        ("day,arm,n,clicks\n1,a,9,1.5\n2,a,9,0.5\n1,b,9,1", {}, "row 1 .* whole number"),
+        (
+            "day,arm,n,clicks\n1,a,9,5\n2,a,9,-1\n1,b,9,1",
+            {"cumulative": False},
+            "row 2 .* at least 0",
+        ),
+        (
+            "day,arm,n,clicks\n1,a,9,1.5\n2,a,9,0.5\n1,b,9,1",
+            {"cumulative": False},
+            "row 1 .* whole number",
+        ),
         ("arm,n,mean,sd\na,9,5,1\nb,9,5,-1", {}, "'sd' must be above zero"),
         ("arm,n,mean,std_error\na,9,5,1\nb,9,5,1", {}, "the mean and its sd"),
         ("arm,users,sessions,clicks\na,9,9,1\nb,9,9,1", {}, "could be the visitors"),
@@ -213,9 +232,9 @@ def test_findings(write, text, code):
         ("arm,traffic,clicks\na,9,3\nb,9,2\na,9,2\nb,9,4", {}, "more than 0 and 1.*--visitors"),
         ("arm,converted,count\na,0,90\na,1,10\nb,0,80\nb,0,20", {}, "only 0 and 1 beside 'count'"),
         ("arm,n,revenue\na,900,300\nb,900,350", {"metric": "revenue"}, "nothing of its spread"),
-        ("arm,converted\na,1\nb,maybe", {}, "'maybe' in the column 'converted' .* data row 2"),
-        ("arm,x\na,1.5\na,2\nb,inf\nb,1", {}, "'x'.*(finite|not a number)"),
-        ("arm,x\na,\nb,", {}, "'x' has no values"),
+        ("arm,converted\na,1\nb,maybe\nb,0", {}, "'maybe' in the column 'converted' .* data row 2"),
+        ("arm,value\na,1.5\na,2\nb,inf\nb,1", {}, "'value'.*(finite|not a number)"),
+        ("uid,arm,value\n1,a,\n2,b,", {}, "'value' has no values"),
         ("test,arm,converted\nx,a,1\ny,b,0", {}, "'test' holds several values"),
         (
             "os,arm,n,clicks\nx,a,9,2\ny,a,5,3\nz,a,14,5\nx,b,9,2\ny,b,4,3\nz,b,13,5",
@@ -224,9 +243,9 @@ def test_findings(write, text, code):
         ),
         ("n_c,clicks_c,n_t,clicks_t\n9,1,9,2\n8,1,8,2", {}, "several comparisons"),
         ("lift,se\n0.1,0.1", {}, "LiftEstimate"),
-        ("day,arm,n,clicks\nsoon,a,9,1\n1,b,9,1", {"date": "day"}, "is not a date"),
-        ("arm,converted\n" + "".join(f"{n},1\n" for n in range(65)), {}, "more arms than"),
-        ("arm,converted\n" + "".join(f"{n},1\n" for n in range(3000)), {}, "more arms than"),
+        ("day,arm,n,clicks\nsoon,a,9,1\n1,a,9,1\n1,b,9,1", {"date": "day"}, "is not a date"),
+        ("arm,converted\n" + "".join(f"{n},{n % 2}\n" for n in range(65)), {}, "more arms than"),
+        ("arm,converted\n" + "".join(f"{n},{n % 2}\n" for n in range(3000)), {}, "more arms than"),
     ],
     ids=lambda value: value[:25] if isinstance(value, str) else "",
 )

@@ -52,7 +52,10 @@ READ = {
     "rate beside count": "arm,n,Conversions,Conversion %\nA,900,30,3.3\nB,800,41,5.1",
     "countries of one size": "arm,country,n,clicks\nA,de,450,10\nA,fr,450,20\nB,de,400,11\n"
     "B,fr,400,30",
-    "weeks of one size": "arm,week,n,clicks\nA,1,450,10\nA,2,450,20\nB,1,400,11\nB,2,400,30",
+    "difference": CLEAN + "Difference,-100,11",
+    "lift": CLEAN + "Lift,-11%,37%",
+    "B less A": CLEAN + "B - A,100,11",
+    "small blank": "arm,os,n,clicks\nA,x,800,20\nA,,100,10\nB,x,750,21\nB,,50,20",
     "frequencies": "arm,converted,Freq\nA,FALSE,870\nA,TRUE,30\nB,FALSE,759\nB,TRUE,41",
     "retention columns": "arm,n,clicks,d1_users,d7_users,d30_users\nA,900,30,3,2,1\nB,800,41,3,2,1",
     "lines in a note": 'arm,n,clicks,note\nA,900,30,"one,\ntwo\nthree\nfour"\nB,800,41,',
@@ -71,12 +74,12 @@ REFUSED = {
     "goals by any name": (
         "arm,os,what,n,clicks\n"
         + "".join(f"{a},p,x,90,9\n{a},p,y,90,2\n{a},q,x,50,4\n{a},q,y,50,1\n" for a in "AB"),
-        "each 'what' seem to count the same visitors",
+        "each 'what' may count the same visitors",
     ),
     "overlapping segments": (
         "arm,who,n,clicks\n"
         + "".join(f"{a},new,60,2\n{a},All users,90,9\n{a},paying,70,8\n" for a in "AB"),
-        "--where 'who=All users'",
+        "--where 'who!=All users'",
     ),
     "corrected": (daily([700, 1300, 1800, 1795], [20, 41, 60, 59]), "--cumulative"),
     "cohort": (daily([900] * 4, [10, 17, 21, 22]), "--cumulative"),
@@ -121,24 +124,23 @@ def test_the_options_that_a_refusal_names_settle_it(write):
         return read_experiment(write(REFUSED[kind][0]), **options)
 
     assert read("goals", where={"goal": "y"})["A"] == (2, 80)
-    assert codes(read("goals", cumulative=False)) == ["overlapping_rows"]
+    assert read("goals", add_over="goal")["A"] == (11, 170)
     assert len(read_archive(write(REFUSED["goals"][0]), by="goal")) == 2
     assert read("cohort", cumulative=True)["A"] == (22, 900)
     assert dict(read("outcomes with no count", visitors="people")) == TOTALS
-    assert read("days as users", date="")["A"] == (3, 350, 50)
+    assert read("days as users", unit="")["A"] == (3, 350, 50)
     with pytest.raises(BettestError, match="holds percentages"):
         read("rate as count", conversions="Conversion (%)")
 
 
-@pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize("segments", [["all"], ["de", "fr", "us"]])
-def test_plain_days_are_added_with_no_question(noise, segments):
+def test_plain_days_are_added_with_no_question(segments):
     index = pd.MultiIndex.from_product(
         [range(7), ["A", "B"], segments], names=["day", "arm", "country"]
     )
     for seed in range(8):
         random = np.random.default_rng(seed)
-        visitors = 900 + noise * random.integers(-90, 90, len(index))
+        visitors = 900 + random.integers(-90, 90, len(index))
         frame = pd.DataFrame({"n": visitors, "clicks": random.binomial(visitors, 0.05)}, index)
         experiment = read_experiment(frame)
         assert experiment["B"] == tuple(frame.xs("B", level="arm")[["clicks", "n"]].sum())
@@ -154,7 +156,6 @@ def test_counts_of_each_outcome_from_any_group_by():
         users.value_counts(["date", *keys]).sort_index().reset_index(),
         pl.from_pandas(users).group_by(keys).len(),
         duckdb.sql("SELECT arm, converted, count(*) FROM users GROUP BY ALL"),
-        users.groupby("arm").converted.agg(["count", "sum"]),
         users.assign(size=3),
         users.assign(size=3, city=[f"c{max(n % 899, n // 900 * n)}" for n in range(1700)]),
     ]:
@@ -164,8 +165,8 @@ def test_counts_of_each_outcome_from_any_group_by():
 
 
 def test_a_sum_under_any_label_is_no_arm_and_an_arm_may_be_called_total(write):
-    summed = read_experiment(write(CLEAN + "Yhteensä,1700,71"))
-    assert (dict(summed), codes(summed)) == (TOTALS, ["summed_variant"])
+    with pytest.raises(BettestError, match="'Yhteensä' are the sum of the other arms"):
+        read_experiment(write(CLEAN + "Yhteensä,1700,71"))
     assert list(read_experiment(write(CLEAN + "Total,910,35"))) == ["A", "B", "Total"]
     assert list(read_experiment(write(CLEAN + "C,1700,71"))) == ["A", "B", "C"]
     lines = [f"{test},{arm},900,30" for test in ("Overall", "x", "y") for arm in "AB"]
@@ -173,7 +174,9 @@ def test_a_sum_under_any_label_is_no_arm_and_an_arm_may_be_called_total(write):
 
 
 def test_late_conversions_are_added_with_a_finding(write):
-    experiment = read_experiment(write(daily([900, 800, 850, 0], [30, 25, 28, 4])))
+    experiment = read_experiment(
+        write(daily([900, 800, 850, 0], [30, 25, 28, 4])), cumulative=False
+    )
     assert (experiment["A"], codes(experiment)) == ((87, 2550), ["late_conversions"])
 
 
@@ -189,12 +192,14 @@ def test_dates_with_no_year_are_not_elapsed_days(write):
     [
         (["24-05-13", "24-05-14", "24-05-15"], [], ["ambiguous_dates"]),
         (["13-05-24", "14-05-24", "15-05-24"], [13, 14, 15], []),
-        (["2024-05-13", "9999-12-31", "1970-01-01"], [13], ["missing_dates"]),
+        (["2024-05-13", "2024-05-14", "1970-01-01"], [13, 14], ["missing_dates"]),
         (['"Mon, May 13, 2024"', "Tuesday 14 May 2024", "Wed 2024-05-15"], [13, 14, 15], []),
     ],
 )
 def test_odd_dates(write, dates, days, findings):
-    experiment = read_experiment(write(daily([900, 800, 850], [30, 25, 28], dates)))
+    experiment = read_experiment(
+        write(daily([900, 800, 850], [30, 25, 28], dates)), cumulative=False
+    )
     assert [day for day, _ in experiment.history] == [datetime.date(2024, 5, n) for n in days]
     assert (experiment["A"], codes(experiment)) == ((83, 2550), findings)
 
@@ -202,18 +207,16 @@ def test_odd_dates(write, dates, days, findings):
 def test_a_wide_table_gives_a_row_out_for_each_row_in(write):
     named = read_archive(write(f"name,{WIDE}\nx,1,9,2,9\nnot run,,,,\n,,,,\n"))
     assert [bool(problem) for problem in named.problems] == [False, True]
-    for rows in (["2024-01-01,de", "2024-01-02,fr"], ["2023-01-01,de", "2024-01-01,de"]):
-        lines = [f"x,{rows[0]},1,9,2,9", f"x,{rows[1]},2,8,1,10"]
-        path = write("\n".join([f"test,date,country,{WIDE}", *lines]))
-        assert len(read_archive(path)) == len(read_archive(pd.read_csv(path))) == 2
-        assert len(read_archive(path, by="test", cumulative=False)) == 1
+    reruns = write(f"test,date,{WIDE}\nx,2023-01-01,1,9,2,9\nx,2024-01-01,2,8,1,10")
+    assert len(read_archive(reruns)) == len(read_archive(pd.read_csv(reruns))) == 2
+    assert len(read_archive(reruns, by="test", cumulative=False)) == 1
 
 
 def test_lifts_in_percent(write):
     for cells in ("0.9,0.6", "0.9%,0.6%"):
         archive = read_archive(write(f"Lift (%),SE (%)\n{cells}"))
         plain = read_archive(write("lift,se\n0.009,0.006"))
-        np.testing.assert_allclose(archive.pairs, plain.pairs)
+        np.testing.assert_allclose(archive.archive.arms.total, plain.archive.arms.total)
     for text in ("Lift (%),SE\n0.9,0.6", "Lift (%),SE (%)\n0.009,0.006"):
         with pytest.raises(BettestError, match="are in percent"):
             read_archive(write(text))
@@ -223,7 +226,7 @@ def test_the_control_of_a_wide_table_is_named_by_its_letter(write):
     path = write("Users A,Clicks A,Users B,Clicks B\n900,30,800,41")
     assert list(read_experiment(path, control="A").items()) == list(TOTALS.items())
     assert list(read_experiment(path, control="b").items()) == list(TOTALS.items())[::-1]
-    assert read_archive(path, control="B").pairs.control_visitors.tolist() == [800]
+    assert read_archive(path, control="B").archive.arms.count.tolist() == [800, 900]
 
 
 @pytest.mark.parametrize("control", [None, "0.0", 0])

@@ -50,14 +50,18 @@ def by_user(frame):
     first = dict.fromkeys(["variant", "site", "timestamp", "before", "device"], "first")
     sums = {"bought": "max", "orders": "sum", "revenue": "sum"}
     users = ordered.groupby("user_id").agg(first | sums)
-    return users.assign(rows=ordered.groupby("user_id").size(), buys=ordered.groupby("user_id").bought.sum())
+    return users.assign(
+        rows=ordered.groupby("user_id").size(), buys=ordered.groupby("user_id").bought.sum()
+    )
 
 
 def assert_moments(moments, frame, columns, keys="variant"):
     groups = [part[columns].astype(float) for _, part in frame.groupby(keys)]
     np.testing.assert_array_equal(moments.count, [len(part) for part in groups])
     np.testing.assert_allclose(moments.total, [part.sum() for part in groups], rtol=1e-10)
-    np.testing.assert_allclose(moments.covariance, [part.cov() for part in groups], rtol=1e-8, atol=1e-9)
+    np.testing.assert_allclose(
+        moments.covariance, [part.cov() for part in groups], rtol=1e-8, atol=1e-9
+    )
 
 
 def test_every_engine_combines_the_rows_of_each_user(engine):
@@ -70,7 +74,9 @@ def test_every_engine_combines_the_rows_of_each_user(engine):
         Metric("revenue"),
     ]
     source = engine(pa.Table.from_pandas(SESSIONS))
-    bought, ratio, per_row, capped, large, plain = read_experiments(source, metrics, segments="device")
+    bought, ratio, per_row, capped, large, plain = read_experiments(
+        source, metrics, segments="device"
+    )
     users = by_user(SESSIONS)
     cap = np.quantile(users.revenue[users.revenue != 0], 0.9)
     users = users.assign(
@@ -138,3 +144,116 @@ def test_every_engine_joins_events_to_assignments(engine, tmp_path):
         assert_moments(bought.archive.arms, truth, ["bought"])
         unknown = (events.user_id == 1).sum()
         assert f"assignments: {unknown} (" in dict(bought.findings)["unknown_units"]
+
+
+def written(frame, column, style):
+    times = frame[column]
+    if style == "unix":
+        return frame.assign(**{column: (times - pd.Timestamp(0)) // pd.Timedelta(seconds=1)})
+    if style == "tokyo":
+        return frame.assign(**{column: times.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")})
+    return frame.assign(**{column: times.dt.strftime(style)})
+
+
+@pytest.mark.parametrize(
+    ("of_events", "of_users"),
+    [
+        ("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"),
+        ("%Y-%m-%dT%H:%M:%SZ", "tokyo"),
+        ("unix", "%d/%m/%Y %H:%M:%S"),
+        ("unix", "unix"),
+        ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S"),
+    ],
+)
+def test_times_are_compared_in_any_two_notations(write, of_events, of_users):
+    events, users, truth = events_and_users()
+    if of_events == "%Y-%m-%d":  # an event on the day of the assignment counts
+        joined = events.merge(users, on="user_id")
+        counted = joined[joined.timestamp >= joined.assigned_at.dt.floor("D")]
+        truth["revenue"] = counted.groupby("user_id").revenue.sum()
+    events, users = written(events, "timestamp", of_events), written(users, "assigned_at", of_users)
+    paths = write(events.to_csv(index=False)), write(users.to_csv(index=False), "users.csv")
+    for source, assignments in (paths, (events, users)):
+        found = read_experiment(source, assignments=assignments, metric="revenue")
+        assert_moments(found.archive.arms, truth.fillna(0), ["revenue"])
+
+
+def test_what_assignments_cannot_give_is_refused():
+    events, users, _ = events_and_users()
+    for changed, options, message in [
+        (users.astype({"user_id": str}), {}, "ids are of different types"),
+        (users.assign(user_id=users.user_id + 1000), {}, "No event is of an assigned user"),
+        (
+            users,
+            {"metric": Metric("revenue", covariates=["orders"])},
+            "covariate 'orders' is a col",
+        ),
+        (users, {"segments": "orders"}, "segment 'orders' is a column of the events"),
+    ]:
+        with pytest.raises(BettestError, match=message):
+            read_experiment(events, assignments=changed, **{"metric": "revenue"} | options)
+
+
+LONG = pd.DataFrame({"uid": np.arange(3000) // 2, "arm": ["a", "a", "b", "b"] * 750})
+
+
+@pytest.mark.parametrize("late", [2, 0.5, np.nan])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_the_first_rows_are_not_trusted_for_the_rest(write, late, as_text):
+    frame = LONG.assign(x=[*[1, 1, 0, 0, 0, 1, 0, 0, 0, 0] * 299, *[0] * 8, late, late])
+    frame.loc[2990, "arm"] = " B"
+    source = write(frame.to_csv(index=False, float_format="%g")) if as_text else frame
+    users = frame.assign(arm=LONG.arm).groupby("uid")
+    x = users.x.max() if np.isnan(late) else users.x.sum()
+    truth = pd.DataFrame({"variant": users.arm.first(), "x": x}).dropna()
+    assert_moments(read_experiment(source, metric="x").archive.arms, truth, ["x"])
+
+
+def test_a_late_thousands_point_is_no_decimal(write):
+    path = write("arm,revenue\n" + "a,0\nb,0\na,250\nb,980\n" * 600 + "b,1.250\n")
+    with pytest.raises(BettestError, match="--decimal"):
+        read_experiment(path)
+
+
+@pytest.mark.parametrize(
+    ("frame", "question", "answer"),
+    [
+        (LONG.rename(columns={"uid": "hh"}), "Does 'hh' hold the ids", {"unit": "hh"}),
+        (LONG.assign(uid=LONG.uid.where(LONG.uid % 5 > 0)), "is blank in 600", None),
+        (LONG.assign(uid=LONG.uid // 2), "in more than one arm", None),
+        (LONG.assign(order_id=range(3000)), "table of orders", None),
+        (
+            LONG.assign(converted=[1, None, *[None] * 4] * 500),
+            "zero for none",
+            {"blank_as_zero": True},
+        ),
+    ],
+)
+def test_rows_that_may_not_be_the_users_get_a_question(frame, question, answer):
+    frame = frame if "converted" in frame else frame.assign(converted=[1, 1, 0, 0, 0, 0] * 500)
+    with pytest.raises(BettestError, match=question):
+        read_experiment(frame)
+    if answer is not None:
+        assert dict(read_experiment(frame, **answer)) == {"a": (250, 750), "b": (250, 750)}
+
+
+def test_an_id_is_no_segment():
+    with pytest.raises(BettestError, match="limit of 500 segments"):
+        read_experiment(LONG.assign(converted=[0, 1] * 1500, n=range(3000)), segments="n")
+
+
+def test_each_file_may_be_an_arm(write):
+    paths = [
+        write(f"uid,converted\n{n},1\n{n + 1},0", f"{arm}.csv") for n, arm in ((0, "b"), (2, "a"))
+    ]
+    assert list(read_experiment(paths, variant="file").items()) == [("a", (1, 2)), ("b", (1, 2))]
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pl.from_pandas, lambda x: pl.from_pandas(x).lazy()]
+)
+def test_days_are_cut_in_the_zone_of_the_data(convert):
+    local = written(SESSIONS, "timestamp", "tokyo")
+    history = read_experiment(convert(local), metric="bought").history
+    days = by_user(local).timestamp.dt.date.value_counts().sort_index().cumsum()
+    assert {day: sum(arm.visitors for arm in arms.values()) for day, arms in history} == dict(days)

@@ -7,7 +7,7 @@ from bettest.readers.columns import ColumnFinder
 from bettest.readers.conditions import filtered, where_conditions
 from bettest.readers.files import Origin, connect
 from bettest.readers.groups import Groups, Remarks
-from bettest.readers.names import USUAL, is_id, is_usual, matching_columns
+from bettest.readers.names import USUAL, is_id, matching_columns
 from bettest.readers.options import Source
 from bettest.readers.request import Request
 from bettest.readers.shapes import has_ids, no_figures, totals_of
@@ -68,17 +68,20 @@ def _readable(table: Table, request: Request) -> list[str]:
     import narwhals as nw
 
     schema = table.frame.collect_schema()
-    plain = (nw.String, nw.Categorical, nw.Enum, nw.Boolean, nw.Date, nw.Datetime)
+    plain = [nw.String, nw.Categorical, nw.Enum, nw.Boolean, nw.Date, nw.Datetime]
+    # pandas holds dates, and any mixture of text and numbers, as objects.
+    plain += [nw.Object, nw.Unknown] if table.frame.implementation.is_pandas() else []
     finder = ColumnFinder(table.names, request)
     needed = [name for given in request.columns for name in matching_columns(table.names, given)]
     needed += [name for role in USUAL if role != "date" for name in finder.usual(role)]
+    kinds = {name: schema[table.alias(name)] for name in table.names}
     return [
         name
-        for name in dict.fromkeys(table.names)
+        for name, kind in kinds.items()
         if name in needed
-        or (kind := schema[table.alias(name)]) in plain
+        or kind in plain
         or (kind.is_numeric() and kind not in (nw.Int128, nw.UInt128))
-        or (kind in (nw.Object, nw.Unknown) and (is_usual(name) or is_id(name)))
+        or (kind == nw.Unknown and is_id(name))
     ]
 
 

@@ -43,10 +43,10 @@ _PERSON_IDS = (
     rf"(hashed|anon|anonymous|external|app)?user(pseudo)?{_ID}?|uid",
     rf"(full)?(visitor|customer|client|player|member|person|subscriber|participant|patient|student"
     rf"|subject|shopper|buyer|guest|rider|driver|learner|cust|usr|unit){_ID}"
-    r"|visitor|customer|player|participant|distinctid",
+    r"|visitor|customer|player|participant|member|subscriber|person|cookie|distinctid",
     rf"(anonymous|anon|device|cookie|browser|install|amplitude){_ID}",
 )
-_ORDER = "order|transaction|txn|invoice|purchase|payment|receipt|booking"
+_ORDER = "order|transaction|txn|invoice|purchase|payment|receipt|booking|checkout|sale"
 
 
 @lru_cache(maxsize=1024)
@@ -110,7 +110,7 @@ class _Says:
 
 
 is_id = _Says(rf"{_ID}$|email$|^(account|household|company|school|org)(id)?$")
-is_order_id = _Says(rf"^({_ORDER}) ?{_ID}$")
+is_order_id = _Says(rf"^({_ORDER}) ?{_ID}$|^order$")
 is_of_an_order = _Says(rf"^({_ORDER})(ed|d)? (at|date|time|ts|value|total|amount)$")
 is_amount = _Says(f"({'|'.join(sorted(USUAL['amount']))}|price|cost|value|usd|eur|gbp)$")
 is_percent = _Says("pct")
@@ -122,11 +122,15 @@ is_period = _Says(r"date|days?|weeks?|months?|period|time|snapshot|as ?of|run|lo
 # What group-bys call the number of rows.
 is_tally = _Says(r"^(counts?|count star|count 1|cnt|len|size|freq|frequency|n|0)$")
 # People who did something, such as buyers, retained_7d or users_who_paid.
-counts_people = _Says(r"[a-z]{3,}(ed|ers)|paid|bought|sold|won|conversions?|signups?|sign ups?")
+counts_people = _Says(
+    r"^((total|unique|cum|cumulative|n|num|d?\d+d?|users?|visitors?|who) )*"
+    r"([a-z]{3,}(ed|ers)|paid|bought|won)( (users?|visitors?|day|d?\d+d?|up|to cart|[a-ct]))*$"
+    "|conversions?|signups?|sign ups?"
+)
 # A visitor has one value of such a column.
 is_segment = _Says(
     "country|region|market|city|state|geo|device|mobile|platform|browser|os|channel|source|medium"
-    "|language|locale|gender|age|tier|plan|store|weekday|day of week|hour|new|returning"
+    "|language|locale|gender|(?<!cohort )age|tier|plan|store|weekday|day of week|hour|new|returning"
 )
 # One visitor may well have every value of such a column.
 is_overlapping = _Says(

@@ -88,9 +88,14 @@ def _tally_or_users(metric: Metric | None, finder: ColumnFinder, sample: Sample)
         return None
     numbers = _numbers(sample)
     for count in sorted(numbers, key=is_tally, reverse=True):
-        if count not in (outcome, *keys.names) and _is_a_tally(sample, keys, outcome, count):
-            if is_tally(count) and not condition:
-                return Figures(({"visitors": count, "conversions": outcome},), tallied=True)
+        if count in (outcome, *keys.names):
+            continue
+        is_paired = _is_a_tally(sample, keys, outcome, count)
+        if is_paired and is_tally(count) and not condition:
+            return Figures(({"visitors": count, "conversions": outcome},), tallied=True)
+        # The first rows of a long tally may not reach the second value of its outcome.
+        may_count = is_tally(count) and len(encode(sample[count])[1]) > 1
+        if is_paired or (may_count and _is_a_grid(sample, keys, [count], outcome, sparse=True)):
             raise BettestError(
                 f"There is just one row for each arm and value of {outcome!r}. If {count!r} counts "
                 f"their users, give --visitors {count} (visitors= in Python). {_IF_USERS}"

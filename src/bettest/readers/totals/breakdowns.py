@@ -1,5 +1,6 @@
 """May rows of totals that differ in a label be added? Only if no visitor is counted twice."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,6 +19,16 @@ _SAME, _NEARLY_SAME = 0.001, 0.01
 _FEWEST_TO_COMPARE = 20  # smaller counts agree by chance
 _MOST_FOR_SUBSETS = 12  # labels, whose 2,048 ways to be split in two are all tried
 _MOST_UNSHARED = 0.1  # of the visitors, under labels that some arm lacks
+_MOSTLY = 0.9
+# One column with values of two of these kinds holds two breakdowns.
+_KINDS_OF_VALUE = (
+    "mobile|desktop|tablet|ios|android",
+    "(new|returning|existing)([ _](users?|visitors?|customers?))?",
+    "us|usa|uk|gb|de|fr|es|it|ca|au|jp|br|eu",
+    "organic|direct|paid|referral|email|social",
+    "chrome|safari|firefox|edge",
+    "male|female",
+)
 
 
 class _Margins(NamedTuple):
@@ -115,13 +126,25 @@ def _doubt(name: str, margins: _Margins, dividers: Mapping[str, Labels]) -> str 
         pairs = len(number_groups(labels.codes, inner.codes)[1])
         if len(labels.names) < pairs == len(inner.names):
             return f"each has its own values of {other!r}"
-    if len(labels.names) > 2 and all(label[-1:].isdigit() for label in labels.names):
-        rank = np.argsort(np.lexsort((labels.names, list(map(len, labels.names)))))
-        order = np.lexsort((rank[margins.label], margins.arm))
-        steps = np.diff(margins.arm[order]) == 0
-        if all((np.diff(figure[order])[steps] >= 0).all() for figure in margins[-2:]):
-            return "they only rise, as running totals do"
+    if len({kind for kind in _KINDS_OF_VALUE if labels.called(kind).any()}) > 1:
+        return "its values are of several kinds"
+    passed_on = margins.conversions[margins.conversions >= _FEWEST_TO_COMPARE]
+    if len(passed_on) and np.isin(passed_on, margins.visitors).mean() >= 0.5:
+        return "the conversions of one are the visitors of another"
+    if _moves_one_way(margins, labels):
+        return "their size moves one way, as it would with time"
     return None
+
+
+def _moves_one_way(margins: _Margins, labels: Labels) -> bool:
+    """Whether the labels are numbered, and the visitors never turn from one number to the next."""
+    numbers = [re.findall(r"\d+", name) for name in labels.names]
+    if len(numbers) < 3 or not all(numbers):
+        return False
+    rank = np.array([float(found[-1]) for found in numbers])
+    order = np.lexsort((rank[margins.label], margins.arm))
+    steps = np.diff(margins.visitors[order])[np.diff(margins.arm[order]) == 0]
+    return bool(max((steps >= 0).mean(), (steps <= 0).mean()) > _MOSTLY)
 
 
 def _total_among(margins: _Margins, labels: Labels, is_named: bool) -> str | None:

@@ -89,8 +89,9 @@ def check_figures(figures: Figures, finder: ColumnFinder) -> None:
     name = figures.sides[0].get("conversions")
     if name is None or figures.tallied or "conversions" in finder.named:
         return
-    is_usual = {key(name), stem(name, SIDES[0]), stem(name, SIDES[1])} & USUAL["conversions"]
-    if not is_usual and (is_amount(name) or not counts_people(name)):
+    stems = [name, *filter(None, (stem(name, side) for side in SIDES))]
+    is_count = any(key(one) in USUAL["conversions"] or counts_people(one) for one in stems)
+    if is_amount(name) or not is_count:
         raise BettestError(
             f"If {name!r} counts the visitors who converted, name it with {option('conversions')}. "
             "If it is an amount, its total says nothing of its spread: give a row a user, or each "

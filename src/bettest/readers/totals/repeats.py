@@ -1,10 +1,11 @@
 """Several rows of totals for one arm: what tells them apart, and whether they add up."""
 
+import shlex
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from bettest.readers.cells import Codes, Floats, encode, matching
+from bettest.readers.cells import Codes, Floats, encode, matching, text_of
 from bettest.readers.dates import DATE_LIKE, Times
 from bettest.readers.groups import ARCHIVE_ADVICE, Labels, Remarks, number_groups, read_days
 from bettest.readers.names import is_period, is_running, is_segment, listing, words
@@ -15,7 +16,7 @@ from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, option
 
 # Rows with fewer visitors may have the same figures by chance.
-_FEWEST_FOR_A_COPY = 1000
+_FEWEST_FOR_A_COPY = 100
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,25 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
     times, moment = None, np.zeros(len(rows), dtype=np.int64)
     if date is not None:
         times = read_days(rows.columns[date], date, rows.request, remarks)
-        moment = Labels.of(rows.columns[date]).codes if times is None else _codes(times.days)
+        moment = Labels.of(rows.columns[date]).codes
+        moment = moment if times is None else number_groups(times.days)[0]
     outcome = encode(rows.columns[rows.figures.names[-1]])[0] * rows.figures.tallied
     dividers, needed = find_breakdown(rows, number_groups(arm, moment, outcome)[0], date)
     series = number_groups(arm, outcome, *(dividers[name].codes for name in needed))[0]
 
     is_running_total = bool(rows.request.cumulative)
+    if date is None and rows.request.cumulative is None:
+        is_running_total = all(map(is_running, rows.figures.names))
+    problems = _repeated_rows(rows, series, moment, date, is_running_total)
+    if problems and not rows.request.archive:
+        raise BettestError(next(iter(problems.values())))
     if date is not None and len(number_groups(arm, moment)[1]) > arm.max() + 1:
         _refuse_undated_totals(rows, arm, date, times)
         is_running_total = are_running_totals(rows, arm, date, times)
-    elif date is None and rows.request.cumulative is None:
-        is_running_total = all(map(is_running, rows.figures.names))
-    problems = _repeated_rows(rows, series, moment, date, is_running_total)
     check_breakdown(rows, experiment, arm, dividers)
 
-    order, day = rows.visitors + np.nan_to_num(rows.sides[-1].values) * 1e-12, None
+    # Running totals with no times come in the order of their size.
+    order, day = np.argsort(np.lexsort((rows.sides[-1].values, rows.visitors))).astype(float), None
     if times is not None and not times.doubt:
         order = times.days
         # Weeks that are numbered 1, 2, 3 would be shown as days.
@@ -70,10 +75,6 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
             f"Added up the {len(rows):,} rows{over}, taking each to count new visitors."
         )
     return Repeats(series, order, last, date, day, times is not None and times.dated, problems)
-
-
-def _codes(days: Floats) -> Codes:
-    return number_groups(days)[0]
 
 
 def _date_column(rows: TotalRows, arm: Codes) -> str | None:
@@ -99,16 +100,19 @@ def _refuse_undated_totals(rows: TotalRows, arm: Codes, date: str, times: Times 
     undated = matching(rows.columns[date], "|-|na|n/a|nan|null|none|.*all.*", null=True)
     if times is not None:
         undated = np.isnan(times.days)
+    elif (numbered := matching(rows.columns[date], r".*\d.*")).mean() > 0.5:
+        undated = ~numbered
     if not undated.any():
         return
     largest = np.zeros(arm.max() + 1)
     np.maximum.at(largest, arm, rows.visitors * ~undated)
     possible = (np.bincount(arm, rows.visitors * undated) >= largest) & (largest > 0)
     if (suspects := undated & possible[arm]).any():
+        row = int(suspects.argmax())
+        others = shlex.quote(f"{date}!={text_of(rows.columns[date][row].as_py())}")
         raise BettestError(
-            f"In {rows.place(suspects.argmax())}, {date!r} is blank, so the row may be the total "
-            f"of the others. Leave such rows out with --where '{date}!=' (where= in Python), or "
-            "give them a date."
+            f"In {rows.place(row)}, there is no {date!r}, so the row may be the total of the "
+            f"others. Leave such rows out with --where {others} (where= in Python), or date them."
         )
 
 

@@ -24,6 +24,7 @@ _LEAST_FALL = 0.25  # for each visitor of rise
 _LEAST_RISE = 0.1  # for each visitor of fall, where traffic more than halves
 # The median step between counts of new visitors is 0.67 of its Poisson sd, or more.
 _LEAST_NOISE = 0.2
+_RECOUNTED = 0.01  # the share by which counts of one cohort may differ
 _FEWEST_TO_SKIP_THE_FIRST = 5  # days
 
 
@@ -34,6 +35,7 @@ class _Steps(NamedTuple):
     visitors: Floats
     outcome: Floats  # in the conversions, or in the mean
     is_first: Mask
+    surprise: Floats  # the change in the mean, in standard errors of two separate samples
 
 
 def are_running_totals(rows: TotalRows, arm: Codes, date: str, times: Times | None) -> bool:
@@ -79,7 +81,9 @@ def _steps(rows: TotalRows, arm: Codes, days: Floats) -> _Steps:
         outcome = (cells.total if side.sd is None else cells.mean)[:, 0]
         within = np.diff(arm[usable][first][order]) == 0
         starts = np.append(True, ~within)[: len(within)]
-        steps = cells.count[:-1], np.diff(cells.count), np.diff(outcome), starts
+        noise = cells.covariance[:, 0, 0] / np.maximum(cells.count, 1)
+        surprise = np.abs(np.diff(cells.mean[:, 0])) / np.sqrt(noise[:-1] + noise[1:])
+        steps = cells.count[:-1], np.diff(cells.count), np.diff(outcome), starts, surprise
         parts.append([figure[within] for figure in steps])
     return _Steps(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -100,13 +104,18 @@ def _rise_and_fall(steps: _Steps) -> bool:
         if turns < _FEWEST_TURNS * (change != 0).mean() or not steps.visitors.any():
             return False
     noise = np.abs(steps.visitors) / np.sqrt(np.maximum(2 * steps.before + steps.visitors, 1))
+    # Recounts of one cohort differ a little in their visitors, and hardly at all in their rate.
+    is_fresh = np.median(np.abs(steps.visitors) / np.maximum(steps.before, 1)) >= _RECOUNTED
+    is_fresh |= np.median(np.nan_to_num(steps.surprise, nan=1)) >= _LEAST_NOISE
+    if np.median(noise) < _LEAST_NOISE or not is_fresh:
+        return False
     change = steps.visitors
     # A test often starts late in its first day.
     if len(change) >= (_FEWEST_TO_SKIP_THE_FIRST - 1) * steps.is_first.sum():
         change = np.where(steps.is_first, np.minimum(change, 0), change)
     rise, fall = change[change > 0].sum(), -change[change < 0].sum()
     decays = rise < _LEAST_RISE * fall and fall > steps.before[steps.is_first].sum() / 2
-    return bool(np.median(noise) >= _LEAST_NOISE and fall >= _LEAST_FALL * rise and not decays)
+    return bool(fall >= _LEAST_FALL * rise and not decays)
 
 
 def last_rows(series: Codes, times: Floats) -> Codes:

@@ -11,13 +11,17 @@ from bettest.values.errors import BettestError
 
 _SURE_TOTAL = "(grand |sub-?)totals?:?"
 _TOTAL = rf"{_SURE_TOTAL}|(.*\btotals?\b.*|totale|totaal|sum|summe|somme|overall|(ins)?gesamt):?"
-EVERYONE = rf"{_TOTAL}|[(_<*]*(all|any|both|combined|everyone)(\b.*|_.*)?|\*"
+_ALL = "all|any|both|combined|everyone|alle|tous|tout|todos|tutti|всего|итого|合計|总计|全体"
+EVERYONE = rf"{_TOTAL}|[(_<*]*({_ALL})(\b.*|_.*)?|\*"
 _SURE_DIFFERENCE = (
     r"(\w+\.? |% ?)?(diff\.?|diff[eé]rence|differenz|uplift|significance|p[-_ ]?value)\b.*"
     r"|% ?change|change ?\(?%\)?|\S+ (vs\.?|minus) (a|control|baseline)"
 )
 # An arm may be called one of these too.
-_DIFFERENCE = r"(\w+\.? |% ?)?(delta|δ|∆|lift|change|gap|improvement|effect|confidence)\b.*|b ?- ?a"
+_DIFFERENCE = (
+    r"(\w+\.? |% ?)?(delta|δ|∆|lift|change|gap|improvement|effect|confidence|ratio|unterschied)\b.*"
+    r"|\w+ ?[-−–/] ?(a|control|baseline)"
+)
 _AVERAGE = "average|avg|mean"
 _FOOTER = r"\(\d+ rows?.*\)|(exported|generated|downloaded) (on|at|by|from)\b.*|(source|note):.*"
 NOT_AN_ARM = f"{_SURE_TOTAL}|totals?:?|sum:?|{_FOOTER}"

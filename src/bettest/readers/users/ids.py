@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bettest.readers.cells import BLANK, FLAGS, Column, encode, matching
+from bettest.readers.cells import BLANK, FLAGS, Codes, Column, encode, matching
 from bettest.readers.columns import ColumnFinder
 from bettest.readers.groups import Labels, number_groups
 from bettest.readers.names import is_id, is_order_id, is_usual, person_ids
@@ -12,6 +12,8 @@ from bettest.values.errors import BettestError, option
 Sample = Mapping[str, Column]  # the first rows of each column
 # An id has at least this many distinct values for each of the first rows.
 _LEAST_VARIED = 0.02
+# So many repeated values would not all stay in their arm by chance.
+_FEWEST_REPEATS = 20
 
 
 class Unit(NamedTuple):
@@ -40,13 +42,23 @@ def find_unit(finder: ColumnFinder, sample: Sample, variant: str | None) -> Unit
         # Visitors who have not logged in have only the second id, if there are two.
         filled = [name for name in people if not matching(sample[name], BLANK, null=True).any()]
         return Unit((filled or people)[0])
-    for name in free:
-        if is_id(name) and not (is_usual(name) or is_order_id(name)):
-            codes, values = encode(sample[name])
-            arms = number_groups(codes, encode(sample[variant or name])[0])[1]
-            if len(values) == len(arms) > max(_LEAST_VARIED * len(codes), 2):
-                return Unit(name, is_doubtful=True)
+    arms = None if variant is None else encode(sample[variant])[0]
+    for name in sorted(free, key=is_id, reverse=True):
+        if not (is_usual(name) or is_order_id(name)) and _may_hold_ids(name, sample[name], arms):
+            return Unit(name, is_doubtful=True)
     return None
+
+
+def _may_hold_ids(name: str, column: Column, arms: Codes | None) -> bool:
+    """Whether a column has many values, each in one arm, and its name or its repeats say why."""
+    codes, values = encode(column)
+    if len(values) <= max(_LEAST_VARIED * len(codes), 2):
+        return False
+    if arms is None:
+        return is_id(name)
+    repeats = len(codes) - len(values)
+    is_telling = arms.any() and repeats >= _FEWEST_REPEATS and len(values) >= _FEWEST_REPEATS
+    return (is_id(name) or is_telling) and len(number_groups(codes, arms)[1]) == len(values)
 
 
 def are_flags(column: Column) -> bool:

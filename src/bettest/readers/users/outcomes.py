@@ -51,7 +51,7 @@ def check_outcome(
             "(blank_as_zero=False) to leave them out."
         )
     if never_zero and tables.events is None and measure.denominator is None and not missing.any():
-        _refuse_buyers_alone(tables, measure, formula, present, combined, request, remarks)
+        _refuse_buyers_alone(tables, measure, formula, present, request, remarks)
     if missing.any():
         codes, names = counts.arms.take(counts.kept)
         by_arm = sorted(
@@ -74,7 +74,6 @@ def _refuse_buyers_alone(
     measure: Measure,
     formula: Formula,
     users: float,
-    combined: bool,
     request: Request,
     remarks: Remarks,
 ) -> None:
@@ -87,10 +86,15 @@ def _refuse_buyers_alone(
     if formula.are_flags:
         is_partial = users >= FEWEST_TO_JUDGE
     else:
-        is_partial = of_orders or (is_amount(column) and combined and not request.metrics)
+        is_partial = of_orders or (
+            is_amount(column) and not request.metrics and users >= FEWEST_TO_JUDGE
+        )
     if is_partial:
+        sure = (
+            "" if of_orders or formula.are_flags else f" If it lists all, give --metric {column}."
+        )
         raise BettestError(
-            f"No user has a zero for {column!r}: this may be a table of orders, {ONLY_BUYERS}"
+            f"No user has a zero for {column!r}: this may be a table of orders, {ONLY_BUYERS}{sure}"
         )
     if is_amount(column):
         remarks.notes.append(
