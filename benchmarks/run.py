@@ -6,7 +6,7 @@ import sys
 
 import peers
 
-NAMES = ["analysis", "accuracy", "planning", "learning", "reading", "scaling"]
+NAMES = ["analysis", "accuracy", "planning", "models", "segments", "learning", "reading", "scaling"]
 
 if __name__ == "__main__":
     peers.install()

@@ -1,6 +1,5 @@
 """The examples of the README and the docs, and the notebooks, still run."""
 
-import doctest
 import os
 import re
 import shutil
@@ -42,9 +41,9 @@ def run_examples(examples, folder):
 
 def is_quoted_truly(quoted, printed):
     """A quotation may leave lines out with `...`, and may wrap them otherwise."""
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    pattern = re.sub(r"\s*^\.\.\.$\s*", "...", quoted, flags=re.MULTILINE)
-    return doctest.OutputChecker().check_output(pattern, printed, flags)
+    parts = re.split(r"^\.\.\.$", quoted, flags=re.MULTILINE)
+    pattern = ".*".join(re.escape(" ".join(part.split())) for part in parts)
+    return bool(re.fullmatch(pattern, " ".join(printed.split())))
 
 
 def test_a_wrong_figure_is_not_a_true_quotation():
