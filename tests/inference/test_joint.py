@@ -43,6 +43,6 @@ def test_the_joint_density_has_the_treatment_as_its_margin(prior, arms):
     control = np.linspace(*posterior.levels[0].quantile([1e-5, 1 - 1e-5]), 400)
     treatment = posterior.levels[1].quantile([0.2, 0.5, 0.8])
     margin = posterior.joint.pdf(1, control[:, None], treatment).sum(axis=0) * np.diff(control)[0]
-    # With several related arms the density is a copula's, which is only meant for plots.
-    close = 0.1 if (prior, arms) == ("default", 3) else 1e-4
+    # With several related arms the density is a fitted one, which is only meant for plots.
+    close = 0.02 if (prior, arms) == ("default", 3) else 1e-4
     assert margin == pytest.approx(posterior.levels[1].pdf(treatment), rel=close)

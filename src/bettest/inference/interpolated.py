@@ -1,16 +1,16 @@
 """A distribution held as its normal scores on a grid: what several related arms return."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from bettest.inference.rows import TableRows, plain
 from bettest.inference.tabulated import Link
-from bettest.values.distribution import LEAST_MODE_MASS, Array, Distribution, Index, Numbers
+from bettest.values.distribution import LEAST_MODE_MASS, Array, Index, Numbers
 
 _FIRST_CELLS, _CELLS = 16, 256
 # Halving the cells divides the error by about 16, so this limit before it leaves about 1e-4.
@@ -20,7 +20,7 @@ _LEAST_CHANCE = 1e-9
 _VALLEY = 0.9
 
 
-class Interpolated(Distribution):
+class Interpolated(TableRows):
     """A batch. In each row, the normal score is linear between neighbouring `values`."""
 
     def __init__(self, values: Array, scores: Array, mean: Array) -> None:
@@ -33,17 +33,6 @@ class Interpolated(Distribution):
         fields = ((one._values, one._scores, one._mean) for one in batches)
         return cls(*map(np.concatenate, zip(*fields, strict=True)))
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._rows.shape)
-
-    def __getitem__(self, index: Any) -> Self:
-        if not self.shape:
-            super().__getitem__(index)
-        part = copy.copy(self)
-        part._rows = self._rows[index]
-        return part
-
     def times(self, factor: float) -> Self:
         """The distribution of the quantity times a number of either sign."""
         rows, sign = np.atleast_1d(self._rows), 1 if factor > 0 else -1
@@ -52,38 +41,38 @@ class Interpolated(Distribution):
         return scaled if self.shape else scaled[0]
 
     def mean(self) -> Numbers:
-        return self._plain(self._mean[self._rows])
+        return plain(self._mean[self._rows])
 
     def expected_loss(self) -> Numbers:
         values, below = self._values[self._rows], special.ndtr(self._scores[self._rows])
         # The area under the distribution function left of zero, by trapezoids.
         below = np.minimum(below, np.expand_dims(self.cdf(0.0), -1))
         areas = np.diff(np.minimum(values, 0.0)) * (below[..., 1:] + below[..., :-1]) / 2
-        return self._plain(areas.sum(axis=-1) + np.maximum(-values[..., -1], 0.0))
+        return plain(areas.sum(axis=-1) + np.maximum(-values[..., -1], 0.0))
 
     def expected_gain(self) -> Numbers:
         return self.times(-1).expected_loss()
 
     def cdf(self, x: ArrayLike) -> Numbers:
-        return self._plain(special.ndtr(self._score(x)))
+        return plain(special.ndtr(self._score(x)))
 
     def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
-        return self._plain(special.ndtr(-self._score(x)))
+        return plain(special.ndtr(-self._score(x)))
 
     def pdf(self, x: ArrayLike) -> Numbers:
-        x, row = self._with_rows(x, self._rows)
+        x, row = self._with_rows(x)
         cell, share = _locate(self._values, row, x)
         # Slopes taken at the edges, from both sides, make the density continuous.
         edges = np.array([cell - 1, cell, cell + 1, cell + 2]).clip(0, _CELLS)
         values, scores = self._values[row, edges], self._scores[row, edges]
         left, right = (scores[2:] - scores[:2]) / np.maximum(values[2:] - values[:2], 1e-300)
         height = np.exp(-(self._score(x) ** 2) / 2) / math.sqrt(math.tau)
-        return self._plain(height * (left + share * (right - left)))
+        return plain(height * (left + share * (right - left)))
 
     def quantile(self, q: ArrayLike) -> Numbers:
-        q, row = self._with_rows(self._checked_shares(q), self._rows)
+        q, row = self._with_rows(self._checked_shares(q))
         cell, share = _locate(self._scores, row, special.ndtri(q))
-        return self._plain(_between(self._values, row, cell, share))
+        return plain(_between(self._values, row, cell, share))
 
     def has_two_modes(self) -> Numbers:
         below = special.ndtr(self._scores[self._rows])
@@ -95,7 +84,7 @@ class Interpolated(Distribution):
         return (density < _VALLEY * np.minimum(before, after)).any(axis=-1)
 
     def _score(self, x: ArrayLike) -> Array:
-        x, row = self._with_rows(x, self._rows)
+        x, row = self._with_rows(x)
         score = _between(self._scores, row, *_locate(self._values, row, x))
         score = np.where(x <= self._values[row, 0], -np.inf, score)
         return np.where(x >= self._values[row, -1], np.inf, score)

@@ -88,10 +88,9 @@ def joint_draws(prior: Prior, pairs: Pairs) -> Array:
 
 
 def _related(prior: Prior, pairs: Pairs) -> RelatedEstimates:
-    estimates = arm_estimates(prior, pairs)
-    if not np.all((estimates.treatment_variance > 0) & is_defined(prior, pairs)):
+    if not np.all(is_defined(prior, pairs)):
         raise BettestError(_UNDEFINED)
-    return RelatedEstimates(_lift(prior, pairs), estimates)
+    return RelatedEstimates(_lift(prior, pairs), arm_estimates(prior, pairs))
 
 
 def _lift(prior: Prior, pairs: Pairs) -> LiftFamily | None:

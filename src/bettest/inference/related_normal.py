@@ -80,8 +80,9 @@ class RelatedEstimates:
 def _precision(pairs: MeanPairs) -> Array:
     """The inverse of the delta method's covariance, diag(own) + shared shared', of the lifts."""
     control, control_variance, treatment, treatment_variance = pairs
-    own = treatment_variance / control**2
     shared = treatment / control**2 * np.sqrt(control_variance)
+    # An arm in which all convert has no variance of its own, and takes a negligible one.
+    own = np.maximum(treatment_variance / control**2, 1e-8 * shared**2)
     scaled = shared / own / np.sqrt(1 + (shared**2 / own).sum(axis=1, keepdims=True))
     return np.asarray(np.eye(own.shape[1]) / own[:, None] - scaled[:, None] * scaled[..., None])
 

@@ -1,16 +1,16 @@
 """A distribution held as resolved panels: what the exact method returns."""
 
-import copy
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import ArrayLike
 
 from bettest.inference.quadrature import ORDER, TO_POWERS, WEIGHTS, Panels, to_integrals
-from bettest.values.distribution import LEAST_MODE_MASS, Array, Distribution, Index, Numbers
+from bettest.inference.rows import TableRows, plain
+from bettest.values.distribution import LEAST_MODE_MASS, Array, Index, Numbers
 
 # A straight line over one of this many cells of a panel is close enough for Newton's method.
 _CELLS = 64
@@ -37,7 +37,7 @@ LOG_RATIO = Link(np.expm1, _log_ratio, np.exp)
 IDENTITY = Link(np.asarray, np.asarray, np.ones_like)
 
 
-class Tabulated(Distribution):
+class Tabulated(TableRows):
     """Made from panels of one density, whose first factor is |value|.
 
     A quantity that changes sign does so at the centre of its axis, which must be an edge.
@@ -54,53 +54,40 @@ class Tabulated(Distribution):
         self._mean = gain - self._loss if mean is None else np.full(len(gain), mean)
         self._gain = gain if mean is None else np.maximum(self._mean + self._loss, 0.0)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._rows.shape)
-
-    def __getitem__(self, index: Any) -> Self:
-        if not self.shape:
-            super().__getitem__(index)
-        part = copy.copy(self)
-        part._rows = self._rows[index]
-        return part
-
     def mean(self) -> Numbers:
-        return self._plain(self._mean[self._rows])
+        return plain(self._mean[self._rows])
 
     def expected_loss(self) -> Numbers:
-        return self._plain(self._loss[self._rows])
+        return plain(self._loss[self._rows])
 
     def expected_gain(self) -> Numbers:
-        return self._plain(self._gain[self._rows])
+        return plain(self._gain[self._rows])
 
     def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
         if isinstance(x, float) and x == 0:
-            return self._plain(np.minimum(self._chances[1, self._rows], 1.0))
+            return plain(np.minimum(self._chances[1, self._rows], 1.0))
         return super().prob_above(x)
 
     def cdf(self, x: ArrayLike) -> Numbers:
         if isinstance(x, float) and x == 0:
-            return self._plain(np.minimum(self._chances[0, self._rows], 1.0))
-        x, row = self._with_rows(x, self._rows)
+            return plain(np.minimum(self._chances[0, self._rows], 1.0))
+        x, row = self._with_rows(x)
         with np.errstate(all="ignore"):
             panel, place = self._panels.locate(self._link.axis(x.ravel()), row.ravel())
         inside, _ = _evaluate(self._polynomials(panel), place)
-        return self._plain((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
+        return plain((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
 
     def pdf(self, x: ArrayLike) -> Numbers:
-        x, row = self._with_rows(x, self._rows)
+        x, row = self._with_rows(x)
         with np.errstate(all="ignore"):
             axis = self._link.axis(x.ravel())
             panel, place = self._panels.locate(axis, row.ravel())
             _, density = _evaluate(self._polynomials(panel), place)
             density /= self._stretch(axis, panel)
-        return self._plain(
-            np.where(density > 0, np.nan_to_num(density, posinf=0), 0).reshape(x.shape)
-        )
+        return plain(np.where(density > 0, np.nan_to_num(density, posinf=0), 0).reshape(x.shape))
 
     def quantile(self, q: ArrayLike) -> Numbers:
-        q, row = self._with_rows(self._checked_shares(q), self._rows)
+        q, row = self._with_rows(self._checked_shares(q))
         wanted, row, panels = q.ravel(), row.ravel(), self._panels
         # Complex numbers sort by their real part first, so one search serves every row.
         panel = (panels.row + 1j * self._before).searchsorted(row + 1j * wanted) - 1
@@ -125,7 +112,7 @@ class Tabulated(Distribution):
 
         v = panels.left[panel] + panels.half[panel] * (place + 1)
         axis = panels.centre[row] + panels.width[row] * np.sinh(v)
-        return self._plain(self._link.value(axis).reshape(q.shape))
+        return plain(self._link.value(axis).reshape(q.shape))
 
     def has_two_modes(self) -> Numbers:
         panels = self._panels

@@ -118,17 +118,6 @@ class Distribution(ABC):
         return np.where(root.success, root.x, step * best)
 
     @staticmethod
-    def _with_rows(x: ArrayLike, rows: Numbers) -> tuple[Array, Index]:
-        """An argument, and the row of a batch that each of its entries is for."""
-        values = np.asarray(x, dtype=float)
-        if np.isnan(values).any():
-            raise BettestError("A distribution cannot be evaluated at NaN.")
-        if not rows.ndim:
-            return values, np.full(values.shape, rows)
-        values, rows = np.broadcast_arrays(values, rows)
-        return values, rows
-
-    @staticmethod
     def _checked_shares(q: ArrayLike) -> Array:
         """The argument of `quantile`, kept just inside 0 and 1."""
         given = np.asarray(q, dtype=float)
@@ -136,10 +125,6 @@ class Distribution(ABC):
         if np.abs(shares - given).max(initial=0) > 1e-9:
             raise BettestError(f"A quantile is taken between 0 and 1, not at {given}.")
         return shares
-
-    @staticmethod
-    def _plain(values: Numbers) -> Numbers:
-        return values if values.ndim else float(values)
 
     def __neg__(self) -> "Distribution":
         return _Mirrored(self)

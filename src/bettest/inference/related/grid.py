@@ -24,6 +24,9 @@ _BOUNDS = -120.0, 25.0
 _HIGHEST_COEFFICIENT = 0.02
 # Neighbouring Gaussians this many standard deviations apart sum to within 2e-5 of a smooth curve.
 _WIDEST_STEP = 1.3
+# In nats below the peak. The spread's tails are only exponential, so its range must end deep.
+_TAIL_DEPTH = 10.0
+# Wider steps are left where the spreads hold under this share of the posterior.
 _UNRESOLVED_MASS = 0.01
 _LEAST_WEIGHT = 2e-7
 
@@ -68,7 +71,7 @@ def solve(model: RelatedModel, fine: bool = False) -> Grid:
         slices = model.slices(np.exp(logs), centres)
         density = np.exp(slices.log_density - slices.log_density.max())
         weights = density * lengths / (density @ lengths)
-        covered = not cut_short(density, axis.low, axis.high, bounds)
+        covered = not cut_short(density, axis.low, axis.high, bounds, _TAIL_DEPTH)
         smooth = np.abs(_highest_polynomials(axis.size) @ weights).max() < _HIGHEST_COEFFICIENT
         steps = _steps(slices)
         gapless = weights @ (steps > _WIDEST_STEP) < _UNRESOLVED_MASS

@@ -4,11 +4,12 @@ import math
 from functools import cache, cached_property
 
 import numpy as np
-from numpy.polynomial import hermite_e
+from numpy.polynomial import Polynomial, hermite_e
 from scipy import special
 
 from bettest.evidence.pairs import MeanPairs, Pairs
 from bettest.inference.interpolated import Interpolated, core_of, interpolate
+from bettest.inference.normal import Gaussian
 from bettest.inference.related.arms import ArmLikelihoods, MeanLikelihoods, RateLikelihoods
 from bettest.inference.related.grid import Grid, solve
 from bettest.inference.related.model import RelatedModel
@@ -22,7 +23,7 @@ _SMOOTH_NODES, _BOUNDED_NODES = 5, 13
 # A rate is under this share of its mean with about that chance, even after no conversions.
 _LEAST_SHARE = 1e-6
 _RANKING_CELLS = 60
-_COPULA_DRAWS = 10_000
+_FITTED_DRAWS, _FITTED_SCORES = 40_000, 3.5
 
 
 class RelatedArms:
@@ -110,21 +111,24 @@ class RelatedArms:
     def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
         """The joint density of the control's level and one treatment's, closely enough to plot.
 
-        The control's level and the lift have their own margins, joined by a Gaussian copula.
+        It is the lift's own density times a Gaussian for the control given the lift, whose mean
+        and sd are polynomials in the lift's normal score, fitted to seeded draws.
         """
-        margins = self.level(0), self.lifts[arm - 1]
+        lift, link = self.lifts[arm - 1], self._model.arms.link
 
-        def scores(control: Array, treatment: Array) -> Array:
-            values = np.broadcast_arrays(control, (treatment - control) / np.abs(control))
-            below = [margin.cdf(value) for margin, value in zip(margins, values, strict=True)]
-            return np.asarray(special.ndtri(np.clip(below, 1e-9, 1 - 1e-9)))
+        def score(control: Array, treatment: Array) -> Array:
+            below = lift.cdf((treatment - control) / np.abs(control))
+            return np.asarray(special.ndtri(below).clip(-_FITTED_SCORES, _FITTED_SCORES))
 
-        draws = self.draws(_COPULA_DRAWS, np.random.default_rng(0))
-        rho = np.asarray(np.corrcoef(scores(draws[0], draws[arm])))[0, 1].clip(-0.9999, 0.9999)
-        first, second = scores(control, treatment)
-        exponent = (second**2 - (second - rho * first) ** 2 / (1 - rho**2)) / 2
-        density = margins[0].pdf(control) * margins[1].pdf((treatment - control) / np.abs(control))
-        return np.asarray(density * np.exp(exponent) / (np.abs(control) * math.sqrt(1 - rho**2)))
+        draws = self.draws(_FITTED_DRAWS, np.random.default_rng(0))
+        scores, places = score(draws[0], draws[arm]), link.axis(draws[0])
+        mean = Polynomial.fit(scores, places, 5)
+        deviations = np.abs(places - mean(scores)) * math.sqrt(math.pi / 2)
+        sd = Polynomial.fit(scores, deviations, 2)
+        scores, places = score(control, treatment), link.axis(control)
+        given = Gaussian(mean(scores), np.maximum(sd(scores), deviations.mean() / 4)).pdf(places)
+        jacobian = np.maximum(np.abs(control) * link.slope(places), 1e-300)
+        return np.asarray(lift.pdf((treatment - control) / np.abs(control)) * given / jacobian)
 
     def ranking(self, lower_is_better: bool) -> tuple[Array, float]:
         """Each arm's chance to be best, and the mean gain of the best over the control."""

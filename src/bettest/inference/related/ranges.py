@@ -29,9 +29,7 @@ def log_sum(weights: Array, logs: Array) -> tuple[Array, Array]:
     return np.log(total) + peak, density
 
 
-def cut_short(
-    density: Array, low: Numbers, high: Numbers, bounds: Numbers, depth: Numbers = _SHALLOWEST_END
-) -> Mask:
+def cut_short(density: Array, low: Numbers, high: Numbers, bounds: Numbers, depth: Numbers) -> Mask:
     """Where a density is within `depth` of its peak at an end of its range that is not a bound."""
     least = density.max(axis=0) * np.exp(-depth)
     return np.asarray(
