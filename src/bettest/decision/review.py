@@ -112,7 +112,7 @@ def review(
     found = Review(ruling, {}, {}, {})
 
     def flag(name: str, where: Mask) -> None:
-        if where.any():
+        if np.count_nonzero(where):
             found.flags[name] = where.reshape(len(where), -1)
             if TABLE[name].effect == "withholds":
                 found.withholding[name] = where
@@ -142,7 +142,7 @@ def review(
             "outliers", carried, prior, rows_of(trimmed.pairs, group.comparisons)
         )
 
-    if not margin and (given := _given_without_data(criterion, ruling, pairs)).any():
+    if not margin and np.count_nonzero(given := _given_without_data(criterion, ruling, pairs)):
         look = look_again(given, DEFAULT_PRIOR, pairs)
         candidate_wins = look.ruling.wins[np.arange(given.sum()), ruling.candidate[given]]
         keeps = look.ruling.verdict == KEEP_CONTROL

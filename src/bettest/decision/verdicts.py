@@ -79,7 +79,8 @@ def best_of(merit: Array, eligible: Mask) -> Index:
 
 def by_experiment(values: Sequence[Numbers], treatments: int) -> Numbers:
     """Single figures or batches of them, as a row an experiment and a column a treatment."""
-    return np.reshape(values[0] if len(values) == 1 else np.hstack(values), (-1, treatments))
+    flat = np.asarray(values[0]) if len(values) == 1 else np.hstack(values)
+    return flat.reshape(-1, treatments)
 
 
 def lift_figures(lift: Distribution, lower_is_better: bool) -> dict[str, Numbers]:

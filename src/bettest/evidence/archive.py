@@ -76,7 +76,13 @@ class Archive:
     @cached_property
     def treatments(self) -> Index:
         """The places of all other arms. Comparisons are in this order."""
-        return np.flatnonzero(self.experiment[1:] == self.experiment[:-1]) + 1
+        places: Index = (self.experiment[1:] == self.experiment[:-1]).nonzero()[0] + 1
+        return places
+
+    @cached_property
+    def their_controls(self) -> Index:
+        """The place of the control of each of `treatments`."""
+        return self.experiment.searchsorted(self.experiment[self.treatments])
 
     def select(self, experiments: Index) -> "Archive":
         """The archive of these experiments, which are given in rising order."""

@@ -79,9 +79,9 @@ class Likelihood:
         """For each treatment, whether it and its control have data that can be compared."""
         archive = self.archive
         present = (archive.arms.count if self.compared is None else self.compared) > 0
-        present[archive.controls[list(self.faults)]] = False
-        treatments = archive.treatments
-        return present[treatments] & present[archive.controls[archive.experiment[treatments]]]
+        if self.faults:
+            present[archive.controls[list(self.faults)]] = False
+        return present[archive.treatments] & present[archive.their_controls]
 
     @cached_property
     def without_outliers(self) -> "Trimmed | None":
@@ -180,14 +180,12 @@ def _either(chosen: Mask, first: ArmMeans, second: ArmMeans) -> ArmMeans:
 
 
 def _paired(kind: type[Pairs], archive: Archive, first: Array, second: Array) -> Pairs:
-    treatments = archive.treatments
-    controls = archive.controls[archive.experiment[treatments]]
+    controls, treatments = archive.their_controls, archive.treatments
     return kind(first[controls], second[controls], first[treatments], second[treatments])
 
 
 def _of_difference(archive: Archive, variance: Array) -> Array:
-    treatments = archive.treatments
-    return variance[treatments] + variance[archive.controls[archive.experiment[treatments]]]
+    return variance[archive.treatments] + variance[archive.their_controls]
 
 
 def _as_counts(
@@ -221,7 +219,7 @@ def _as_means(
 
 
 def _without_visitors(archive: Archive) -> dict[int, Fault]:
-    if archive.arms.count.all():
+    if np.count_nonzero(archive.arms.count) == len(archive.arms):
         return {}
     empty = sum_by(archive.experiment, archive.arms.count, len(archive)) == 0
     return dict.fromkeys(empty.nonzero()[0].tolist(), Fault(0, "No arm has any visitors."))

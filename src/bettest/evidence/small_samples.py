@@ -45,8 +45,7 @@ def _at_least_pooled(archive: Archive, mean: Array, variance: Array, size: Array
 
 def _degrees_of_freedom(archive: Archive, variance: Array, size: Array) -> Array:
     """Welch's, or the smaller arm's own. An experiment takes its comparisons' lowest."""
-    treatments = archive.treatments
-    both = np.array([archive.controls[archive.experiment[treatments]], treatments])
+    both = np.array([archive.their_controls, archive.treatments])
     freedom, smaller = np.maximum(size - 1, 1)[both], size[both].min(axis=0)
     share = variance[both] / np.maximum(variance[both].sum(axis=0), 1e-300)
     degrees = 1 / np.maximum((share**2 / freedom).sum(axis=0), 1 / _ENOUGH_DEGREES)

@@ -68,12 +68,15 @@ class Result(ABC):
 
 
 def plain(value: Any) -> Any:
+    """A value as strict JSON holds it."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if isinstance(value, (dict, Mapping)):  # the first spares most the slow abstract check
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, datetime.date):
         return value.isoformat()
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
     return plain(value.tolist()) if hasattr(value, "tolist") else value

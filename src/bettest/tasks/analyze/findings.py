@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,9 @@ _TREND_ERRORS = special.ndtri(0.975)
 def review_of(decision: Decision, split: Split | None, margin: float = 0.0) -> Review:
     """Put one experiment through the review that an archive's experiments get."""
     posterior = decision.posterior
-    method = "normal" if posterior.method == "normal" else "exact"
-    criterion = Criterion(posterior.prior, decision.rule, posterior.lower_is_better, method)  # type: ignore[arg-type]
+    criterion = Criterion(posterior.prior, decision.rule, posterior.lower_is_better)
+    if posterior.method == "normal":
+        criterion = replace(criterion, method="normal")
     arms = np.arange(len(decision.names))
     group = Group(likelihood_for(posterior.data), arms[:1], arms[None])
     shares = None if split is None else np.array([split])

@@ -80,7 +80,7 @@ class Analysis(Result):
     def posterior(self) -> Posterior:
         return self.decision.posterior
 
-    @property
+    @cached_property
     def data(self) -> Data | None:
         """The data; `None` for the draws of your own model."""
         return None if isinstance(self.posterior, OwnPosterior) else self.posterior.data
@@ -90,7 +90,7 @@ class Analysis(Result):
         """The prior; `None` for the draws of your own model."""
         return None if isinstance(self.posterior, OwnPosterior) else self.posterior.prior
 
-    @property
+    @cached_property
     def kind(self) -> Literal["conversions", "continuous", "estimate", "draws"]:
         """What the data are."""
         if isinstance(self.data, Experiment):
@@ -157,7 +157,7 @@ class Analysis(Result):
 
     @property
     def lift(self) -> Distribution:
-        """The posterior of (treatment − control) / |control|."""
+        """The posterior of `(treatment − control) / abs(control)`."""
         return self.decision.lift
 
     @property
@@ -250,6 +250,9 @@ class Analysis(Result):
     @cached_property
     def arms(self) -> tuple[Mapping[str, Any], ...]:
         """Each arm's totals and figures, the control first."""
+        return tuple(map(FrozenMapping, self._rows()))
+
+    def _rows(self) -> list[dict[str, Any]]:
         posterior = self.posterior
         rows = [
             {"name": name, **self._totals(name), "rate_mean": mean}
@@ -261,7 +264,7 @@ class Analysis(Result):
         for treatment, row in enumerate(rows[1:]):
             row["observed_lift"], row["standard_error"] = self._observed[treatment]
             row |= self._lift_figures(posterior.lifts[treatment]) | self._adjustment(treatment)
-        return tuple(map(FrozenMapping, rows))
+        return rows
 
     @cached_property
     def _observed(self) -> list[tuple[float, float]]:
@@ -299,9 +302,6 @@ class Analysis(Result):
         if rope is not None:
             numbers["prob_in_rope"] = lift.prob_within(*rope)
         return numbers
-
-    def _rows(self) -> list[dict[str, Any]]:
-        return [dict(arm) for arm in self.arms]
 
     def _fields(self) -> dict[str, Any]:
         fields = {
