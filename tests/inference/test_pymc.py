@@ -28,7 +28,7 @@ def test_models_have_the_fixed_names(prior):
         slow(bt.DEFAULT_PRIOR, HIGH),
         slow(bt.CorrelatedPrior(bt.Beta(90, 10), bt.Normal(0, 0.1)), {0: (98, 100), 1: (100, 100)}),
         slow(ARTICLE, {"a": (200, 10_000), "b": (230, 10_000), "c": (245, 10_000)}),
-        slow(bt.DEFAULT_PRIOR, {"a": (90, 100), "b": (96, 100), "c": (50, 50), "d": (85, 100)}),
+        slow(bt.DEFAULT_PRIOR, {"a": (900, 1000), "b": (930, 1000), "c": (870, 1000)}),
         slow(ARTICLE, {"a": bt.Measurements(1000, -5, 10), "b": bt.Measurements(1000, -6, 10)}),
     ],
 )

@@ -15,7 +15,7 @@ from bettest.inference.tabulated import IDENTITY
 from bettest.values.distribution import Array
 from bettest.values.families import LiftFamily, Normal
 
-# Lifts of 14 arms are then ranked to about 0.002.
+# Plain Monte Carlo on as many draws would give a chance to be best to within 0.003.
 _LOG2_DRAWS = 15
 _TAIL = 1e-6  # of the prior on s, left out at each end
 _MOST_SCALES = 4000
