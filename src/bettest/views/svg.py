@@ -4,6 +4,9 @@
 figure is drawn here on a renderer that has those options built in.
 """
 
+# Matplotlib has no annotations for its back ends.
+# mypy: allow-untyped-calls
+
 import io
 import re
 import threading
