@@ -56,8 +56,9 @@ def test_the_graph_of_a_users_model_has_an_arrow_for_each_parent():
         pm.Binomial("bought", 10, p, observed=[1, 2])
         pm.Potential("penalty", -effect.sum())
     texts = [text.get_text() for text in bt.plots.model_graph(model).texts]
-    assert texts.count("") == 4
+    assert texts.count("") == 5
     assert set(texts) - {""} == {
+        "dose",
         "tau\n~ HalfNormal",
         "effect\n~ Normal\nby arm",
         "p\ndeterministic",

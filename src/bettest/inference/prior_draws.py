@@ -90,7 +90,7 @@ class ModelPrior:
         for variable in self._priors:
             held = self._spread_holding(variable, draws)
             left = np.divide(held, spread, out=np.ones_like(spread), where=spread > 0)
-            prior = str_for_dist(variable).partition(" ~ ")[2]
+            prior = _written(variable)
             by_prior.append([Driver(variable.name, prior, max(1 - x, 0.0)) for x in left.tolist()])
         return [
             tuple(sorted(found, key=lambda driver: -driver.share))
@@ -182,6 +182,14 @@ class ModelPrior:
                 f"The prior of {variable.name} cannot be sampled: {error}. Look for a parameter "
                 "that can leave its range."
             ) from error
+
+
+def _written(variable: Variable) -> str:
+    text: str = str_for_dist(variable).partition(" ~ ")[2]
+    # The first argument of a Truncated is a limit on its sampler's steps, and no parameter.
+    return (
+        text.replace("<constant>, ", "", 1) if isinstance(variable.owner.op, pm.Truncated) else text
+    )
 
 
 def _interquartile_range(lifts: Array) -> Array:

@@ -30,7 +30,7 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
 
     Args:
         model: A `pm.Model`. Random variables are rounded, observed ones are shaded, and
-            `pm.Data` is left out.
+            each `pm.Data` hangs under the variables that use it.
         ax: The axes to draw on, to which the text shrinks; new ones that fit it if left out.
 
     Returns:
@@ -85,7 +85,7 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
     for route in routes:
         for source, target in pairwise(route):
             arrow: dict[str, Any] = {
-                "arrowstyle": "-|>" if target in boxes else "-",
+                "arrowstyle": "-|>" if target in boxes and not _is_data(model, target) else "-",
                 "color": style.GREY,
             }
             arrow |= {"patchA": boxes.get(source), "patchB": boxes.get(target)}
@@ -99,31 +99,43 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
 
 
 def _parents(model: "Model") -> dict[str, set[str]]:
-    """For each variable, the nearest of the model's others that it is computed from."""
+    """For each variable, those drawn above it: what it is computed from, or what uses its data."""
     from pytensor.graph.traversal import ancestors
 
     from bettest.inference.stack import pm
 
     if not isinstance(model, pm.Model):
         raise BettestError(f"The graph is of a pm.Model, not of a {type(model).__name__}.")
-    variables = [*model.basic_RVs, *model.deterministics, *model.potentials]
+    variables = list(model.named_vars.values())
     if not 0 < len(variables) <= _MOST_VARIABLES:
         raise BettestError(
             f"The model has {len(variables)} variables, and this draws from 1 to "
             f"{_MOST_VARIABLES}. For more, use pm.model_to_graphviz."
         )
-    names = {variable: variable.name for variable in variables}
-    return {
-        name: {names[v] for v in ancestors(model[name].owner.inputs, variables) if v in names}
-        for name in model.named_vars
-        if model[name] in names
-    }
+    names = {variable: name for name, variable in model.named_vars.items()}
+    parents: dict[str, set[str]] = {name: set() for name in model.named_vars}
+    for variable, name in names.items():
+        if _is_data(model, name):
+            continue
+        observed = [model.rvs_to_values[variable]] if variable in model.observed_RVs else []
+        for source in ancestors([*variable.owner.inputs, *observed], variables):
+            if source in names and _is_data(model, names[source]):
+                parents[names[source]].add(name)
+            elif source in names:
+                parents[name].add(names[source])
+    return parents
+
+
+def _is_data(model: "Model", name: str) -> bool:
+    return model[name] in model.data_vars
 
 
 def _label(model: "Model", name: str) -> str:
     from pymc.printing import str_for_dist
 
     variable = model[name]
+    if _is_data(model, name):
+        return style.short(name, 36)
     kind = "potential" if variable in model.potentials else "deterministic"
     if variable in model.basic_RVs:
         kind = "~ " + str_for_dist(variable, include_params=False).rpartition(" ~ ")[2]
@@ -142,4 +154,5 @@ def _look(model: "Model", name: str) -> dict[str, str]:
         "boxstyle": "round,pad=0.5" if random else "square,pad=0.5",
         "facecolor": style.GRID if model[name] in model.observed_RVs else "white",
         "edgecolor": style.BLUE if random else style.GREY,
+        "linestyle": ":" if _is_data(model, name) else "-",
     }
