@@ -60,11 +60,13 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
     for route in routes:
         for source, target in pairwise(route):
             sources.setdefault(target, []).append(source)
+    data = {name for name in parents if _is_data(model, name)}
+    leading_on = {source for node in sources.keys() - data for source in sources[node]}
     places: dict[Any, tuple[float, float]] = {}
     levels, letters = max(depth.values()) + 1, 0
     for level in range(levels):
         row = [node for node in sources if depth.get(node, node[-1]) == level]
-        row.sort(key=lambda node: not any(node in feeding for feeding in sources.values()))
+        row.sort(key=lambda node: node not in leading_on)
         row.sort(key=lambda node: fmean([places[source][0] for source in sources[node]] or [0]))
         widths = np.array([_width(labels.get(node)) for node in row])
         letters = max(letters, widths.sum())
@@ -85,12 +87,12 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
     for route in routes:
         for source, target in pairwise(route):
             arrow: dict[str, Any] = {
-                "arrowstyle": "-|>" if target in boxes and not _is_data(model, target) else "-",
+                "arrowstyle": "-|>" if target in boxes and target not in data else "-",
                 "color": style.GREY,
             }
             arrow |= {"patchA": boxes.get(source), "patchB": boxes.get(target)}
             (x, y), (to_x, to_y) = places[source], places[target]
-            ends = (to_x, to_y + _HALF_BOX), (x, y - _HALF_BOX)
+            ends = (to_x, to_y + _HALF_BOX / (2 if target in data else 1)), (x, y - _HALF_BOX)
             ax.annotate("", *ends, arrowprops=arrow | _NO_GAPS)
             if target not in boxes:
                 ax.vlines(to_x, to_y - _HALF_BOX, to_y + _HALF_BOX, style.GREY, linewidth=1)
