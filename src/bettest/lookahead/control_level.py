@@ -58,4 +58,4 @@ class ControlGivenLift:
         # A lift that no level of the grid leaves room for goes to the lowest.
         log[y > FAR - 1] = -np.inf
         log[0] = np.maximum(log[0], -1e300)
-        return log
+        return np.asarray(log)

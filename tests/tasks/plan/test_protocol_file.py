@@ -65,6 +65,12 @@ def test_a_protocol_gives_its_settings_and_keeps_every_line(cli, file):
     assert [metric.label for metric in load_protocol(file).metrics] == ["churned", "tickets", "x"]
 
 
+def test_windows_line_ends_stay_as_they_are(plan, file):
+    file.write_bytes(b'kind = "protocol"\r\ncontrol = "old"\r\n')
+    plan.save(file)
+    assert file.read_bytes().count(b"\n") == file.read_bytes().count(b"\r\n") > 20
+
+
 def test_a_policy_is_for_one_goal_and_leaves_the_others_as_they_were(cli, file):
     file.write_text(TWO_GOALS)
     assert "--goal" in cli(*PLAN, "--output", file).error

@@ -14,7 +14,7 @@ from bettest.values.rules import MeanRule
 _LONGEST_DAILY = 112
 
 
-class Choice(NamedTuple):
+class WayToDecide(NamedTuple):
     """One way to decide. Its days are the average where they vary."""
 
     name: Literal["no_test", "fixed", "sequential", "boldest"]
@@ -27,11 +27,11 @@ class Choice(NamedTuple):
 
 def choices_for(
     planner: Planner, fixed: Point, sequential: SequentialPlan | None
-) -> Iterator[Choice]:
+) -> Iterator[WayToDecide]:
     """Shipping untested, the fixed test, a sequential one, and the rule `mean` at equal impact."""
     setting, days = planner.setting, fixed.days or 1
     harm = float(setting.true_gain.cdf(0.0))
-    yield Choice("no_test", 0, planner.untested_impact(planner.capped), 1.0, harm)
+    yield WayToDecide("no_test", 0, planner.untested_impact(planner.capped), 1.0, harm)
     yield _of_point("fixed", planner, fixed)
 
     if sequential is None and setting.arms == 2:
@@ -39,7 +39,7 @@ def choices_for(
         with suppress(NoPolicyError):
             sequential = sequential_plan(planner, fixed, Schedule(look_every=every))
     if sequential is not None:
-        yield Choice(
+        yield WayToDecide(
             "sequential",
             sequential.expected_days,
             sequential.capped_impact,
@@ -51,9 +51,11 @@ def choices_for(
         yield _of_point("boldest", planner, _boldest(planner, fixed))
 
 
-def _of_point(name: Literal["fixed", "boldest"], planner: Planner, point: Point) -> Choice:
+def _of_point(name: Literal["fixed", "boldest"], planner: Planner, point: Point) -> WayToDecide:
     impact = planner.sizing_impact(point)
-    return Choice(name, point.days or 1, impact, point.ship_probability, point.harm_probability)
+    return WayToDecide(
+        name, point.days or 1, impact, point.ship_probability, point.harm_probability
+    )
 
 
 def _boldest(planner: Planner, fixed: Point) -> Point:

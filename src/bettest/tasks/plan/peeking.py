@@ -21,7 +21,7 @@ MOST_DAILY_LOOKS = 366
 _WIDEST_SCORE = 40.0  # where a closed exit is put on the grid
 # With fewer conversions or misses than this in an arm, a score is not Gaussian.
 _FEWEST_OUTCOMES = 10
-_FEW_TESTS = 0.01
+_FEW_TESTS = 0.01  # the share that may end with so few, and still be computed
 _SHORTEST_LAST_STEP = 0.02  # of a day; a shorter one is merged into the look before
 
 

@@ -1,5 +1,6 @@
 """Writing a stopping policy into a protocol, and keeping all else that is there."""
 
+import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -31,20 +32,21 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
     import tomlkit
 
     protocol = _existing(path)
-    document, stated, metric = tomlkit.document(), {}, None
+    document, stated, metric, newline = tomlkit.document(), {}, None, "\n"
     if protocol is None:
         document.update(format=FORMAT, kind="protocol")
     else:
         metric = _goal_of(protocol, goal)
         stated = _stated(protocol, metric)
         _refuse_differences(policy, stated, path)
-        document = tomlkit.parse(protocol.path.read_bytes().decode("utf-8-sig"))
+        document = tomlkit.parse(protocol.path.read_text(encoding="utf-8-sig"))
+        newline = "\r\n" if b"\r\n" in protocol.path.read_bytes() else "\n"
     table = replace(policy, goal=goal if metric is None else metric.label).to_dict()
 
     # Goals that are already there keep their meaning: a prior or a direction at the top would
     # become the default of each, so with several goals the policy alone holds them.
-    goals = 0 if protocol is None else len(_goals(protocol))
-    for key in ("rule", "split", "lower_is_better", "prior")[: 2 if goals > 1 else None]:
+    several_goals = protocol is not None and len(_goals(protocol)) > 1
+    for key in ("rule", "split", *(() if several_goals else ("lower_is_better", "prior"))):
         if key not in stated:
             document[key] = table[key]
 
@@ -60,7 +62,7 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
         del sequential[key]
     sequential.update(table)
     with replacing(path) as scratch:
-        scratch.write_bytes(tomlkit.dumps(document).encode())
+        scratch.write_text(tomlkit.dumps(document), encoding="utf-8", newline=newline)
 
 
 def _inline(values: Mapping[str, Any]) -> Any:
@@ -80,7 +82,7 @@ def _existing(path: FilePath) -> Protocol | None:
         protocol = load_protocol(file)
     except BettestError as error:
         raise BettestError(
-            f"{error} It is not overwritten: mend it, or choose another name."
+            f"{error} It is not overwritten: correct it, or choose another name."
         ) from None
     if not (protocol.metrics or protocol.policy or "kind" in _top_level(file)):
         raise BettestError(
@@ -91,8 +93,6 @@ def _existing(path: FilePath) -> Protocol | None:
 
 
 def _top_level(file: Path) -> dict[str, Any]:
-    import tomllib
-
     return tomllib.loads(file.read_text(encoding="utf-8-sig"))
 
 
@@ -101,7 +101,7 @@ def _goals(protocol: Protocol) -> dict[str, Metric]:
 
 
 def _goal_of(protocol: Protocol, name: str | None) -> Metric | None:
-    """The goal so named, or that of the policy that is there, or the first."""
+    """The goal so named, or the only one, or that of the policy that is there."""
     goals = _goals(protocol)
     if not goals:
         return None

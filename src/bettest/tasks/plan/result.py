@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bettest.evidence.arms import MAX_VISITORS
-from bettest.tasks.plan.choices import Choice, choices_for
+from bettest.tasks.plan.choices import WayToDecide, choices_for
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.protocol_file import save_policy
 from bettest.tasks.plan.sequential import SequentialPlan
@@ -98,7 +98,7 @@ class Plan(Result):
         return self.setting.files
 
     @cached_property
-    def choices(self) -> tuple[Choice, ...]:
+    def choices(self) -> tuple[WayToDecide, ...]:
         """Not testing, the fixed and the sequential test and the boldest rule, given traffic."""
         if self.answer is None or self.answer.days is None:
             return ()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bettest import plots
-from bettest.tasks.plan.choices import Choice
+from bettest.tasks.plan.choices import WayToDecide
 from bettest.tasks.plan.result import Plan
 from bettest.tasks.plan.schedule import WEEK
 from bettest.tasks.plan.sequential import SequentialPlan
@@ -105,7 +105,7 @@ def choice_section(plan: Plan) -> Section:
     return Section("The choice", blocks)
 
 
-def _label(plan: Plan, choice: Choice) -> str:
+def _label(plan: Plan, choice: WayToDecide) -> str:
     return {
         "no_test": "Ship untested" if plan.setting.arms == 2 else "Ship one untested",
         "fixed": "Fixed test",
@@ -114,7 +114,7 @@ def _label(plan: Plan, choice: Choice) -> str:
     }[choice.name]
 
 
-def _time(choice: Choice) -> str:
+def _time(choice: WayToDecide) -> str:
     return _days(choice.days) if choice.days else "none"
 
 
