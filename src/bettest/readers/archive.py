@@ -127,7 +127,9 @@ def _naming_columns(frame: Any, groups: Groups) -> tuple[str, ...]:
             if isinstance(name, str) and name != groups.keys.carry
             if is_id(name) or not (kind.is_numeric() or kind.is_nested() or is_usual(name))
         ]
-    return tuple(name for name in dict.fromkeys(keys) if name in frame.columns)[:_MOST_KEYS]
+    return tuple(name for name in dict.fromkeys(keys) if name and name in frame.columns)[
+        :_MOST_KEYS
+    ]
 
 
 def _carried(

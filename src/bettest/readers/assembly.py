@@ -1,6 +1,7 @@
 """Groups of units as an archive: each experiment's arms, with its control first."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -65,7 +66,9 @@ def find_arms(groups: Groups, request: Request) -> Arms:
     experiment, labels = groups.experiment[first], groups.arms.take(first)
     totals = _pool(groups, groups.moments, arm, len(first))
     sizes = np.bincount(experiment)[experiment]
-    problems = {int(arm[group]): text for group, text in reversed(groups.problems.items())}
+    problems = {
+        int(arm[group]): text for group, text in sorted(groups.problems.items(), reverse=True)
+    }
     if not request.archive:
         for problem in groups.problems.values():
             raise BettestError(problem)
@@ -89,10 +92,10 @@ def find_arms(groups: Groups, request: Request) -> Arms:
     return Arms(arm, first, experiment, labels, totals, control, problems)
 
 
-def _reason(check: object, *arguments: object) -> str:
+def _reason(check: Callable[..., object], *arguments: object) -> str:
     """What a check on one experiment says, as an archive words it too."""
     try:
-        check(*arguments)  # type: ignore[operator]
+        check(*arguments)
     except BettestError as error:
         return str(error)
     return ""
@@ -127,7 +130,8 @@ def _are_controls(
     used = [names[code] for code in np.unique(codes)]
     column = groups.keys.variant or ""
     if request.control is not None:
-        return codes == names.index(find_control(used, label_of(request.control, names)) or "")
+        named = find_control(used, label_of(request.control, names))
+        return np.isin(codes, names.index(named or ""))
     find = cache(lambda *arms: find_control(arms, column=column))
     found = np.array([find(name) is not None for name in names])[codes]
     # Only a second candidate, or a name such as holdout, can change an experiment's choice.

@@ -109,8 +109,13 @@ class ColumnFinder:
 def describe_roles(shape: str, roles: dict[str, Sequence[str | None]]) -> str:
     """The note that says what was read as what."""
     listed = ", ".join(
-        f"{' and '.join(map(repr, names))} as the {role.replace('_', ' ')}"
+        f"{_all_of(names)} as the {role.replace('_', ' ')}"
         for role, names in roles.items()
         if any(names)
     )
     return f"Read {shape}, with {listed}."
+
+
+def _all_of(names: Sequence[str | None]) -> str:
+    *others, last = map(repr, names)
+    return f"{', '.join(others)} and {last}" if others else last

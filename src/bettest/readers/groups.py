@@ -150,6 +150,12 @@ def number_experiments(by: Sequence[Column], size: int) -> tuple[Codes, Mask]:
     return experiment, nameless
 
 
+def nameless_problems(keys: Keys, nameless: Mask) -> dict[int, str]:
+    """The problems of the rows that belong to no experiment."""
+    problem = f"{listing(keys.by[:1])} is blank: fill it in."
+    return dict.fromkeys(nameless.nonzero()[0].tolist(), problem)
+
+
 def refuse_mixture(subjects: Mapping[str, Column], experiment: Codes, request: Request) -> None:
     """Refuse a column that shows several experiments or metrics in one."""
     for name, column in subjects.items():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bettest.evidence.moments import sum_by
 from bettest.readers.cells import Codes, Column, Floats, is_label, is_text, matching
 from bettest.readers.groups import ARCHIVE_ADVICE, Labels, number_groups
 from bettest.readers.names import find_column, is_overlapping, is_period, is_segment
@@ -88,7 +89,7 @@ def check_breakdown(
     for name in sorted(unchecked, key=is_overlapping, reverse=True):
         labels = dividers[name]
         cell, first = number_groups(arm, labels.codes)
-        sums = np.bincount(cell, rows.visitors), np.bincount(cell, outcomes)
+        sums = sum_by(cell, rows.visitors, len(first)), sum_by(cell, outcomes, len(first))
         margins = _Margins(experiment[first], arm[first], labels.codes[first], *sums)
         is_named = name in rows.keys.segments
         choice = f"{name}={labels.names[labels.codes[rows.visitors.argmax()]]}"
@@ -97,13 +98,7 @@ def check_breakdown(
             choice = f"{name}!={whole}"
         elif _splits_in_equal_halves(margins):
             reason = "some of them are the sum of the others"
-        elif is_named:
-            continue
-        elif _unshared(margins):
-            reason = "the arms do not share its values"
-        elif (is_segment(name) and not is_overlapping(name)) or (
-            reason := _doubt(name, margins, dividers)
-        ) is None:
+        elif is_named or not (reason := _doubt(name, margins, dividers)):
             continue
         quoted = shlex.quote(name)
         raise BettestError(
@@ -113,9 +108,13 @@ def check_breakdown(
         )
 
 
-def _doubt(name: str, margins: _Margins, dividers: Mapping[str, Labels]) -> str | None:
-    """Why a column that is not known to hold segments may not."""
+def _doubt(name: str, margins: _Margins, dividers: Mapping[str, Labels]) -> str:
+    """Why the labels of a column may not be segments, if there is a reason."""
     labels = dividers[name]
+    if _unshared(margins):
+        return "the arms do not share its values"
+    if is_segment(name) and not is_overlapping(name):
+        return ""
     if is_overlapping(name) or is_period(name):
         return "one visitor may have several"
     if _level(margins.arm, margins.visitors, _NEARLY_SAME):
@@ -133,7 +132,7 @@ def _doubt(name: str, margins: _Margins, dividers: Mapping[str, Labels]) -> str 
         return "the conversions of one are the visitors of another"
     if _moves_one_way(margins, labels):
         return "their size moves one way, as it would with time"
-    return None
+    return ""
 
 
 def _moves_one_way(margins: _Margins, labels: Labels) -> bool:

@@ -19,7 +19,8 @@ from bettest.readers.names import (
 )
 from bettest.values.errors import BettestError, option
 
-_COUNTS, _MEANS = [("conversions",)], [("mean", "sd"), ("mean", "variance")]
+_COUNTS: list[tuple[str, ...]] = [("conversions",)]
+_MEANS: list[tuple[str, ...]] = [("mean", "sd"), ("mean", "variance")]
 
 
 class Figures(NamedTuple):
@@ -86,8 +87,8 @@ def check_figures(figures: Figures, finder: ColumnFinder) -> None:
             raise BettestError(
                 f"The column {name!r} holds percentages: give the counts themselves."
             )
-    name = figures.sides[0].get("conversions")
-    if name is None or figures.tallied or "conversions" in finder.named:
+    name = figures.sides[0].get("conversions", "")
+    if not name or figures.tallied or "conversions" in finder.named:
         return
     stems = [name, *filter(None, (stem(name, side) for side in SIDES))]
     is_count = any(key(one) in USUAL["conversions"] or counts_people(one) for one in stems)

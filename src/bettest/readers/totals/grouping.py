@@ -11,6 +11,7 @@ from bettest.readers.groups import (
     Groups,
     Labels,
     Remarks,
+    nameless_problems,
     number_experiments,
     number_groups,
     only,
@@ -143,6 +144,4 @@ def _blanks(rows: TotalRows, nameless: Mask) -> dict[int, str]:
             problems[row] = (
                 f"In {rows.place(row)}, {keys.variant!r} is blank. Fill it in or remove the row."
             )
-    for row in nameless.nonzero()[0].tolist():
-        problems[row] = f"{keys.by[0]!r} is blank: fill it in."
-    return problems
+    return problems | nameless_problems(keys, nameless)

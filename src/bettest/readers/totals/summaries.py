@@ -1,5 +1,7 @@
 """Rows that sum up a table and are no part of its data: totals, differences and footers."""
 
+from typing import Any
+
 import numpy as np
 
 from bettest.evidence.control import is_arm_name
@@ -108,7 +110,7 @@ def _summary_arms(rows: TotalRows) -> tuple[Mask, Mask]:
     return total[arm], difference[arm]
 
 
-def _largest(group: Codes, chosen: Mask, values: Floats) -> Floats:
+def _largest(group: Codes, chosen: Mask, values: Any) -> Floats:
     largest = np.full(len(group), -np.inf)
     np.maximum.at(largest, group[chosen], values[chosen])
     return largest[group]
@@ -134,7 +136,8 @@ def summed_arms(groups: Groups, arm: Codes) -> dict[int, str]:
     is_odd = ~np.array([is_arm_name(name) for name in names])[codes]
     is_small = visitors < _NEGLIGIBLE * np.bincount(experiment, visitors)[experiment]
     summed &= is_odd | (np.bincount(experiment, is_odd & is_small)[experiment] > 0)
-    problems, variant = {}, groups.keys.variant
+    problems: dict[int, str] = {}
+    variant = groups.keys.variant
     for place in summed.nonzero()[0]:
         problem = (
             f"The figures of {names[codes[place]]!r} are the sum of the other arms', so one row "

@@ -12,6 +12,7 @@ from bettest.readers.groups import (
     Groups,
     Labels,
     Remarks,
+    nameless_problems,
     number_experiments,
     only,
     read_days,
@@ -63,7 +64,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
         dated=times is not None and times.dated,
         segments={name: read_segments(name, labels[name]) for name in tables.keys.segments},
         carried=None if carry is None else Labels.of(labels[carry]),
-        problems={n: f"{next(iter(by))!r} is blank: fill it in." for n in nameless.nonzero()[0]},
+        problems=nameless_problems(tables.keys, nameless),
     )
     experiments = {alias: take(counts.cells[alias], kept) for alias in tables.by}
     trimmed = without_outliers(units, keys, experiments, kept, found)
@@ -173,7 +174,7 @@ def _of_metric(
     request: Request,
 ) -> Groups:
     remarks, metric = shared.remarks.copy(), measure.metric
-    is_finite = np.isfinite(sums.moments.comoment).all(axis=(1, 2))
+    is_finite = np.asarray(np.isfinite(sums.moments.comoment).all(axis=(1, 2)))
     problems = {**shared.problems}
     if is_finite.all() or (request.archive and is_finite.any()):
         check_outcome(tables, measure, formula, sums, counts, request, remarks)

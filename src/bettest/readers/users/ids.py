@@ -57,7 +57,7 @@ def _may_hold_ids(name: str, column: Column, arms: Codes | None) -> bool:
     if arms is None:
         return is_id(name)
     repeats = len(codes) - len(values)
-    is_telling = arms.any() and repeats >= _FEWEST_REPEATS and len(values) >= _FEWEST_REPEATS
+    is_telling = bool(arms.any()) and repeats >= _FEWEST_REPEATS and len(values) >= _FEWEST_REPEATS
     return (is_id(name) or is_telling) and len(number_groups(codes, arms)[1]) == len(values)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from bettest.evidence.arms import MAX_ARMS, check_arm_count
 from bettest.readers.cells import BLANK, Column, encode, matching, text_of
 from bettest.readers.columns import ColumnFinder, Keys, describe_roles
+from bettest.readers.conditions import where_conditions
 from bettest.readers.dates import DATE_LIKE
 from bettest.readers.groups import Labels, Remarks, read_segments, take
 from bettest.readers.names import is_order_id, listing, matching_columns
@@ -35,6 +36,7 @@ class UserTables:
     events: UserRows | None
     measures: list[Measure]
     timed: bool = False  # whether events before the assignment are left out
+    is_filtered: bool = False  # whether `where` leaves out some assignments
 
     @property
     def keys(self) -> Keys:
@@ -116,10 +118,15 @@ def open_events(
     event_time, time = (_time_column(rows, request, remarks) for rows in (events, users))
     if event_time and time:
         event_time, time = comparable(event_time, time)
+        # The result depends on these times, so a doubt about them is an error, as for named ones.
+        request = replace(request, named={**request.named, "date": time.name})
     _prepare(events, event_time if time else None, request, connection, remarks, timed=True)
     _prepare(users, time, request, connection, remarks, timed=events.keys.date is not None)
     match_id_types(events, users)
-    result = UserTables(users, events, measures, bool(events.keys.date and users.keys.date))
+    timed = bool(events.keys.date and users.keys.date)
+    filters = where_conditions(request.where, names)
+    is_filtered = any(condition.column in users.table.names for condition in filters)
+    result = UserTables(users, events, measures, timed, is_filtered)
     remarks.notes.insert(0, _describe("events and their assignments", result))
     return result
 
@@ -234,7 +241,11 @@ def _describe(shape: str, tables: UserTables) -> str:
     keys, unit = tables.keys, tables.users.unit
     outcomes = list(dict.fromkeys(measure.metric.column for measure in tables.measures))
     roles: dict[str, Sequence[str | None]] = {"experiment": keys.by, "variant": [keys.variant]}
-    roles |= {"unit": [unit and unit.name], "metric": outcomes, "date": [keys.date]}
+    roles |= {
+        "unit": [unit and unit.name],
+        "metrics" if outcomes[1:] else "metric": outcomes,
+        "date": [keys.date],
+    }
     if tables.events is not None:
         roles["time_of_an_event"] = [tables.events.keys.date if tables.timed else None]
     return describe_roles(shape, roles)

@@ -144,7 +144,8 @@ def aggregate(
     """For each combination of `keys`: the `units`, the sums of `counts` and those of formulas."""
     import narwhals as nw
 
-    columns, sums = {}, {"units": nw.len()} | {name: nw.col(name).sum() for name in counts}
+    columns: dict[str, Expression] = {}
+    sums = {"units": nw.len()} | {name: nw.col(name).sum() for name in counts}
     for formula in formulas:
         own_columns, own_sums = formula.columns()
         columns |= own_columns

@@ -91,8 +91,12 @@ class TimeColumn:
         time, schema = nw.col("time"), frame.collect_schema()
         if self.form == "written":
             return self._looked_up(frame, request, remarks, timed=timed)
+        if schema["time"] == nw.String:
+            time = time.str.strip_chars()
         if self.form == "iso":
-            frame = frame.with_columns(day=time.str.slice(0, 10))
+            # Text such as NA would sort after every date.
+            time = nw.when((time > "1") & (time < "3")).then(time)
+            frame = frame.with_columns(time=time, day=time.str.slice(0, 10))
         elif self.form == "number":
             if schema["time"] == nw.String:
                 time = nw.when(time.str.contains(_NUMBER)).then(time)

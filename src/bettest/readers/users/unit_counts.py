@@ -34,6 +34,8 @@ class UnitCounts:
             np.bincount(codes, self.rows)[codes] <= 1
         )
         self.armless = self.arms.called("")[codes] & ~self.unknown
+        self.summary |= self.armless & ~self._flags("has_id")
+        self.armless &= ~self.summary
         placed = ~(self.unknown | self.summary | self.armless)
         self.anonymous = placed & ~self._flags("has_id")
         self.crossed = placed & ~self.anonymous & ~self._flags("in_one_arm")
@@ -65,7 +67,9 @@ class UnitCounts:
         if tables.events is not None:
             self._report_events(tables, remarks)
         if self.summary.any():
-            remarks.notes.append(f"Totals and footers left out: {self.summary.sum():,}.")
+            remarks.notes.append(
+                f"Empty rows, totals and footers left out: {self.rows[self.summary].sum():,.0f}."
+            )
         if self.armless.any():
             rows = self.rows[self.armless].sum()
             remarks.findings.append(finding("missing_variants", column=variant, rows=rows))
@@ -104,9 +108,11 @@ class UnitCounts:
         if events.any() and not events[~self.unknown].any():
             ids = describe_ids(tables.events, tables.users)
             raise BettestError(f"No event is of an assigned user: {ids}. Write the ids alike.")
-        if self.unknown.any():
-            rows, units = events[self.unknown].sum(), self.units[self.unknown].sum()
-            share = rows / events.sum()
+        rows = events[self.unknown].sum()
+        if rows and tables.is_filtered:
+            remarks.notes.append(f"Events of users who were not kept, left out: {rows:,.0f}.")
+        elif rows:
+            units, share = self.units[self.unknown].sum(), rows / events.sum()
             remarks.findings.append(finding("unknown_units", rows=rows, units=units, share=share))
         if early := self._sum("early_events", 0 * events).sum():
             remarks.notes.append(f"Events before their user's assignment left out: {early:,.0f}.")

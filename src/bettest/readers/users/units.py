@@ -1,6 +1,7 @@
 """One table's rows, combined inside its engine into a row for each unit."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bettest.readers.bounds import Expression
-from bettest.readers.cells import BLANK, as_array
+from bettest.readers.cells import BLANK, Column, as_array
 from bettest.readers.columns import Keys
 from bettest.readers.conditions import condition_test
 from bettest.readers.request import Request
@@ -20,6 +21,7 @@ from bettest.readers.users.numbers import Numbers, Style, guess_numbers, survey_
 from bettest.readers.users.variables import Variable
 
 _BLANK_IDS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
+_PADDING = r"^\s+|(\.0)?\s+$|\.0$"
 # The share of rows that may repeat an id which is not known to be a user's.
 _MOST_REPEATED = 0.01
 # Whole ids are ticked off in a table if it needs no more than this many places a row.
@@ -76,7 +78,7 @@ class UserRows:
         if "arm" in schema and schema["arm"].is_float():
             frame = frame.with_columns(nw.col("arm").fill_nan(None))
         if self.unit is not None and not are_distinct:
-            frame = frame.with_columns(unit=_without_blanks(schema["unit"]))
+            frame = frame.with_columns(unit=_tidy_ids(schema["unit"], self.sample[self.unit.name]))
             self.repeats = self._may_repeat(frame, self.unit)
         self.frame = _numbered(frame) if self.repeats and self.keys.segments else frame
 
@@ -200,13 +202,16 @@ class UserRows:
         return units.with_columns(**unless_blank) if unless_blank else units
 
 
-def _without_blanks(dtype: Any) -> Expression:
+def _tidy_ids(dtype: Any, sample: Column) -> Expression:
+    """The ids with null for a blank and, if the first ones have them, no padding and no `.0`."""
     import narwhals as nw
 
     unit = nw.col("unit")
-    if dtype == nw.String:
-        return nw.when(~unit.is_in(_BLANK_IDS)).then(unit)
-    return unit.fill_nan(None) if dtype.is_float() else unit
+    if dtype != nw.String:
+        return unit.fill_nan(None) if dtype.is_float() else unit
+    if any(re.search(_PADDING, cell) for cell in sample.to_pylist() if cell):
+        unit = unit.str.replace_all(_PADDING, "")
+    return nw.when(~unit.is_in(_BLANK_IDS)).then(unit)
 
 
 def _are_plainly_distinct(ids: Any) -> bool:
