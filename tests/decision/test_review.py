@@ -75,6 +75,22 @@ def test_a_ramp_over_a_drifting_baseline_does_not_ship_a_null_effect():
     assert "changed on day 7" in text(result)
 
 
+@pytest.mark.parametrize(("lift", "verdict"), [(1.0, "withheld"), (1.3, "ship")])
+def test_totals_added_over_labels_with_other_splits_cannot_make_up_a_winner(lift, verdict):
+    visitors = np.array([7000, 3000, 3000, 7000])
+    table = pd.DataFrame(
+        {
+            "platform": ["ios", "ios", "web", "web"],
+            "variant": ["control", "new"] * 2,
+            "visitors": visitors,
+            "conversions": (visitors * [0.05, 0.05 * lift, 0.1, 0.1 * lift]).round(),
+        }
+    )
+    for segments in (None, "platform"):
+        result = bt.analyze(bt.read_experiment(table, segments=segments))
+        assert (result.verdict, codes(result)[0]) == (verdict, "split_differs_by_label")
+
+
 def test_arms_that_never_ran_together_get_no_verdict():
     visitors = np.array([[5000, 5000, 0, 0], [0, 0, 5000, 5000]])
     result = bt.analyze(

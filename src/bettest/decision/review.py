@@ -136,6 +136,15 @@ def review(
         conflict = checks.baseline_conflicts(prior, rows_of(pairs, np.s_[:, 0]))
         if conflict.any():
             withhold_if_it_differs("baseline_conflict", conflict, with_flat_control(prior), pairs)
+    within_parts = group.likelihood.within_parts
+    if within_parts is not None and within_parts.stratified is not None:
+        uneven = within_parts.stratified[group.experiments]
+        if "split_changed" in found.flags:
+            # Labels such as a phase follow the days, which are allowed for already.
+            uneven &= ~found.flags["split_changed"][:, 0]
+        if uneven.any():
+            compared = rows_of(within_parts.pairs, group.comparisons)
+            withhold_if_it_differs("split_differs_by_label", uneven, prior, compared)
     trimmed = group.likelihood.without_outliers
     if trimmed is not None and (carried := trimmed.carried[group.experiments]).any():
         withhold_if_it_differs(

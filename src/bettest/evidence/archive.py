@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bettest.evidence.moments import Moments
-from bettest.values.distribution import Array, Index
+from bettest.values.distribution import Array, Index, Mask
 from bettest.values.metric import Metric
 
 Kind = Literal["conversions", "continuous", "estimate"]
@@ -23,6 +23,17 @@ class Days(NamedTuple):
     dated: bool  # whether `day` counts whole days from 1970-01-01, and not time since the start
     # Differences of running totals may hold the later outcomes of earlier days' units.
     from_running_totals: bool = False
+
+    def select(self, cells: Mask) -> "Days":
+        """Some of the cells."""
+        return self._replace(arm=self.arm[cells], day=self.day[cells], moments=self.moments[cells])
+
+
+class Parts(NamedTuple):
+    """Rows of totals that were added up, by the labels in which they differ."""
+
+    columns: tuple[str, ...]
+    cells: Days  # with a number for each combination of labels in place of a day
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +51,7 @@ class Archive:
         days: The same units by the day on which they joined, if that is known.
         without_outliers: The same experiments without their few most extreme units, if any unit
             is extreme enough to matter.
+        parts: The rows that the totals were added up from, if they differ in more than a date.
     """
 
     kind: Kind
@@ -49,6 +61,7 @@ class Archive:
     covariates: tuple[str, ...] = ()
     days: Days | None = None
     without_outliers: "Archive | None" = None
+    parts: Parts | None = None
 
     @classmethod
     def of_estimates(cls, lift: ArrayLike, standard_error: ArrayLike) -> Self:
@@ -89,28 +102,24 @@ class Archive:
         chosen = np.zeros(len(self), dtype=bool)
         chosen[experiments] = True
         kept = chosen[self.experiment]
-        days = self.days
-        if days is not None:
-            cells = kept[days.arm]
-            place = kept.cumsum() - 1
-            days = days._replace(
-                arm=place[days.arm[cells]], day=days.day[cells], moments=days.moments[cells]
-            )
-        trimmed = self.without_outliers
+
+        def of_kept(days: Days) -> Days:
+            own = days.select(kept[days.arm])
+            return own._replace(arm=(kept.cumsum() - 1)[own.arm])
+
+        trimmed, parts = self.without_outliers, self.parts
         return replace(
             self,
             arms=self.arms[kept],
             experiment=(chosen.cumsum() - 1)[self.experiment[kept]],
-            days=days,
+            days=None if self.days is None else of_kept(self.days),
             without_outliers=None if trimmed is None else trimmed.select(experiments),
+            parts=None if parts is None else parts._replace(cells=of_kept(parts.cells)),
         )
 
     def between(self, first: float, last: float) -> "Archive":
         """The archive of the units that joined on these days, both included."""
         assert self.days is not None
-        cells = (self.days.day >= first) & (self.days.day <= last)
-        days = self.days._replace(
-            arm=self.days.arm[cells], day=self.days.day[cells], moments=self.days.moments[cells]
-        )
+        days = self.days.select((self.days.day >= first) & (self.days.day <= last))
         arms = days.moments.pool(days.arm, len(self.arms))
-        return replace(self, arms=arms, days=days, without_outliers=None)
+        return replace(self, arms=arms, days=days, without_outliers=None, parts=None)

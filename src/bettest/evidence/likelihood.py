@@ -6,7 +6,7 @@ that every prior and the exact kernel serve them too.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -82,6 +82,12 @@ class Likelihood:
         if self.faults:
             present[archive.controls[list(self.faults)]] = False
         return present[archive.treatments] & present[archive.their_controls]
+
+    @cached_property
+    def within_parts(self) -> "Likelihood | None":
+        """The likelihood with the rows that were added up as strata, in place of any days."""
+        parts = self.archive.parts
+        return parts and likelihood_of(replace(self.archive, days=parts.cells, parts=None))
 
     @cached_property
     def without_outliers(self) -> "Trimmed | None":

@@ -126,6 +126,13 @@ def _split_changed(case: _Case) -> dict[str, object]:
     }
 
 
+def _split_by_label(case: _Case) -> dict[str, object]:
+    parts = case.data.archive.parts
+    assert parts is not None
+    columns = " and ".join(map(words.quoted, parts.columns))
+    return {"columns": columns, "second_look": _second_look(case)}
+
+
 def _days_disagree(case: _Case) -> dict[str, object]:
     assert case.likelihood.dispersion is not None
     factor = math.sqrt(case.likelihood.dispersion[0])
@@ -211,6 +218,7 @@ _DETAILS: dict[str, Callable[[_Case], dict[str, object]]] = {
     "sample_ratio_mismatch.empty_arm": _empty_arm,
     "split_changed": _split_changed,
     "split_changed.incomparable": _split_changed,
+    "split_differs_by_label": _split_by_label,
     "days_disagree": _days_disagree,
     "covariate_imbalance": _imbalance,
     "outliers": _outliers,

@@ -39,6 +39,14 @@ ROWS: dict[str, Row] = {
         "withholds",
         "the arms ran on different days",
     ),
+    "split_differs_by_label": Row(
+        "totals were added over a label between whose values the split differs",
+        "The arms hold different mixes of {columns}, which can make up a lift that is in none of "
+        "its values (Simpson's paradox). Compared within each, {second_look}. Check the "
+        "assignment, or analyze one value at a time with --where.",
+        "withholds if the verdict differs",
+        "the arms hold different mixes of users, and that changes the answer",
+    ),
     "days_disagree": Row(
         "the daily lifts disagree beyond chance, so the interval was widened",
         "The lift differs between days by more than chance explains, so days are taken as the "
@@ -55,8 +63,8 @@ ROWS: dict[str, Row] = {
     "outliers": Row(
         "a few units carry over half of the variance",
         "Over half of the variance comes from {units}. Without {them}, the observed lift is "
-        "{trimmed} and not {observed}, {second_look}. Check {them} for bots or errors, or "
-        "winsorise with --cap 99.9% (cap=0.999 in Python).",
+        "{trimmed} and not {observed}, {second_look}. Check {them} for bots or errors. To "
+        "limit the largest values, winsorise with --cap 99.9% (cap=0.999 in Python).",
         "withholds if the verdict differs",
         "it depends on a few extreme units",
     ),
