@@ -16,8 +16,10 @@ from bettest.lookahead.scores import ScoreScale
 from bettest.lookahead.walk import Corridor, ScoreWalk
 from bettest.values.distribution import Array, Distribution
 
-# Below minus this score no gain is left to find, and above it no harm (under 3 in 10 million).
+# Below minus this score no gain is left to find: under 3 in 10 million true gains get there.
 DECISIVE_SCORE = 5.0
+# Above this one no harm is left to avoid, even for a plan that allows almost none.
+_HARMLESS_SCORE = 6.0
 # Where a rule asks for a higher score than this, the prior gives next to no test such a score.
 _HIGHEST_SCORE = 12.0
 # A policy aims a little to the safe side of its targets, and may miss its aim by as much.
@@ -58,7 +60,7 @@ class StoppingProblem:
         self._can_end = ~np.isnan(scale.chance(visitors, np.zeros(len(days))))
         self._window = Corridor(
             np.full(len(days), -DECISIVE_SCORE),
-            (hurdles + 0.5).clip(DECISIVE_SCORE, _HIGHEST_SCORE),
+            (hurdles + 0.5).clip(_HARMLESS_SCORE, _HIGHEST_SCORE),
         )
         self._walk = ScoreWalk(scale.design.information(visitors), self._window)
         self._backwards = [bridge.T for bridge in self._walk.bridges]
@@ -191,12 +193,12 @@ def _first_rise(grid: Array, values: Array) -> float:
 
 def _last_rise(grid: Array, values: Array) -> float:
     """The score within the window above which values stay positive."""
-    start, end = grid.searchsorted([-DECISIVE_SCORE, DECISIVE_SCORE])
+    start, end = grid.searchsorted([-DECISIVE_SCORE, _HARMLESS_SCORE])
     negative = (values[start:end] < 0).nonzero()[0]
     if not len(negative):
         return -DECISIVE_SCORE
     first = start + negative[-1] + 1
-    return DECISIVE_SCORE if first == end else _zero_before(grid, values, first)
+    return _HARMLESS_SCORE if first == end else _zero_before(grid, values, first)
 
 
 def _zero_before(grid: Array, values: Array, cell: int) -> float:
