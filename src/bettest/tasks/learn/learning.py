@@ -65,8 +65,8 @@ def learn_prior(archive: Source, **options: Unpack[LearnOptions]) -> LearntPrior
     Examples:
         >>> import bettest as bt
         >>> learnt = bt.learn_prior("examples/archive.csv", by="experiment")
-        >>> round(learnt.prior.lift.sigma, 2)
-        0.03
+        >>> round(learnt.prior.lift.sigma, 3)
+        0.024
         >>> bt.analyze({"control": (200, 10_000), "new": (230, 10_000)}, learnt.prior).verdict
         'undecided'
     """

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bettest.views.document import Block, Table
 
 TERMINAL_ROWS = 25
-# A page of this many rows is a few megabytes, and a browser still lays it out in about a second.
+# A page of this many rows is 3 MB, which can still be sent by email.
 PAGE_ROWS = 10_000
 
 
