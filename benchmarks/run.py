@@ -6,7 +6,17 @@ import sys
 
 import peers
 
-NAMES = ["analysis", "accuracy", "planning", "models", "segments", "learning", "reading", "scaling"]
+NAMES = [
+    "analysis",
+    "accuracy",
+    "planning",
+    "stopping",
+    "models",
+    "segments",
+    "learning",
+    "reading",
+    "scaling",
+]
 
 if __name__ == "__main__":
     peers.install()
