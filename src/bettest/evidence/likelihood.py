@@ -119,13 +119,12 @@ def unit_values(archive: Archive) -> tuple[Array, Array]:
     return form.value(means), form.variance(means) * archive.arms.count
 
 
-def likelihood_of(
-    archive: Archive, *, stratify: bool = False, keep_faulty: bool = False
-) -> Likelihood:
+def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likelihood:
     """The likelihood of every lift.
 
-    Segments need the two options: `stratify` compares within days even where no change of the
-    split shows, and `keep_faulty` leaves an experiment with a fault its means and variances.
+    If the archive holds the segments of one experiment, `whole` is that experiment's. They are
+    then compared within days and widened if it was, since each alone may be too small to show
+    the need, and a segment with a fault keeps its means and variances.
     """
     arms = archive.arms
     if archive.kind == "estimate":
@@ -139,7 +138,9 @@ def likelihood_of(
     means, compared, strata, stratified = ArmMeans.of(arms), arms.count, None, None
     if archive.days is not None:
         strata = Strata.of(archive, archive.days)
-        stratified = strata.split_changed() | stratify
+        stratified = strata.split_changed()
+        if whole is not None and whole.stratified is not None:
+            stratified |= whole.stratified
         if stratified.any():
             within_days = strata.standardised()
             compared = np.where(stratified[archive.experiment], within_days.size, compared)
@@ -164,6 +165,8 @@ def likelihood_of(
         excess = found.statistic / np.maximum(found.degrees, 1)
         excess *= student_factor(np.maximum(found.degrees, _FEWEST_DEGREES))
         dispersion = np.where(found.beyond_chance, excess, 1.0)
+        if whole is not None and whole.dispersion is not None:
+            dispersion = np.maximum(dispersion, whole.dispersion)
         widening = dispersion[archive.experiment]
 
     faults = _faults(archive, means, plain, variance, adjustment)
@@ -175,7 +178,7 @@ def likelihood_of(
     else:
         faults = _near_zero(archive, value, variance, means.size) | faults
         variance = variances_for_small_arms(archive, value, variance, means.size) * widening
-        pairs = _as_means(archive, value, variance, means.size, {} if keep_faulty else faults)
+        pairs = _as_means(archive, value, variance, means.size, {} if whole else faults)
     balance = None if adjustment is None else adjustment.balance_p_value
     return Likelihood(archive, pairs, faults, stratified, compared, dispersion, removed, balance)
 

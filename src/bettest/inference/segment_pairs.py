@@ -28,7 +28,7 @@ def segment_pairs(data: Experiment, breakdown: Breakdown, treatment: int) -> Pai
     the variance of all its units, which does not depend on who was in which arm.
     """
     archive, rows = breakdown.archive, slice(treatment, None, len(data) - 1)
-    found = likelihood_of(archive, stratify=is_stratified(data), keep_faulty=True)
+    found = likelihood_of(archive, whole=data.likelihood)
     pairs = rows_of(found.pairs, rows)
     if isinstance(pairs, CountPairs):
         return pairs

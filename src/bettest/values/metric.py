@@ -8,6 +8,7 @@ from bettest.values.errors import BettestError, flag, fraction, one_of, positive
 from bettest.values.priors import PriorLike, as_prior
 
 Role = Literal["goal", "guardrail", "watch"]
+_LARGEST_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Metric:
         name: What results call it. By default it is made from `column` and `per`.
         role: In a scorecard, a `"goal"` must win, a `"guardrail"` must not be harmed, and a
             `"watch"` metric is shown and decides nothing.
-        margin: For a guardrail, the relative harm that would be accepted.
+        margin: For a guardrail, the relative harm that would be accepted, as 0.05 for 5%.
         prior: A prior or a prior file for this metric alone.
 
     Examples:
@@ -72,7 +73,7 @@ class Metric:
                     f"Only a guardrail takes a margin, and {self.column!r} is a {self.role}: "
                     "set its role to 'guardrail', or drop the margin."
                 )
-            checked["margin"] = 0.0 if self.margin == 0 else positive(self.margin, "The margin")
+            checked["margin"] = _checked_margin(self.margin)
         if self.prior is not None:
             as_prior(self.prior)
         for field, value in checked.items():
@@ -105,6 +106,17 @@ MetricLike = Metric | str
 def as_metric(value: MetricLike) -> Metric:
     """Take a metric, or the column or condition that stands for one."""
     return value if isinstance(value, Metric) else Metric(value)
+
+
+def _checked_margin(margin: float) -> float:
+    number = 0.0 if margin == 0 else positive(margin, "The margin")
+    # A margin of 5 that was meant as 5% would let any harm through.
+    if number >= _LARGEST_MARGIN or (number and isinstance(margin, int)):
+        raise BettestError(
+            f"A margin of {number:g} would accept a harm of {number:.0%}: did you mean "
+            f"{number / 100:g} ({number:g}%)? It must be under {_LARGEST_MARGIN:.0%}."
+        )
+    return number
 
 
 def _column_name(value: object, what: str) -> str:

@@ -147,6 +147,22 @@ def test_a_ramp_is_compared_within_days_in_each_segment():
     assert not found.findings
 
 
+def test_segments_are_no_surer_than_a_whole_whose_days_disagree():
+    rows = [
+        (day, platform, arm, 300 + day % 3, 60 + (arm == "new") * (30 if day % 2 else -12))
+        for day in range(1, 15)
+        for platform in "abcd"
+        for arm in ("control", "new")
+    ]
+    names = ["day", "platform", "variant", "visitors", "conversions"]
+    table = pl.DataFrame(rows, names, orient="row")
+    data = bt.read_experiment(table, cumulative=False, add_over="platform", segments="platform")
+    found = bt.analyze(data).to_dict()
+    assert "days_disagree" in [finding["code"] for finding in found["findings"]]
+    whole = found["arms"][1]["lift_upper"] - found["arms"][1]["lift_lower"]
+    assert all(one["lift_upper"] - one["lift_lower"] > 0.95 * whole for one in found["segments"])
+
+
 def test_a_covariate_that_is_constant_in_a_segment_costs_it_only_the_adjustment():
     rng = np.random.default_rng(0)
     returning, treated = rng.random((2, 8000)) < 0.5

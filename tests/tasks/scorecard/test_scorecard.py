@@ -81,7 +81,7 @@ def test_a_guardrail_gets_a_wide_prior_and_says_what_harm_is_possible():
         ((3, 3), guardrail(0.05, prior=bt.CorrelatedPrior(lift=bt.Normal(0, 0.01))), None),
         ((300, 200), guardrail(prior=bt.CorrelatedPrior(lift=bt.Normal(0, 0.005))), None),
         ((0, 0), guardrail(0.05), "mean"),
-        ((0, 0), guardrail(3, lower_is_better=True), None),
+        ((0, 0), guardrail(1.9, lower_is_better=True), None),
     ],
 )
 def test_a_guardrail_never_holds_on_its_prior_alone(safe, metric, rule):
