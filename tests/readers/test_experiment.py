@@ -131,7 +131,7 @@ def test_dates_with_two_readings(write):
     days = {"2024-03-04": "04/03/2024", "2024-03-05": "05/03/2024"}
     path = write(DAILY.head(4).replace(days).assign(visitors=3000).to_csv(index=False))
     guessed = read_experiment(path, cumulative=False)
-    assert (guessed["control"].visitors, guessed.history) == (6000, ())
+    assert (guessed["control"].visitors, guessed.history[1].day.day) == (6000, 5)
     assert codes(guessed) == ["ambiguous_dates"]
     with pytest.raises(BettestError, match=r"'04/03/2024' .* --day-first"):
         read_experiment(path, date="date")

@@ -190,7 +190,7 @@ def test_dates_with_no_year_are_not_elapsed_days(write):
 @pytest.mark.parametrize(
     ("dates", "days", "findings"),
     [
-        (["24-05-13", "24-05-14", "24-05-15"], [], ["ambiguous_dates"]),
+        (["24-05-13", "24-05-14", "24-05-15"], [13, 14, 15], ["ambiguous_dates"]),
         (["13-05-24", "14-05-24", "15-05-24"], [13, 14, 15], []),
         (["2024-05-13", "2024-05-14", "1970-01-01"], [13, 14], ["missing_dates"]),
         (['"Mon, May 13, 2024"', "Tuesday 14 May 2024", "Wed 2024-05-15"], [13, 14, 15], []),

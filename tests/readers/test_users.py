@@ -257,3 +257,32 @@ def test_days_are_cut_in_the_zone_of_the_data(convert):
     history = read_experiment(convert(local), metric="bought").history
     days = by_user(local).timestamp.dt.date.value_counts().sort_index().cumsum()
     assert {day: sum(arm.visitors for arm in arms.values()) for day, arms in history} == dict(days)
+
+
+def test_an_amount_that_is_repeated_on_each_row_is_not_summed_unasked():
+    frame = LONG.assign(revenue=LONG.uid % 97 * 1.1)
+    with pytest.raises(BettestError, match="--add-over uid"):
+        read_experiment(frame)
+    assert read_experiment(frame, add_over="uid")["a"].mean == pytest.approx(
+        2 * frame.revenue[frame.arm == "a"].mean()
+    )
+
+
+@pytest.mark.parametrize(("blank_as_zero", "mean"), [(None, 4), (False, 4), (True, 2)])
+def test_a_blank_event_is_no_row_of_a_mean(blank_as_zero, mean):
+    events = LONG[["uid"]].assign(load=[3, None, 3, None, 5, None, 5, None] * 375)
+    metric, users = Metric("load", per="row"), LONG.drop_duplicates()
+    found = read_experiment(events, assignments=users, metric=metric, blank_as_zero=blank_as_zero)
+    assert found["a"].mean == pytest.approx(mean)
+
+
+def test_a_misspelt_value_in_a_condition_is_refused():
+    with pytest.raises(BettestError, match="Did you mean 'purchase'"):
+        read_experiment(LONG.assign(event=["view", "purchase"] * 1500), metric="event=purchased")
+
+
+@pytest.mark.parametrize("name", ["first_exposure_date", "signup_date", "cohort"])
+def test_the_day_of_joining_is_found_under_any_name(name):
+    days = {"last_seen": "2024-03-09", name: np.repeat(["2024-03-01", "2024-03-02"], 1500)}
+    history = read_experiment(LONG.assign(converted=[0, 0, 1] * 1000, **days)).history
+    assert [day.day for day, _ in history] == [1, 2]

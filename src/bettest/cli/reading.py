@@ -61,7 +61,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "cumulative": ("--cumulative/--daily", {"help": "Rows are running totals, or each day's own."}),
     "add_over": (
         "--add-over",
-        _column("Totals that differ in it count different visitors.", repeatable=True),
+        _column("Rows that differ in it, or share this id, may be added.", repeatable=True),
     ),
     "blank_as_zero": (
         "--blank-as-zero/--blank-as-missing",

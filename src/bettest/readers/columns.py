@@ -81,6 +81,7 @@ class ColumnFinder:
         request = self.request
         segments = [find_column(self.names, name, "segments") for name in request.segments]
         variants = [name for name in self.usual("variant") if name not in (*figures, *segments)]
+        variants = variants or [name for name in self.usual("variant") if long]
         variant = self.one("variant", variants if long else variants[:1])
         if variant is None and long:
             hint = " If each file or sheet is an arm, give --variant file or --variant sheet."

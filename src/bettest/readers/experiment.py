@@ -69,6 +69,7 @@ def read_experiment(
         variance: The column of variances, in place of `sd`.
         cumulative: Whether dated rows are running totals, or each day's own.
         add_over: Columns whose values each count different visitors, so that totals can be added.
+            The column of ids says that a user's equal amounts are no copies.
         blank_as_zero: Whether a blank outcome is zero, or leaves its user out.
         day_first: Whether 01/02/2024 is in February.
         decimal: The decimal mark, "." or ",", where a number such as 1,234 leaves a doubt.

@@ -21,7 +21,7 @@ from bettest.readers.cells import (
 )
 from bettest.readers.columns import Keys
 from bettest.readers.dates import Times, read_times
-from bettest.readers.names import listing
+from bettest.readers.names import is_weeks, listing
 from bettest.readers.request import Request
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, option
@@ -197,7 +197,11 @@ def read_days(column: Column, name: str, request: Request, remarks: Remarks) -> 
     if times.doubt and not guessed:
         raise BettestError(times.doubt)
     if times.doubt:
+        # Either reading groups the rows alike, which is all that the verdict needs.
         remarks.findings.append(finding("ambiguous_dates", doubt=times.doubt))
+        times = times._replace(readings=sorted(times.readings, key=lambda days: np.nanstd(days)))
+    if not times.dated and is_weeks(name):
+        times = times._replace(readings=[7 * times.days])
     return times
 
 

@@ -116,6 +116,7 @@ is_amount = _Says(f"({'|'.join(sorted(USUAL['amount']))}|price|cost|value|usd|eu
 is_percent = _Says("pct")
 is_running = _Says(_RUNNING)
 is_rolling = _Says(r"rolling|trailing|moving|dau|wau|mau|active")
+is_weeks = _Says(r"^weeks?( (no|nr|num|number|since start))?$")
 is_elapsed = _Says("since|elapsed")
 is_snapshot = _Says("snapshot|as ?of|extract(ed)?|export(ed)?|refresh(ed)?|since|retention")
 is_period = _Says(r"date|days?|weeks?|months?|period|time|snapshot|as ?of|run|look|checkpoint")

@@ -21,6 +21,7 @@ _FEWEST_TO_COMPARE = 20  # smaller counts agree by chance
 _MOST_FOR_SUBSETS = 12  # labels, whose 2,048 ways to be split in two are all tried
 _MOST_UNSHARED = 0.1  # of the visitors, under labels that some arm lacks
 _MOSTLY = 0.9
+_HALVES, _KINDS = "some of them are the sum of the others", "its values are of several kinds"
 # One column with values of two of these kinds holds two breakdowns.
 _KINDS_OF_VALUE = (
     "mobile|desktop|tablet|ios|android",
@@ -97,9 +98,11 @@ def check_breakdown(
             reason = f"those where it is {repr(whole) if whole else 'blank'} may be the total"
             choice = f"{name}!={whole}"
         elif _splits_in_equal_halves(margins):
-            reason = "some of them are the sum of the others"
+            reason = _HALVES
         elif is_named or not (reason := _doubt(name, margins, dividers)):
             continue
+        if reason in (_HALVES, _KINDS):
+            choice = f"{name}!=..."  # one value would be only a part of the visitors
         quoted = shlex.quote(name)
         raise BettestError(
             f"The rows for each {name!r} may count the same visitors, since {reason}. Pick rows "
@@ -126,7 +129,7 @@ def _doubt(name: str, margins: _Margins, dividers: Mapping[str, Labels]) -> str:
         if len(labels.names) < pairs == len(inner.names):
             return f"each has its own values of {other!r}"
     if len({kind for kind in _KINDS_OF_VALUE if labels.called(kind).any()}) > 1:
-        return "its values are of several kinds"
+        return _KINDS
     passed_on = margins.conversions[margins.conversions >= _FEWEST_TO_COMPARE]
     if len(passed_on) and np.isin(passed_on, margins.visitors).mean() >= 0.5:
         return "the conversions of one are the visitors of another"

@@ -25,7 +25,7 @@ from bettest.readers.totals.series import gains
 from bettest.readers.totals.side_by_side import follows_time, with_controls, with_unit_controls
 from bettest.readers.totals.summaries import summed_arms, without_summaries
 from bettest.values.distribution import Mask
-from bettest.values.errors import option
+from bettest.values.errors import BettestError, option
 from bettest.values.findings import finding
 from bettest.values.metric import Metric
 
@@ -48,6 +48,9 @@ def group_totals(
             if len(subjects[name].unique()) > 1:
                 pick = f"{option('where')} picks some"
                 remarks.notes.append(f"The comparisons differ in {name!r}: {pick}.")
+    blanks = _blanks(rows, nameless) if rows.figures.is_long else {}
+    if blanks and not rows.request.archive:
+        raise BettestError(next(iter(blanks.values())))
     repeats = read_repeats(rows, experiment, arm, remarks)
     groups = Groups(
         metric,
@@ -68,7 +71,7 @@ def group_totals(
         problems = {
             **treatments.problems,
             **summed_arms(treatments, arm),
-            **_blanks(rows, nameless),
+            **blanks,
         }
         return replace(treatments, problems=problems)
     if rows.figures.are_lifts:

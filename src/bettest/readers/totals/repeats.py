@@ -27,7 +27,7 @@ class Repeats:
     order: Floats  # rising with time
     last: Mask | None = None  # if they are running totals, the rows that count
     date: str | None = None
-    day: Floats | None = None  # if it is known beyond doubt
+    day: Floats | None = None
     dated: bool = False
     problems: dict[int, str] = field(default_factory=dict)
 
@@ -59,11 +59,9 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
 
     # Running totals with no times come in the order of their size.
     order, day = np.argsort(np.lexsort((rows.sides[-1].values, rows.visitors))).astype(float), None
-    if times is not None and not times.doubt:
-        order = times.days
-        # Weeks that are numbered 1, 2, 3 would be shown as days.
-        if times.dated or date == rows.keys.date:
-            day = np.floor(order) if times.dated else order
+    if times is not None:
+        order = order if times.doubt else times.days
+        day = np.floor(times.days) if times.dated else times.days
     last = None
     if is_running_total:
         last = np.zeros(len(rows), dtype=bool)

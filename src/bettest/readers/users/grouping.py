@@ -38,7 +38,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
         raise BettestError(f"A row a user is not cumulative: drop {option('cumulative')}.")
     if request.first_is_control:
         raise BettestError(f"Users come in no order: name the control with {option('control')}.")
-    units, keys, counts, found, caps = _sum_until_sure(tables, request)
+    units, keys, counts, found, caps = _sum_until_sure(tables)
     counts.report(tables, remarks)
     kept, columns = counts.kept, tables.users.labels
     labels = {name: take(counts.cells[alias], kept) for name, alias in columns.items()}
@@ -60,7 +60,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
         counts.arms.take(kept),
         found[0][1].moments,
         remarks,
-        day=None if times is None or times.doubt else times.days,
+        day=None if times is None else times.days,
         dated=times is not None and times.dated,
         segments={name: read_segments(name, labels[name]) for name in tables.keys.segments},
         carried=None if carry is None else Labels.of(labels[carry]),
@@ -75,7 +75,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
 
 
 def _sum_until_sure(
-    tables: UserTables, request: Request
+    tables: UserTables,
 ) -> tuple[Any, list[str], UnitCounts, list[tuple[Formula, Sums]], dict[str, Floats]]:
     """Aggregate the units, and again if the first rows misled about how the rest is written."""
     while True:
@@ -97,7 +97,7 @@ def _sum_until_sure(
         if not doubted:
             return units, keys, counts, found, caps
         for variable in doubted:
-            tables.source_of(variable).survey(variable, request)
+            tables.source_of(variable).survey(variable)
 
 
 def _units(tables: UserTables) -> tuple[Any, list[str], list[str]]:
@@ -119,6 +119,8 @@ def _units(tables: UserTables) -> tuple[Any, list[str], list[str]]:
         units = units.with_columns(has_id=~nw.col("unit").is_null(), in_one_arm=in_one_arm)
         keys += ["in_one_arm", "has_id"]
         totals.append("rows")
+        for variable in users.amounts:
+            totals += [f"{users.variables[variable]}_{what}" for what in ("repeated", "copied")]
     return units, keys, totals
 
 

@@ -1,9 +1,13 @@
 """Which column tells users apart."""
 
+import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bettest.readers.cells import BLANK, FLAGS, Codes, Column, encode, matching
+import numpy as np
+
+from bettest.readers.bounds import Expression
+from bettest.readers.cells import BLANK, FLAGS, Codes, Column, as_array, encode, matching
 from bettest.readers.columns import ColumnFinder
 from bettest.readers.groups import Labels, number_groups
 from bettest.readers.names import is_id, is_order_id, is_usual, person_ids
@@ -14,6 +18,10 @@ Sample = Mapping[str, Column]  # the first rows of each column
 _LEAST_VARIED = 0.02
 # So many repeated values would not all stay in their arm by chance.
 _FEWEST_REPEATS = 20
+_BLANK_IDS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
+_PADDING = r"^\s+|(\.0)?\s+$|\.0$"
+# Whole ids are ticked off in a table if it needs no more than this many places a row.
+_SPARSEST_IDS = 16
 
 
 class Unit(NamedTuple):
@@ -68,3 +76,32 @@ def are_flags(column: Column) -> bool:
         return False
     texts = {text.casefold().removesuffix(".0") for text in Labels.of(values).names}
     return {FLAGS.get(text) for text in texts - {""}} == {0, 1}
+
+
+def tidy_ids(dtype: Any, sample: Column) -> Expression:
+    """The ids with null for a blank and, if the first ones have them, no padding and no `.0`."""
+    import narwhals as nw
+
+    unit = nw.col("unit")
+    if dtype != nw.String:
+        return unit.fill_nan(None) if dtype.is_float() else unit
+    if any(re.search(_PADDING, cell) for cell in sample.to_pylist() if cell):
+        unit = unit.str.replace_all(_PADDING, "")
+    return nw.when(~unit.is_in(_BLANK_IDS)).then(unit)
+
+
+def are_plainly_distinct(ids: Any) -> bool:
+    """Whether whole numbers in memory are all different, where that can be seen without hashing."""
+    import pyarrow as pa
+
+    if not pa.types.is_integer(ids.type) or ids.null_count:
+        return False
+    numbers = as_array(ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks())
+    if (numbers[1:] > numbers[:-1]).all():
+        return True
+    lowest, highest = int(numbers.min()), int(numbers.max())
+    if not len(numbers) - 1 <= highest - lowest < _SPARSEST_IDS * len(numbers):
+        return False
+    seen = np.zeros(highest - lowest + 1, dtype=bool)
+    seen[numbers.astype(np.int64, copy=False) - lowest if lowest else numbers] = True
+    return bool(np.count_nonzero(seen) == len(numbers))

@@ -1,11 +1,13 @@
 """What to say or ask about a metric's values: blanks, a lack of zeros, and text among numbers."""
 
+import difflib
+
 import numpy as np
 
 from bettest.evidence.arms import MAX_ARMS
 from bettest.readers.cells import BLANK, matching
-from bettest.readers.groups import Remarks
-from bettest.readers.names import is_amount, is_of_an_order
+from bettest.readers.groups import Labels, Remarks
+from bettest.readers.names import is_amount, is_of_an_order, listing
 from bettest.readers.request import Request
 from bettest.readers.users.roles import ONLY_BUYERS, UserTables
 from bettest.readers.users.sums import Formula, Sums
@@ -39,6 +41,14 @@ def check_outcome(
             f"visitors with {option('visitors')}; if each is a user, analyze the mean by naming it "
             f"with {option('metric')}."
         )
+    if measure.outcome.condition is not None and not moments.total[:, 0].any():
+        _refuse_misspelling(tables, measure)
+    source = tables.source_of(measure.outcome)
+    is_per_row = measure.denominator is not None and measure.denominator.combine == "rows"
+    if is_per_row and source.numbers[measure.outcome].has_blanks and not request.blank_as_zero:
+        remarks.notes.append(
+            f"Rows with no {column!r} do not count, unless you give --blank-as-zero."
+        )
     least = sums.lowest[moments.count > 0, 0].min()
     never_zero = moments.total[:, 0].sum() == present if formula.are_flags else least > 0
     combined = bool((counts.rows > counts.units)[counts.kept].any())
@@ -67,6 +77,19 @@ def check_outcome(
         )
         remarks.findings.append(found)
         remarks.concerns["missing_outcomes"] = missing > 0
+
+
+def _refuse_misspelling(tables: UserTables, measure: Measure) -> None:
+    """No row meets the condition. That may be right, unless a value is nearly the one asked for."""
+    condition = measure.outcome.condition
+    assert condition is not None
+    values = Labels.of(tables.source_of(measure.outcome).sample[condition.column]).names
+    close = difflib.get_close_matches(condition.value, values, n=1)
+    if condition.operator == "=" and close and close[0].casefold() != condition.value.casefold():
+        raise BettestError(
+            f"No row has {condition.value!r} in the column {condition.column!r}, which holds "
+            f"{listing(sorted(values))}. Did you mean {close[0]!r}?"
+        )
 
 
 def _refuse_buyers_alone(

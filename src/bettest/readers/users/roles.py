@@ -1,21 +1,20 @@
 """Which columns of a table of users, or of events and their assignments, play which part."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bettest.evidence.arms import MAX_ARMS, check_arm_count
-from bettest.readers.cells import BLANK, Column, encode, matching, text_of
+from bettest.readers.cells import BLANK, encode, matching
 from bettest.readers.columns import ColumnFinder, Keys, describe_roles
 from bettest.readers.conditions import where_conditions
-from bettest.readers.dates import DATE_LIKE
 from bettest.readers.groups import Labels, Remarks, read_segments, take
-from bettest.readers.names import is_order_id, listing, matching_columns
+from bettest.readers.names import is_order_id, matching_columns
 from bettest.readers.request import Request
 from bettest.readers.tables import Table
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.assignments import match_id_types
+from bettest.readers.users.dates import date_of_events, date_of_joining
 from bettest.readers.users.ids import Sample, Unit, find_unit
 from bettest.readers.users.times import TimeColumn, comparable
 from bettest.readers.users.units import UserRows
@@ -62,6 +61,7 @@ def open_users(
     variables = [variable for measure in measures for variable in measure.variables]
     keys = finder.keys([variable.column for variable in variables], long=True)
     sample = _of_arms(sample, keys, request)
+    keys = keys._replace(date=date_of_joining(finder, sample, of_assignments=False))
     measures = measures or [default_measure(finder, sample, keys)]
     unit = find_unit(finder, sample, keys.variant)
     if any(measure.denominator is None for measure in measures):
@@ -95,9 +95,9 @@ def open_events(
         if finders[0].has(name) and not finders[1].has(name):
             raise _only_among_events(name, "segment")
     keys = finders[1].keys([], long=True)
-    keys = keys._replace(date=_dates(finders[1], samples[1]))
+    keys = keys._replace(date=date_of_joining(finders[1], samples[1], of_assignments=True))
     shared = tuple(name for name in (*keys.by, *keys.subjects) if name in tables[0].names)
-    event_keys = Keys(date=_dates(finders[0], samples[0]) if keys.date else None, by=shared)
+    event_keys = Keys(date=date_of_events(finders[0], samples[0]) if keys.date else None, by=shared)
     measures = [measure_of(metric, names) for metric in request.metrics]
     measures = measures or [default_measure(finders[0], samples[0], event_keys)]
     variables = _named(measures)
@@ -114,7 +114,7 @@ def open_events(
     units = _units(finders, samples)
     users = _rows(tables[1], _of_arms(samples[1], keys, request), keys, units[1], of_users, request)
     labels = {name: users.labels[name] for name in shared}
-    events = UserRows(tables[0], samples[0], event_keys, units[0], labels, of_events, True)
+    events = UserRows(tables[0], samples[0], event_keys, units[0], labels, of_events, request)
     event_time, time = (_time_column(rows, request, remarks) for rows in (events, users))
     if event_time and time:
         event_time, time = comparable(event_time, time)
@@ -157,29 +157,10 @@ def _units(finders: Sequence[ColumnFinder], samples: Sequence[Sample]) -> list[U
         unit = find_unit(finder, sample, None)
         if shared is not None and "unit" not in finder.named:
             unit = Unit(matching_columns(finder.names, shared.name)[0])
-        if unit is None or unit.is_doubtful:
+        if unit is None or (unit.is_doubtful and unit.name.casefold() != "id"):
             raise finder.question(f"the users' ids in the {what}", "unit")
         units.append(Unit(unit.name, is_named=True))
     return units
-
-
-def _dates(finder: ColumnFinder, sample: Sample) -> str | None:
-    """The times of the events or of the assignments, which must not be overlooked."""
-    if "date" in finder.named:
-        return finder.one("date")
-    usual = [name for name in finder.dates() if name in sample]
-    dated = [name for name in finder.free if name in sample and _holds_dates(sample[name])]
-    # A time of day says more than a date, and a user's `created_at` is no assignment.
-    assigning = [name for name in dated if re.search("assign|expos|enrol|bucket|start", name, re.I)]
-    clocked = [name for name in usual if ":" in text_of(sample[name][0].as_py())]
-    others = [name for name in dated if not re.search("birth|sign|regist|last|updat", name, re.I)]
-    if not (assigning or usual) and len(others) > 1:
-        raise finder.question(f"the time, out of {listing(others)}", "date")
-    return next(iter(assigning or clocked or usual or others), None)
-
-
-def _holds_dates(column: Column) -> bool:
-    return bool(matching(column.cast("string"), f"{DATE_LIKE}.*").any())
 
 
 def _named(measures: Sequence[Measure]) -> dict[Variable, str]:
@@ -208,7 +189,7 @@ def _rows(
 ) -> UserRows:
     names = [*keys.by, *keys.subjects, *keys.segments, *filter(None, [keys.carry])]
     labels = {name: f"label{place}" for place, name in enumerate(dict.fromkeys(names))}
-    return UserRows(table, sample, keys, unit, labels, variables, bool(request.blank_as_zero))
+    return UserRows(table, sample, keys, unit, labels, variables, request)
 
 
 def _time_column(rows: UserRows, request: Request, remarks: Remarks) -> TimeColumn | None:
@@ -227,14 +208,14 @@ def _prepare(
     timed: bool = False,
 ) -> None:
     """Select the columns, and settle how the times and the numbers are read."""
-    rows.select({} if time is None else time.selected(rows.table), request, connection)
+    rows.select({} if time is None else time.selected(rows.table), connection)
     ordered = timed or (rows.repeats and bool(rows.keys.segments))
     frame = None if time is None else time.prepared(rows.frame, request, remarks, timed=ordered)
     if frame is None:
         rows.keys = rows.keys._replace(date=None)
         frame, ordered = rows.frame.drop("day", strict=False), False
     rows.frame = frame if ordered else frame.drop("time", strict=False)
-    rows.guess(request)
+    rows.guess()
 
 
 def _describe(shape: str, tables: UserTables) -> str:

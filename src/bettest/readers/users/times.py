@@ -124,7 +124,7 @@ class TimeColumn:
         frame = frame.with_columns(written=written).drop("time")
         cells = collect(frame.select("written").unique().drop_nulls())["written"]
         times = read_days(cells, self.name, request, remarks)
-        if times is None or times.doubt:
+        if times is None:
             return None
         days = np.floor(times.days) if times.dated or self.as_midnight else times.days
         moments = days if self.as_midnight else times.days

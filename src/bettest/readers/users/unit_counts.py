@@ -17,6 +17,8 @@ from bettest.values.findings import finding
 
 # With more rows lacking it, an id that was only guessed may be one that users get by converting.
 _MOST_WITHOUT_ID = 0.01
+# Amounts that vary between users are seldom the same twice for one.
+_FEWEST_COPIES, _MOSTLY_COPIES = 10, 0.8
 FEWEST_TO_JUDGE = 30  # users: of fewer, any share may be chance
 
 
@@ -90,6 +92,7 @@ class UnitCounts:
             doubt = f"It is blank in {anonymous:,.0f} rows, which would be left out"
         if doubt is not None:
             raise unit.question(doubt)
+        self._refuse_copies(tables, unit.name)
         if rows > units:
             remarks.notes.append(
                 f"Combined {rows:,.0f} rows into {units:,.0f} users by {unit.name!r}."
@@ -101,6 +104,20 @@ class UnitCounts:
             remarks.findings.append(
                 finding("units_in_two_arms", column=unit.name, units=crossed, share=share)
             )
+
+    def _refuse_copies(self, tables: UserTables, unit: str) -> None:
+        for variable in tables.users.amounts:
+            alias = tables.users.variables[variable]
+            repeated, copied = (
+                as_floats(self.cells[f"{alias}_{what}"])[self.kept].sum()
+                for what in ("repeated", "copied")
+            )
+            if copied >= max(_FEWEST_COPIES, _MOSTLY_COPIES * repeated):
+                raise BettestError(
+                    f"{copied:,.0f} users have the same {variable.column!r} on each of their rows, "
+                    "so the rows may be copies, or repeat a user's total. Keep it on one row a "
+                    f"user or, to sum the rows, give --add-over {unit} (add_over= in Python)."
+                )
 
     def _report_events(self, tables: UserTables, remarks: Remarks) -> None:
         assert tables.events is not None

@@ -1,31 +1,29 @@
 """One table's rows, combined inside its engine into a row for each unit."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from bettest.readers.bounds import Expression
-from bettest.readers.cells import BLANK, Column, as_array
+from bettest.readers.cells import BLANK
 from bettest.readers.columns import Keys
 from bettest.readers.conditions import condition_test
+from bettest.readers.names import matching_columns
 from bettest.readers.request import Request
 from bettest.readers.tables import Table, beside, collect
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.arm_codes import ArmCodes
-from bettest.readers.users.ids import Sample, Unit
+from bettest.readers.users.first_rows import from_first_rows, with_places
+from bettest.readers.users.ids import Sample, Unit, are_plainly_distinct, tidy_ids
 from bettest.readers.users.numbers import Numbers, Style, guess_numbers, survey_numbers
 from bettest.readers.users.variables import Variable
 
-_BLANK_IDS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
-_PADDING = r"^\s+|(\.0)?\s+$|\.0$"
 # The share of rows that may repeat an id which is not known to be a user's.
 _MOST_REPEATED = 0.01
-# Whole ids are ticked off in a table if it needs no more than this many places a row.
-_SPARSEST_IDS = 16
+# With so few values, a user may well pay the same each time.
+_MOST_PRICES = 20
+_ROUNDING = 1e-9
 
 
 @dataclass
@@ -42,14 +40,14 @@ class UserRows:
     unit: Unit | None
     labels: Mapping[str, str]  # of the experiment, the segments and the like, by their column
     variables: Mapping[Variable, str]
-    blank_as_zero: bool
+    request: Request
     frame: Any = None
     repeats: bool = False  # whether some unit may have several rows
     never_null: set[str] = field(default_factory=set)  # the columns for which that is known
     numbers: dict[Variable, Numbers] = field(default_factory=dict)
     arm_codes: ArmCodes | None = None  # if the units are combined and their arms are text
 
-    def select(self, times: Mapping[str, Expression], request: Request, connection: Any) -> None:
+    def select(self, times: Mapping[str, Expression], connection: Any) -> None:
         """Take the columns that are needed. Those of a table in memory go to DuckDB, uncopied."""
         import narwhals as nw
 
@@ -66,11 +64,13 @@ class UserRows:
                 columns[alias] = table.column(name)[0]
         for variable in self.variables:
             if variable.condition is not None:
-                columns[self._source(variable)] = condition_test(table, variable.condition, request)
+                columns[self._source(variable)] = condition_test(
+                    table, variable.condition, self.request
+                )
         frame, are_distinct = table.frame.select(**columns), False
         if isinstance(frame, nw.DataFrame):
             rows = frame.to_arrow()
-            are_distinct = self.unit is not None and _are_plainly_distinct(rows["unit"])
+            are_distinct = self.unit is not None and are_plainly_distinct(rows["unit"])
             self.never_null = {name for name in rows.column_names if not rows[name].null_count}
             frame = nw.from_native(connection.from_arrow(rows))
         frame = frame.with_columns(nw.col(*categories).cast(nw.String)) if categories else frame
@@ -78,9 +78,9 @@ class UserRows:
         if "arm" in schema and schema["arm"].is_float():
             frame = frame.with_columns(nw.col("arm").fill_nan(None))
         if self.unit is not None and not are_distinct:
-            frame = frame.with_columns(unit=_tidy_ids(schema["unit"], self.sample[self.unit.name]))
+            frame = frame.with_columns(unit=tidy_ids(schema["unit"], self.sample[self.unit.name]))
             self.repeats = self._may_repeat(frame, self.unit)
-        self.frame = _numbered(frame) if self.repeats and self.keys.segments else frame
+        self.frame = with_places(frame) if self.repeats and self.keys.segments else frame
 
     def _source(self, variable: Variable) -> str:
         return f"{self.variables[variable]}_cell"
@@ -108,11 +108,14 @@ class UserRows:
         schema = self.table.frame.collect_schema()
         return self.table.original is None and all(kind == nw.String for kind in schema.values())
 
-    def guess(self, request: Request) -> None:
+    def guess(self) -> None:
         """Settle how the arms and the numbers are read, going by the first rows."""
         import narwhals as nw
 
-        schema, style = self.frame.collect_schema(), Style(request.decimal, self.table.semicolons)
+        schema, style = (
+            self.frame.collect_schema(),
+            Style(self.request.decimal, self.table.semicolons),
+        )
         if self.repeats and self.keys.variant and schema["arm"] == nw.String:
             self.arm_codes = ArmCodes.of(self.sample[self.keys.variant])
             if len(self.arm_codes.written) < 2:  # as in a table that is sorted by arm
@@ -135,11 +138,11 @@ class UserRows:
         first = self.sample[self.keys.variant or ""].cast(cells.type)
         self.arm_codes = ArmCodes.of(pa.concat_arrays([first, cells]))
 
-    def survey(self, variable: Variable, request: Request) -> None:
+    def survey(self, variable: Variable) -> None:
         """Settle how a variable is read in the light of all rows, but for totals and footers."""
         import narwhals as nw
 
-        frame, style = self.frame, Style(request.decimal, self.table.semicolons)
+        frame, style = self.frame, Style(self.request.decimal, self.table.semicolons)
         if self.keys.variant is not None:
             arm = nw.col("arm").cast(nw.String).str.strip_chars().str.to_lowercase()
             frame = frame.filter(~arm.str.contains(f"^(?:{BLANK}|{NOT_AN_ARM})$"))
@@ -148,8 +151,23 @@ class UserRows:
 
     def has_blanks(self, variable: Variable) -> bool:
         """Whether some unit may have no value."""
-        zeroed = self.blank_as_zero and variable.combine != "max"
+        is_event = self.keys.variant is None
+        zeroed = (self.request.blank_as_zero or is_event) and variable.combine != "max"
         return self.numbers[variable].has_blanks and not zeroed
+
+    @property
+    def amounts(self) -> list[Variable]:
+        """The variables to check for one figure that is repeated on each of a unit's rows."""
+        if not (self.repeats and self.keys.variant and self.unit):
+            return []
+        if any(matching_columns([self.unit.name], name) for name in self.request.add_over):
+            return []
+        return [
+            variable
+            for variable in self.variables
+            if variable.combine in ("outcome", "sum") and variable.condition is None
+            if len(self.sample[variable.column].unique()) > _MOST_PRICES
+        ]
 
     def values(self) -> Any:
         """The rows, with each variable's number for the row."""
@@ -161,11 +179,14 @@ class UserRows:
             if numbers.lookup is not None:
                 frame = frame.join(beside(numbers.lookup, frame), self._source(variable), "left")
             value = numbers.expression
+            # A blank row is no part of a mean for each row, unless blanks are zeros.
+            if variable.combine == "rows" and not self.request.blank_as_zero:
+                value = value * 0 + 1
             is_filled = self._source(variable) in self.never_null and not numbers.has_blanks
             if not (self.has_blanks(variable) or is_filled or variable.condition):
                 value = value.fill_null(0.0 if numbers.has_blanks else math.inf)
             is_trusted = numbers.are_flags and not (numbers.is_exact or numbers.is_surveyed)
-            if variable.combine == "rows":
+            if variable.combine == "rows" and self.request.blank_as_zero:
                 value = value * 0 + 1
             elif variable.combine == "outcome" and is_trusted:
                 value = nw.when((value != 0) & (value != 1)).then(math.inf).otherwise(value)
@@ -182,13 +203,13 @@ class UserRows:
             return frame.with_columns(rows=nw.lit(1))
         segments = [self.labels[name] for name in self.keys.segments]
         if segments:
-            frame = _from_first_rows(frame, segments, [*by, "unit"])
+            frame = from_first_rows(frame, segments, [*by, "unit"])
         sums = {"rows": nw.len(), **others}
         sums |= {name: nw.col(name).min() for name in ("arm", "day", "time") if name in present}
         sums |= {name: nw.col(name).max() for name in self.labels.values() if name not in by}
         if "arm" in present:
             sums["other_arm"] = nw.col("arm").max()
-        unless_blank = {}
+        derived = {}
         for variable, alias in self.variables.items():
             is_flag = variable.combine == "outcome" and self.numbers[variable].are_flags
             if is_flag or variable.combine == "max":
@@ -197,63 +218,13 @@ class UserRows:
             sums[alias] = nw.col(alias).sum()
             if self.has_blanks(variable):
                 sums[f"{alias}_rows"] = nw.col(alias).count()
-                unless_blank[alias] = nw.when(nw.col(f"{alias}_rows") > 0).then(nw.col(alias))
+                derived[alias] = nw.when(nw.col(f"{alias}_rows") > 0).then(nw.col(alias))
+        for alias in (self.variables[variable] for variable in self.amounts):
+            sums[f"{alias}_most"] = nw.col(alias).max()
+            total, rows = nw.col(alias), nw.col("rows")
+            several = (rows > 1) & (total != 0)
+            alike = (total - rows * nw.col(f"{alias}_most")).abs() < _ROUNDING * total.abs()
+            derived[f"{alias}_repeated"] = several.cast(nw.Int32)
+            derived[f"{alias}_copied"] = (several & alike).cast(nw.Int32)
         units = frame.group_by(*by, "unit").agg(**sums)
-        return units.with_columns(**unless_blank) if unless_blank else units
-
-
-def _tidy_ids(dtype: Any, sample: Column) -> Expression:
-    """The ids with null for a blank and, if the first ones have them, no padding and no `.0`."""
-    import narwhals as nw
-
-    unit = nw.col("unit")
-    if dtype != nw.String:
-        return unit.fill_nan(None) if dtype.is_float() else unit
-    if any(re.search(_PADDING, cell) for cell in sample.to_pylist() if cell):
-        unit = unit.str.replace_all(_PADDING, "")
-    return nw.when(~unit.is_in(_BLANK_IDS)).then(unit)
-
-
-def _are_plainly_distinct(ids: Any) -> bool:
-    """Whether whole numbers in memory are all different, where that can be seen without hashing."""
-    import pyarrow as pa
-
-    if not pa.types.is_integer(ids.type) or ids.null_count:
-        return False
-    numbers = as_array(ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks())
-    if (numbers[1:] > numbers[:-1]).all():
-        return True
-    lowest, highest = int(numbers.min()), int(numbers.max())
-    if not len(numbers) - 1 <= highest - lowest < _SPARSEST_IDS * len(numbers):
-        return False
-    seen = np.zeros(highest - lowest + 1, dtype=bool)
-    seen[numbers.astype(np.int64, copy=False) - lowest if lowest else numbers] = True
-    return bool(np.count_nonzero(seen) == len(numbers))
-
-
-def _numbered(frame: Any) -> Any:
-    """The frame with each row's `place`, which Narwhals gives only to rows that are sorted."""
-    import narwhals as nw
-
-    engine, native = frame.implementation, frame.to_native()
-    if engine.is_duckdb():
-        return nw.from_native(native.project("*, row_number() OVER () AS place"))
-    if engine.is_polars():
-        return nw.from_native(native.with_row_index("place"))
-    if engine.is_ibis():
-        return nw.from_native(native.mutate(place=nw.get_native_namespace(frame).row_number()))
-    return nw.from_native(native.selectExpr("*", "monotonically_increasing_id() AS place"))
-
-
-def _from_first_rows(frame: Any, columns: Sequence[str], unit: Sequence[str]) -> Any:
-    """Blank out `columns` but in each unit's earliest row."""
-    import narwhals as nw
-
-    order = ["place"]
-    if "time" in frame.collect_schema():
-        frame = frame.with_columns(untimed=nw.col("time").is_null())
-        order = ["untimed", "time", "place"]
-    frame = frame.with_columns(turn=nw.col("place").cum_count().over(*unit, order_by=order))
-    return frame.with_columns(
-        **{name: nw.when(nw.col("turn") == 1).then(nw.col(name)) for name in columns}
-    )
+        return units.with_columns(**derived) if derived else units

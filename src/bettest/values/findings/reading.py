@@ -40,6 +40,6 @@ ROWS: dict[str, Row] = {
     ),
     "ambiguous_dates": Row(
         "the day cannot be told from the month or the year",
-        "{doubt} Until then there is no course by day.",
+        "{doubt} Until then they are read so that they lie closest together.",
     ),
 }

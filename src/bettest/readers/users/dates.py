@@ -1,0 +1,70 @@
+"""Which column says when users joined, or when events happened.
+
+One that is overlooked would hide a ramp, or let events from before an assignment count. So a column
+is known by its values too.
+"""
+
+import re
+
+from bettest.readers.cells import matching, text_of
+from bettest.readers.columns import ColumnFinder
+from bettest.readers.dates import DATE_LIKE
+from bettest.readers.names import key, listing
+from bettest.readers.users.ids import Sample
+
+_OF_JOINING = re.compile("assign|expos|enrol|bucket|first|entered|joined", re.IGNORECASE)
+# Dates that have nothing to do with the test, or that may depend on a user's arm.
+_UNRELATED = re.compile("birth|dob|last|updat|export|extract|churn|cancel|end", re.IGNORECASE)
+_OF_AN_ACCOUNT = re.compile("sign|regist|creat|install", re.IGNORECASE)
+_LEAST_FILLED = 0.9  # a date that more users lack is that of an outcome
+_LONGEST_TEST = 200  # days: accounts that were opened over more are older than the test
+
+
+def date_of_joining(finder: ColumnFinder, sample: Sample, *, of_assignments: bool) -> str | None:
+    """In a table that has each user's arm, the column that says when they joined."""
+    if "date" in finder.named:
+        return finder.one("date")
+    dated = _dated(finder, sample)
+    joining = [name for name in dated if _OF_JOINING.search(name)]
+    if found := joining or _usual(finder, sample):
+        return found[0]
+    others = [name for name in dated if not _OF_AN_ACCOUNT.search(name)]
+    if of_assignments:
+        return _only(finder, others)
+    recent = [name for name in dated if len(_days(sample, name)) <= _LONGEST_TEST]
+    weeks = [name for name in finder.free if name in sample and key(name) == "week"]
+    return next(iter([name for name in others if name in recent] or recent or weeks), None)
+
+
+def date_of_events(finder: ColumnFinder, sample: Sample) -> str | None:
+    """In a table of events, the column that says when each happened."""
+    if "date" in finder.named:
+        return finder.one("date")
+    usual = [name for name in _usual(finder, sample) if not _OF_JOINING.search(name)]
+    others = [name for name in _dated(finder, sample) if not _OF_JOINING.search(name)]
+    return usual[0] if usual else _only(finder, others)
+
+
+def _usual(finder: ColumnFinder, sample: Sample) -> list[str]:
+    """The columns with a usual name. A time of day says more than a date."""
+    usual = [name for name in finder.dates() if name in sample]
+    return sorted(usual, key=lambda name: ":" not in text_of(sample[name][0].as_py()))
+
+
+def _dated(finder: ColumnFinder, sample: Sample) -> list[str]:
+    return [
+        name
+        for name in finder.free
+        if name in sample and not _UNRELATED.search(name)
+        if matching(sample[name].cast("string"), f"{DATE_LIKE}.*").mean() >= _LEAST_FILLED
+    ]
+
+
+def _days(sample: Sample, name: str) -> set[str]:
+    return {text_of(cell)[:10] for cell in sample[name].unique().to_pylist()}
+
+
+def _only(finder: ColumnFinder, names: list[str]) -> str | None:
+    if len(names) > 1:
+        raise finder.question(f"the time, out of {listing(names)}", "date")
+    return next(iter(names), None)
