@@ -24,7 +24,7 @@ def archive(tmp_path):
 def test_the_summary_leads_with_the_verdicts_and_names_bad_rows(cli, archive):
     text = cli("analyze", archive, "--by", "id").text
     assert text.startswith("5 comparisons: 1 to ship, 2 undecided, 1 withheld, 1 not analyzed.")
-    assert "(id '=1+1'), there are more conversions" in text
+    assert "=1+1: The arm 'control' has more conversions" in text
     assert "sample_ratio_mismatch" in text
 
 

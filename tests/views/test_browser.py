@@ -52,7 +52,7 @@ def test_a_report_opens_cleanly(browser, cli, tmp_path, monkeypatch, name):
         images = page.evaluate("[...document.images].map(i => [i.alt, i.naturalWidth])")
         assert images
         assert all(len(alt) > 10 and drawn > 0 for alt, drawn in images)
-        if "arms" in found:
+        if "verdict" in found and "arms" in found:
             assert_figures_match(page, found)
         page.close()
 

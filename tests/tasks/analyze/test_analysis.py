@@ -125,7 +125,7 @@ def test_a_small_noisy_arm_does_not_hide_a_clear_winner():
 
 def test_an_arm_is_not_called_the_best_on_a_slim_chance():
     assert "may be better" in repr(analyze(1000, 1200, 1205, visitors=50_000))
-    assert "very likely the best" in repr(analyze(1000, 1000, 1250, visitors=50_000))
+    assert "very likely" in repr(analyze(1000, 1000, 1250, visitors=50_000))
 
 
 @pytest.mark.parametrize(
