@@ -286,3 +286,26 @@ def test_the_day_of_joining_is_found_under_any_name(name):
     days = {"last_seen": "2024-03-09", name: np.repeat(["2024-03-01", "2024-03-02"], 1500)}
     history = read_experiment(LONG.assign(converted=[0, 0, 1] * 1000, **days)).history
     assert [day.day for day, _ in history] == [1, 2]
+
+
+def test_the_arm_may_be_on_one_of_a_users_rows_alone(write):
+    log = LONG.assign(arm=LONG.arm.where(LONG.index % 2 == 0), revenue=[None, 2.5, None, 0] * 750)
+    for source in (log, write(log.to_csv(index=False))):
+        assert [arm.mean for arm in read_experiment(source).values()] == [2.5, 0]
+
+
+def test_users_who_were_assigned_in_groups_get_a_question():
+    pupils = LONG.assign(school=LONG.uid // 100 * 2 + LONG.uid % 2, converted=[0, 0, 1] * 1000)
+    with pytest.raises(BettestError, match="Does 'school' hold the ids"):
+        read_experiment(pupils)
+    by_school = read_experiment(pupils, unit="school", metric=Metric("converted", per="row"))
+    assert by_school["a"].visitors == 15
+
+
+def test_events_can_be_counted_and_their_ids_cannot_be_summed():
+    events, users, truth = events_and_users()
+    assert_moments(
+        read_experiment(events, assignments=users, metric="row").archive.arms, truth, ["rows"]
+    )
+    with pytest.raises(BettestError, match="holds ids"):
+        read_experiment(events, assignments=users, metric="user_id")

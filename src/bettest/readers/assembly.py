@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from bettest.evidence.archive import Archive, Days
+from bettest.evidence.archive import Archive, Days, Parts
 from bettest.evidence.arms import (
     MAX_ARMS,
     MAX_VISITORS,
@@ -159,7 +159,13 @@ def build_archive(groups: Groups, arms: Arms, usable: Codes) -> Archive:
         rest = replace(groups, moments=groups.without_outliers)
         trimmed = _archive(rest, place[arms.of_group], experiment, with_days)
     whole = _archive(groups, place[arms.of_group], experiment, with_days, arms.totals[usable])
-    return replace(whole, without_outliers=trimmed)
+    parts = None
+    if groups.parts is not None:
+        columns, labels = groups.parts
+        by_label = replace(groups, day=labels.astype(float), dated=False, daily=None)
+        cells = _archive(by_label, place[arms.of_group], experiment, True, whole.arms).days
+        parts = None if cells is None else Parts(columns, cells)
+    return replace(whole, without_outliers=trimmed, parts=parts)
 
 
 def build_breakdowns(groups: Groups, arms: Arms, usable: Codes, whole: Archive) -> list[Breakdown]:

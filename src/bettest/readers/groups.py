@@ -84,6 +84,7 @@ class Groups:
         treatment: If the arms were side by side, which treatment each group is of, from zero in
             order of appearance, or -1 for a control.
         table_rows: If each treatment is one row of a table of comparisons, those rows.
+        parts: If totals are added over labels, their columns and each group's combination.
     """
 
     metric: Metric | None
@@ -104,6 +105,7 @@ class Groups:
     problems: Mapping[int, str] = field(default_factory=dict)
     treatment: Codes | None = None
     table_rows: Codes | None = None
+    parts: tuple[tuple[str, ...], Codes] | None = None
 
 
 def take(column: Column, rows: Any) -> Column:

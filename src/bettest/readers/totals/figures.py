@@ -9,6 +9,7 @@ from bettest.readers.names import (
     USUAL,
     counts_people,
     is_amount,
+    is_per_event,
     is_percent,
     key,
     listing,
@@ -87,6 +88,16 @@ def check_figures(figures: Figures, finder: ColumnFinder) -> None:
             raise BettestError(
                 f"The column {name!r} holds percentages: give the counts themselves."
             )
+    visitors, mean = (figures.sides[0].get(role, "") for role in ("visitors", "mean"))
+    if (
+        "visitors" not in finder.named
+        and is_per_event(mean)
+        and key(visitors) not in USUAL["activity"]
+    ):
+        raise BettestError(
+            f"{mean!r} may be a mean of orders or sessions, and not of {visitors!r}. Name the "
+            f"column that counts its values with {option('visitors')}, or give rows of users."
+        )
     name = figures.sides[0].get("conversions", "")
     if not name or figures.tallied or "conversions" in finder.named:
         return

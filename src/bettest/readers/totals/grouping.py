@@ -18,7 +18,7 @@ from bettest.readers.groups import (
     read_segments,
     refuse_mixture,
 )
-from bettest.readers.names import words
+from bettest.readers.names import key, words
 from bettest.readers.totals.repeats import Repeats, read_repeats
 from bettest.readers.totals.rows import TotalRows, Totals
 from bettest.readers.totals.series import gains
@@ -35,6 +35,9 @@ def group_totals(
 ) -> Groups:
     """Make a group of each row, or two of a row that has both arms."""
     remarks.notes.insert(0, _describe(rows))
+    counted = rows.figures.sides[0].get("conversions", "")
+    if key(counted) in ("orders", "purchases") and not rows.figures.tallied:
+        remarks.notes.append(f"Took {counted!r} to count at most one for each visitor.")
     rows = _as_conversions(without_summaries(rows, remarks, keep_empty=keep_empty), remarks)
     rows, keys = _control_first(rows), rows.keys
     experiment, nameless = number_experiments([rows.columns[name] for name in keys.by], len(rows))
@@ -63,6 +66,7 @@ def group_totals(
         remarks,
         day=repeats.day,
         dated=repeats.dated,
+        parts=repeats.parts,
         segments={name: read_segments(name, rows.columns[name]) for name in keys.segments},
         carried=None if keys.carry is None else Labels.of(rows.columns[keys.carry]),
     )

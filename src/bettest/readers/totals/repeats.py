@@ -30,6 +30,7 @@ class Repeats:
     day: Floats | None = None
     dated: bool = False
     problems: dict[int, str] = field(default_factory=dict)
+    parts: tuple[tuple[str, ...], Codes] | None = None  # as in `Groups`
 
 
 def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remarks) -> Repeats:
@@ -44,7 +45,8 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
         moment = moment if times is None else number_groups(times.days)[0]
     outcome = encode(rows.columns[rows.figures.names[-1]])[0] * rows.figures.tallied
     dividers, needed = find_breakdown(rows, number_groups(arm, moment, outcome)[0], date)
-    series = number_groups(arm, outcome, *(dividers[name].codes for name in needed))[0]
+    labels = [dividers[name].codes for name in needed]
+    series = number_groups(arm, outcome, *labels)[0]
 
     is_running_total = bool(rows.request.cumulative)
     if date is None and rows.request.cumulative is None:
@@ -72,7 +74,9 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
         remarks.notes.append(
             f"Added up the {len(rows):,} rows{over}, taking each to count new visitors."
         )
-    return Repeats(series, order, last, date, day, times is not None and times.dated, problems)
+    parts = (tuple(needed), number_groups(*labels)[0]) if needed else None
+    dated = times is not None and times.dated
+    return Repeats(series, order, last, date, day, dated, problems, parts)
 
 
 def _date_column(rows: TotalRows, arm: Codes) -> str | None:

@@ -123,6 +123,7 @@ def _joined(
         moments=Moments.concatenate([treatments.moments, controls.moments[shared]]),
         day=None if treatments.day is None else treatments.day[sources],
         daily=daily,
+        parts=treatments.parts and (treatments.parts[0], treatments.parts[1][sources]),
         segments={name: labels.take(sources) for name, labels in treatments.segments.items()},
         carried=None if treatments.carried is None else treatments.carried.take(sources),
         problems={**treatments.problems, **problems},

@@ -12,9 +12,12 @@ from bettest.readers.dates import DATE_LIKE
 from bettest.readers.names import key, listing
 from bettest.readers.users.ids import Sample
 
-_OF_JOINING = re.compile("assign|expos|enrol|bucket|first|entered|joined", re.IGNORECASE)
+_OF_JOINING = re.compile("assign|expos|enrol|bucket|first|ent(ry|ered)|joined", re.IGNORECASE)
 # Dates that have nothing to do with the test, or that may depend on a user's arm.
-_UNRELATED = re.compile("birth|dob|last|updat|export|extract|churn|cancel|end", re.IGNORECASE)
+_UNRELATED = re.compile(
+    "birth|dob|last|updat|export|extract|churn|cancel|(?<![a-z])end", re.IGNORECASE
+)
+_OF_AN_OUTCOME = re.compile("order|purchas|convers|convert|paid|click", re.IGNORECASE)
 _OF_AN_ACCOUNT = re.compile("sign|regist|creat|install", re.IGNORECASE)
 _LEAST_FILLED = 0.9  # a date that more users lack is that of an outcome
 _LONGEST_TEST = 200  # days: accounts that were opened over more are older than the test
@@ -24,7 +27,7 @@ def date_of_joining(finder: ColumnFinder, sample: Sample, *, of_assignments: boo
     """In a table that has each user's arm, the column that says when they joined."""
     if "date" in finder.named:
         return finder.one("date")
-    dated = _dated(finder, sample)
+    dated = [name for name in _dated(finder, sample) if not _OF_AN_OUTCOME.search(name)]
     joining = [name for name in dated if _OF_JOINING.search(name)]
     if found := joining or _usual(finder, sample):
         return found[0]

@@ -136,7 +136,7 @@ def _formula(tables: UserTables, measure: Measure, name: str) -> Formula:
     measured = tuple(map(term, filter(None, [measure.outcome, measure.denominator])))
     are_flags = tables.source_of(measure.outcome).numbers[measure.outcome].are_flags
     covariates = tuple(map(term, measure.covariates))
-    return Formula(name, measured, covariates, are_flags and measure.denominator is None)
+    return Formula(name, measured, covariates, are_flags and measure.outcome.combine == "outcome")
 
 
 def _with_caps(

@@ -8,7 +8,7 @@ import numpy as np
 
 from bettest.readers.bounds import Expression
 from bettest.readers.cells import BLANK, FLAGS, Codes, Column, as_array, encode, matching
-from bettest.readers.columns import ColumnFinder
+from bettest.readers.columns import ColumnFinder, Keys
 from bettest.readers.groups import Labels, number_groups
 from bettest.readers.names import is_id, is_order_id, is_usual, person_ids
 from bettest.values.errors import BettestError, option
@@ -18,6 +18,7 @@ Sample = Mapping[str, Column]  # the first rows of each column
 _LEAST_VARIED = 0.02
 # So many repeated values would not all stay in their arm by chance.
 _FEWEST_REPEATS = 20
+_FEWEST_CLUSTERS = 8
 _BLANK_IDS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
 _PADDING = r"^\s+|(\.0)?\s+$|\.0$"
 # Whole ids are ticked off in a table if it needs no more than this many places a row.
@@ -55,6 +56,23 @@ def find_unit(finder: ColumnFinder, sample: Sample, variant: str | None) -> Unit
         if not (is_usual(name) or is_order_id(name)) and _may_hold_ids(name, sample[name], arms):
             return Unit(name, is_doubtful=True)
     return None
+
+
+def refuse_clusters(finder: ColumnFinder, sample: Sample, keys: Keys, unit: Unit | None) -> None:
+    """Ask about a column of groups of users, such as schools, each of which is in one arm."""
+    if "unit" in finder.named or keys.variant is None:
+        return
+    arms = encode(sample[keys.variant])[0]
+    users = np.arange(len(arms)) if unit is None else encode(sample[unit.name])[0]
+    used = {*keys.names, *finder.request.columns} - set(keys.segments)
+    for name, column in sample.items():
+        codes, values = encode(column)
+        if name in used or is_usual(name) or not _FEWEST_CLUSTERS <= len(values) <= len(codes) / 2:
+            continue
+        first = number_groups(codes, arms)[1]
+        is_nested = len(first) == len(values) and (np.bincount(arms[first]) > 2).sum() > 1
+        if is_nested and len(number_groups(codes, users)[1]) >= 2 * len(values):
+            raise Unit(name).question("Each of its values has several users, all in one arm")
 
 
 def _may_hold_ids(name: str, column: Column, arms: Codes | None) -> bool:

@@ -15,7 +15,7 @@ from bettest.readers.tables import Table
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.assignments import match_id_types
 from bettest.readers.users.dates import date_of_events, date_of_joining
-from bettest.readers.users.ids import Sample, Unit, find_unit
+from bettest.readers.users.ids import Sample, Unit, find_unit, refuse_clusters
 from bettest.readers.users.times import TimeColumn, comparable
 from bettest.readers.users.units import UserRows
 from bettest.readers.users.variables import Measure, Variable, default_measure, measure_of
@@ -57,13 +57,16 @@ def open_users(
 ) -> UserTables:
     """Prepare a table that has each user's arm beside their outcomes."""
     finder = ColumnFinder(table.names, request)
-    measures = [measure_of(metric, table.names) for metric in request.metrics]
+    measures = [
+        measure_of(metric, table.names, request.named.get("unit")) for metric in request.metrics
+    ]
     variables = [variable for measure in measures for variable in measure.variables]
     keys = finder.keys([variable.column for variable in variables], long=True)
     sample = _of_arms(sample, keys, request)
     keys = keys._replace(date=date_of_joining(finder, sample, of_assignments=False))
     measures = measures or [default_measure(finder, sample, keys)]
     unit = find_unit(finder, sample, keys.variant)
+    refuse_clusters(finder, sample, keys, unit)
     if any(measure.denominator is None for measure in measures):
         for name in filter(is_order_id, sample):
             # Orders may be numbered from zero, so one such row proves nothing.
@@ -98,7 +101,7 @@ def open_events(
     keys = keys._replace(date=date_of_joining(finders[1], samples[1], of_assignments=True))
     shared = tuple(name for name in (*keys.by, *keys.subjects) if name in tables[0].names)
     event_keys = Keys(date=date_of_events(finders[0], samples[0]) if keys.date else None, by=shared)
-    measures = [measure_of(metric, names) for metric in request.metrics]
+    measures = [measure_of(metric, names, request.named.get("unit")) for metric in request.metrics]
     measures = measures or [default_measure(finders[0], samples[0], event_keys)]
     variables = _named(measures)
     of_events = {}
@@ -112,6 +115,7 @@ def open_events(
     }
 
     units = _units(finders, samples)
+    refuse_clusters(finders[1], samples[1], keys, units[1])
     users = _rows(tables[1], _of_arms(samples[1], keys, request), keys, units[1], of_users, request)
     labels = {name: users.labels[name] for name in shared}
     events = UserRows(tables[0], samples[0], event_keys, units[0], labels, of_events, request)

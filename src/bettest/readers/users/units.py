@@ -108,14 +108,15 @@ class UserRows:
         schema = self.table.frame.collect_schema()
         return self.table.original is None and all(kind == nw.String for kind in schema.values())
 
+    @property
+    def _style(self) -> Style:
+        return Style(self.request.decimal, self.table.semicolons)
+
     def guess(self) -> None:
         """Settle how the arms and the numbers are read, going by the first rows."""
         import narwhals as nw
 
-        schema, style = (
-            self.frame.collect_schema(),
-            Style(self.request.decimal, self.table.semicolons),
-        )
+        schema, style = self.frame.collect_schema(), self._style
         if self.repeats and self.keys.variant and schema["arm"] == nw.String:
             self.arm_codes = ArmCodes.of(self.sample[self.keys.variant])
             if len(self.arm_codes.written) < 2:  # as in a table that is sorted by arm
@@ -140,12 +141,13 @@ class UserRows:
 
     def survey(self, variable: Variable) -> None:
         """Settle how a variable is read in the light of all rows, but for totals and footers."""
-        import narwhals as nw
 
-        frame, style = self.frame, Style(self.request.decimal, self.table.semicolons)
+        frame, style = self.frame, self._style
         if self.keys.variant is not None:
-            arm = nw.col("arm").cast(nw.String).str.strip_chars().str.to_lowercase()
-            frame = frame.filter(~arm.str.contains(f"^(?:{BLANK}|{NOT_AN_ARM})$"))
+            # A user's arm may be on one of their rows alone, as in a log of events.
+            frame = frame.filter(
+                _is_named("arm") | _is_named("unit") if self.repeats else _is_named("arm")
+            )
         source = self._source(variable)
         self.numbers[variable] = survey_numbers(frame, source, variable.column, style)
 
@@ -209,7 +211,7 @@ class UserRows:
         sums |= {name: nw.col(name).max() for name in self.labels.values() if name not in by}
         if "arm" in present:
             sums["other_arm"] = nw.col("arm").max()
-        derived = {}
+        derived: dict[str, Expression] = {}
         for variable, alias in self.variables.items():
             is_flag = variable.combine == "outcome" and self.numbers[variable].are_flags
             if is_flag or variable.combine == "max":
@@ -228,3 +230,11 @@ class UserRows:
             derived[f"{alias}_copied"] = (several & alike).cast(nw.Int32)
         units = frame.group_by(*by, "unit").agg(**sums)
         return units.with_columns(**derived) if derived else units
+
+
+def _is_named(column: str) -> Expression:
+    """Whether a cell is neither blank nor the label of a total or a footer."""
+    import narwhals as nw
+
+    text = nw.col(column).cast(nw.String).str.strip_chars().str.to_lowercase()
+    return ~text.str.contains(f"^(?:{BLANK}|{NOT_AN_ARM})$")

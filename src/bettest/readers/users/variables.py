@@ -5,7 +5,14 @@ from typing import Literal, NamedTuple
 
 from bettest.readers.columns import ColumnFinder, Keys
 from bettest.readers.conditions import Condition, parse_condition
-from bettest.readers.names import find_column, is_id, is_segment, matching_columns, words
+from bettest.readers.names import (
+    find_column,
+    is_id,
+    is_segment,
+    matching_columns,
+    person_ids,
+    words,
+)
 from bettest.readers.users.ids import Sample, are_flags
 from bettest.values.errors import BettestError
 from bettest.values.metric import Metric
@@ -44,12 +51,17 @@ class Measure(NamedTuple):
         return [self.outcome, *filter(None, [self.denominator]), *self.covariates]
 
 
-def measure_of(metric: Metric, names: Sequence[str]) -> Measure:
+def measure_of(metric: Metric, names: Sequence[str], unit: str | None) -> Measure:
     """Find the columns of a metric among `names`."""
-    outcome = _variable(metric.column, names, "outcome" if metric.per is None else "sum", "metric")
+    if _means_rows(metric.column, names):
+        # The rows that have an id, which are all that count.
+        ids = matching_columns(names, unit or "") or person_ids(names) or names
+        outcome = Variable(ids[0], "sum", Condition(ids[0], "!=", ""))
+    else:
+        outcome = _variable(metric.column, names, "sum" if metric.per else "outcome", "metric")
     denominator = None
     if metric.per is not None:
-        if metric.per.casefold() == "row" and not matching_columns(names, metric.per):
+        if _means_rows(metric.per, names):
             denominator = outcome._replace(combine="rows")
         else:
             denominator = _variable(metric.per, names, "sum", "per")
@@ -59,11 +71,20 @@ def measure_of(metric: Metric, names: Sequence[str]) -> Measure:
     return Measure(metric, outcome, denominator, tuple(covariates))
 
 
+def _means_rows(text: str, names: Sequence[str]) -> bool:
+    return text.casefold() == "row" and not matching_columns(names, text)
+
+
 def _variable(
     text: str, names: Sequence[str], combine: Literal["outcome", "sum", "max"], role: str
 ) -> Variable:
     condition = parse_condition(text, names, role)
     column = find_column(names, text, role) if condition is None else condition.column
+    if condition is None and words(column).rpartition(" ")[2] in ("id", "uid", "userid"):
+        raise BettestError(
+            f"The column {column!r} holds ids, which cannot be summed. Give the condition "
+            f"'{column}!=' for whether a user has one, or 'row' for the number of their rows."
+        )
     return Variable(column, combine, condition)
 
 
