@@ -5,7 +5,7 @@ import shlex
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-import matplotlib
+import matplotlib.style
 import pytest
 
 import bettest as bt
@@ -100,6 +100,14 @@ def test_reports_in_threads_leave_global_settings_alone(tmp_path, monkeypatch):
     (html,) = {path.read_text(encoding="utf-8") for path in paths}
     charts = [base64.b64decode(chart).decode() for chart in re.findall('base64,(.*?)"', html)]
     assert any(re.search("<text [^>]*>[^<]*对照 B", chart) for chart in charts)
+
+
+def test_a_report_is_the_same_under_any_matplotlib_style(tmp_path):
+    result = bt.analyze({"control": (200, 10_000), "a": (260, 10_000), "b": (230, 10_000)})
+    plain = report_of(result, tmp_path)
+    own = {"font.size": 40, "font.weight": "bold", "text.usetex": True, "axes.xmargin": 0.3}
+    with matplotlib.style.context(["seaborn-v0_8", "seaborn-v0_8-poster", "dark_background", own]):
+        assert report_of(result, tmp_path) == plain
 
 
 def test_only_the_report_shows_every_row_of_a_long_table():

@@ -38,9 +38,9 @@ def canvas(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> A
 
         _, ax = pyplot.subplots(figsize=(7.2, 4.2), layout="constrained", facecolor="white")
     ax.set_facecolor("white")
-    ax.set_title(title, loc="left", fontsize=12.5, fontweight="bold", color=INK, pad=10)
-    ax.set_xlabel(xlabel, fontsize=11, color=INK)
-    ax.set_ylabel(ylabel, fontsize=11, color=INK)
+    ax.set_title(title, loc="left", fontsize=12.5, fontweight=700, color=INK, pad=10)
+    ax.set_xlabel(xlabel, fontsize=11, fontweight="normal", color=INK, labelpad=4)
+    ax.set_ylabel(ylabel, fontsize=11, fontweight="normal", color=INK, labelpad=4)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=10.5)
@@ -108,6 +108,12 @@ def legend(ax: Axes, columns: int = 3) -> None:
         borderaxespad=0,
         columnspacing=1.4,
         handlelength=1.6,
+        # Matplotlib's defaults, which the caller's style may have changed.
+        handletextpad=0.8,
+        labelspacing=0.5,
+        borderpad=0.4,
+        numpoints=1,
+        scatterpoints=1,
     )
     for text, handle in zip(box.get_texts(), handles, strict=True):
         text.set_text(handle.get_label())
@@ -121,14 +127,14 @@ def literal_text(plot: Callable[Arguments, Axes]) -> Callable[Arguments, Axes]:
         ax = plot(*args, **kwargs)
         for text in ax.findobj(Text):
             text.set_parse_math(False)
-            text.set_fontfamily(_fonts())
+            text.set_fontfamily(fonts())
         return ax
 
     return wrapper
 
 
 @cache
-def _fonts() -> list[str]:
+def fonts() -> list[str]:
     """Matplotlib's own font, and then one for East Asian scripts if there is one."""
     installed = sorted({font.name for font in font_manager.fontManager.ttflist})
     scripts = [name for name in installed if name.startswith(_SCRIPT_FONTS)]

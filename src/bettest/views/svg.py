@@ -13,18 +13,20 @@ import threading
 import unicodedata
 from typing import Any
 
-from matplotlib import colors, font_manager, rcParams
+from matplotlib import font_manager
 from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
-from matplotlib.text import Text
 
-from bettest.plots.style import INK, WIDTH
+from bettest.plots.defaults import reset_artists, reset_axes
+from bettest.plots.style import WIDTH
 from bettest.views.document import Chart
 
 _POINTS_AN_INCH = 72
 _IMAGE_DPI = 150
+_PAD = 3 / _POINTS_AN_INCH  # around a chart, in inches
+_FONT_LIST = r"font-family: 'DejaVu Sans', [^;\"<>]*sans-serif(?=[;\"])"
 _RANDOM_ID = r'(?<= id=")\w*[0-9a-f]{10}\w*(?=")'
 # Matplotlib's caches of fonts and formulas are not safe in threads.
 _DRAWING = threading.Lock()
@@ -62,19 +64,19 @@ def chart_svg(chart: Chart) -> bytes:
     """The same chart always gives the same bytes."""
     with _DRAWING:
         size = (WIDTH, chart.height)
-        figure = Figure(size, _POINTS_AN_INCH, facecolor="white", layout="constrained")
+        figure = Figure(size, _POINTS_AN_INCH, facecolor="white", edgecolor="white")
+        figure.set_layout_engine("constrained", w_pad=_PAD, h_pad=_PAD)
         _Canvas(figure)
-        chart.draw(figure.add_subplot())
-        for text in figure.findobj(Text):
-            # The caller's own style may ask for LaTeX, or for white text.
-            text.set_usetex(False)
-            if colors.same_color(text.get_color(), rcParams["text.color"]):
-                text.set_color(INK)
+        ax = figure.add_subplot()
+        reset_axes(ax)
+        chart.draw(ax)
+        reset_artists(figure)
         output = io.StringIO()
         renderer: Any = MixedModeRenderer(figure, *size, _IMAGE_DPI, _Renderer(figure, output))
         figure.draw(renderer)
         renderer.finalize()
-    svg = output.getvalue()
+    # Matplotlib names the fonts of this machine and of the caller's style. A browser has its own.
+    svg = re.sub(_FONT_LIST, "font-family: 'DejaVu Sans', Verdana, sans-serif", output.getvalue())
     for number, random_id in enumerate(re.findall(_RANDOM_ID, svg)):
         svg = svg.replace(random_id, f"id{number}")
     return svg.encode()
