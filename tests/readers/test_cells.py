@@ -88,3 +88,9 @@ def test_dates_as_people_write_them(text):
         True,
         None,
     )
+
+
+def test_na_can_be_kept_as_a_label():
+    column = pa.array(["EU", "NA", "", None, "n/a"])
+    assert read_labels(column)[1] == ["EU", ""]
+    assert read_labels(column, keep_na=True)[1] == ["EU", "NA", ""]

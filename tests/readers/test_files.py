@@ -142,6 +142,16 @@ def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
     with pytest.raises(BettestError, match=r"--sheet .* 'one', 'two'"):
         read_experiment(path)
     assert read_experiment(path, sheet="two")["0"] == (900, 1.25, 2.125)
+    with pytest.raises(BettestError, match=r"--encoding .* is for a text file"):
+        read_experiment(path, sheet="two", encoding="shift_jis")
+
+
+def test_a_sheet_of_what_is_no_workbook_is_refused(tmp_path):
+    frame = pd.DataFrame({"arm": ["a", "b"], "visitors": [90, 90], "conversions": [9, 8]})
+    frame.to_csv(path := tmp_path / "totals.csv", index=False)
+    for source in frame, path:
+        with pytest.raises(BettestError, match=r"--sheet .* of a workbook"):
+            read_experiment(source, sheet="two")
 
 
 @pytest.mark.parametrize(

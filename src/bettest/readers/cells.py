@@ -99,14 +99,19 @@ def label_of(value: object, names: list[str]) -> str | None:
     return whole if whole in names else text
 
 
-def read_labels(column: Column, weights: Floats | None = None) -> tuple[Codes, list[str]]:
+def read_labels(
+    column: Column, weights: Floats | None = None, *, keep_na: bool = False
+) -> tuple[Codes, list[str]]:
     """Codes and names of labels, whatever their spaces and letter case. A blank is "".
 
-    Of several spellings, the one with most weight is the name.
+    Of several spellings, the one with most weight is the name. With `keep_na`, "NA" is a label,
+    as it is for North America or Namibia.
     """
     codes, values = encode(column)
     texts = [text_of(value).strip("\0\ufeff\u200b") for value in values.to_pylist()]
-    texts = ["" if re.fullmatch(BLANK, text.casefold()) else text for text in texts]
+    blanks = {text for text in texts if re.fullmatch(BLANK, text.casefold())}
+    blanks -= {"NA", "na"} if keep_na else set()
+    texts = ["" if text in blanks else text for text in texts]
     for text in filter(_SPREADSHEET_ERROR.fullmatch, texts):
         raise BettestError(f"A label is the spreadsheet error {text!r}: correct its formula.")
     # Arms numbered from 0 turn into floats beside a blank.

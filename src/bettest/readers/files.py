@@ -38,6 +38,7 @@ class Scan(NamedTuple):
     constants: dict[str, str | None]  # further columns, with one value in every row
     semicolons: bool = False
     notes: tuple[str, ...] = ()
+    formats: frozenset[str] = frozenset()  # of its files, as `unpack` names them
 
 
 @contextmanager
@@ -62,10 +63,13 @@ def scan_files(
     paths: Sequence[Path], connection: Any, scratch: Path, request: Request, origin: Origin | None
 ) -> Scan:
     """One query over all the files, whose columns are c0, c1, ... Copies go under `scratch`."""
-    scans = []
+    scans, formats = [], set()
     for number, (path, short_name) in enumerate(zip(paths, short_names(paths), strict=True)):
         try:
-            parts = _scan_file(path, connection, scratch / str(number), request, origin)
+            copy = scratch / str(number)
+            unpacked = unpack(path, copy)
+            formats.add(unpacked[1])
+            parts = _scan_file(path, unpacked, connection, copy, request, origin)
         except DAMAGE as error:
             reason = getattr(error, "strerror", None) or error
             raise BettestError(f"Cannot read {describe_path(path)}: {reason}.") from None
@@ -80,6 +84,7 @@ def scan_files(
         query=_union([_select_like(scan, first) for scan in scans]),
         semicolons=any(scan.semicolons for scan in scans),
         notes=tuple(dict.fromkeys(notes)),
+        formats=frozenset(formats),
     )
 
 
@@ -96,10 +101,15 @@ def explain_csv_error(message: str, label: str) -> str | None:
 
 
 def _scan_file(
-    path: Path, connection: Any, scratch: Path, request: Request, origin: Origin | None
+    path: Path,
+    unpacked: tuple[Path, str],
+    connection: Any,
+    scratch: Path,
+    request: Request,
+    origin: Origin | None,
 ) -> list[Scan]:
     label = describe_path(path)
-    local, kind = unpack(path, scratch)
+    local, kind = unpacked
     if kind == "workbook":
         sheets = prepare_sheets(local, scratch, request, label, every=origin == "sheet")
         if origin != "sheet":

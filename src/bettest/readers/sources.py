@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from bettest.readers.files import Origin, connect, explain_csv_error, scan_files
+from bettest.readers.files import Origin, Scan, connect, explain_csv_error, scan_files
 from bettest.readers.frames import from_frame
 from bettest.readers.options import Source
 from bettest.readers.paths import STANDARD_INPUT, describe_path, find_paths
 from bettest.readers.request import Request
 from bettest.readers.tables import Table, beside, to_arrow
-from bettest.values.errors import BettestError
+from bettest.values.errors import BettestError, option
 
 _ENGINES = (
     "duckdb",
@@ -49,13 +49,17 @@ def open_tables(
     with _naming_engine_errors(sources[0], labels), np.errstate(all="ignore"), ExitStack() as stack:
         connection = stack.enter_context(connect()) if labels else None
         tables: list[Table | None] = []
+        formats: set[str] = set()
         for source, own in zip(sources, paths, strict=True):
             if own:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="bettest-"))
                 wanted = None if tables else origin
-                tables.append(_from_files(own, connection, Path(scratch), request, wanted))
+                scan = scan_files(own, connection, Path(scratch), request, wanted)
+                formats |= scan.formats
+                tables.append(_from_files(own, connection, scan))
             else:
                 tables.append(None if source is None and tables else from_frame(source))
+        _refuse_idle_options(request, formats)
         yield _in_one_engine(tables, [bool(own) for own in paths])
 
 
@@ -65,12 +69,22 @@ def _paths(source: Source) -> list[Path]:
     return find_paths(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
-def _from_files(
-    paths: list[Path], connection: Any, scratch: Path, request: Request, origin: Origin | None
-) -> Table:
+def _refuse_idle_options(request: Request, formats: set[str]) -> None:
+    """An option for a format that no source has would be dropped, and may mean a wrong file."""
+    if request.sheet is not None and "workbook" not in formats:
+        raise BettestError(
+            f"{option('sheet')} picks a sheet of a workbook, and these data are not in one: drop "
+            "it, or give the workbook."
+        )
+    if request.encoding is not None and "text" not in formats:
+        raise BettestError(
+            f"{option('encoding')} is for a text file, and these data are not in one: drop it."
+        )
+
+
+def _from_files(paths: list[Path], connection: Any, scan: Scan) -> Table:
     import narwhals as nw
 
-    scan = scan_files(paths, connection, scratch, request, origin)
     return Table(
         nw.from_native(connection.sql(scan.query)),
         scan.names,
