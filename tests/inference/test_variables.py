@@ -57,7 +57,7 @@ def test_vectors_with_made_up_dimensions_pair_by_position():
 
 def test_means_say_so_and_may_be_negative():
     draws = container(old=-10 * OLD, new=-5 * OLD, mu_old=-10 * OLD, mu_new=-5 * OLD)
-    with pytest.raises(bt.BettestError, match=r"impossible rate.*kind='continuous'"):
+    with pytest.raises(bt.BettestError, match=r"cannot be a conversion rate.*kind='continuous'"):
         find(draws, control="old", treatment="new")
     for found in (
         find(draws, control="old", treatment="new", kind="continuous"),

@@ -30,6 +30,12 @@ BUILT_IN_ARMS = (
     ("conversion_rate_control", "conversion_rate_treatment"),
 )
 _NAMED_AS_MEAN = re.compile(r"(?<![a-z])(means?|mu|avg|average)(?![a-z])", re.IGNORECASE)
+# With more of its draws than this outside 0 to 1, a variable is not a rate with a loose prior.
+_NEARLY_ALL = 0.9
+
+
+class NotRates(ImpossibleDraws):
+    """Arms that were taken for rates, and are means or log-odds."""
 
 
 class Names(TypedDict, total=False):
@@ -140,13 +146,20 @@ def _variables(names: Names, choices: Collection[Hashable]) -> tuple[Variable | 
 
 
 def _refuse_impossible_rates(rate: "DataArray") -> None:
-    if outside := float(((rate < 0) | (rate > 1)).mean()):
-        raise ImpossibleDraws(
-            f"{rate.name} is an impossible rate in {share_in_words(outside)} of its draws, which "
-            f"run from {float(rate.min()):.3g} to {float(rate.max()):.3g}. A rate lies between 0 "
-            "and 1: bound its prior, or if it is a log-odds name its inverse logit. If the arms "
-            "are means, such as revenue a visitor, say kind='continuous'."
+    if not (outside := float(((rate < 0) | (rate > 1)).mean())):
+        return
+    seen = f"run from {float(rate.min()):.3g} to {float(rate.max()):.3g}"
+    if outside > _NEARLY_ALL:
+        raise NotRates(
+            f"{rate.name} cannot be a conversion rate, since its draws {seen}. If the arms are "
+            "means, such as revenue a visitor, add kind='continuous'. If they are log-odds, name "
+            "their inverse logits, or give control= and treatment= functions of the draws."
         )
+    raise ImpossibleDraws(
+        f"{rate.name} is an impossible rate in {share_in_words(outside)} of its draws, which "
+        f"{seen}. If the arms are means, such as revenue a visitor, add kind='continuous'. If "
+        "they are rates, bound their priors between 0 and 1, or name inverse logits."
+    )
 
 
 def _broadcast(values: "DataArray", like: "DataArray") -> "DataArray":

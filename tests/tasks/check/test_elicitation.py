@@ -40,6 +40,12 @@ def test_a_lift_alone_and_off_zero_holds_its_mass_at_a_low_baseline(lift):
     assert found == pytest.approx(0.94, abs=2e-4)
 
 
+def test_a_wide_lift_alone_is_not_widened_to_suit_high_baselines():
+    prior = bt.elicit(lift=(-0.75, 0.75), mass=0.6)
+    found = bt.check(prior, baseline=0.001).lift.prob_within(-0.75, 0.75)
+    assert found == pytest.approx(0.6, abs=2e-4)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -47,7 +53,7 @@ def test_a_lift_alone_and_off_zero_holds_its_mass_at_a_low_baseline(lift):
         ({"lift": (0.1, 0.1)}, "wrong order or equal"),
         ({"control_rate": (1.5, 4)}, r"Did you mean 0.015"),
         ({"control_rate": (-0.01, 0.04)}, "between 0 and 1"),
-        ({"lift": (-10, 10)}, "above -100%"),
+        ({"lift": (-10, 10)}, "above -100%.*A mean can fall further"),
         ({"lift": (-0.1, 0.1), "mass": 94}, r"Did you mean 0.94"),
         ({"control_rate": (0.9, 0.95), "lift": (0.2, 0.3)}, "No prior puts"),
         ({}, "nothing to elicit"),

@@ -233,3 +233,13 @@ def with_noise(scale):
 def test_it_says_when_no_scale_will_do(build, names, message):
     with pytest.raises(bt.BettestError, match=f"No scale will do.*{message}"):
         bt.calibrate(build, BELIEF, draws=4000, **names)
+
+
+def test_calibrating_means_asks_for_their_kind_and_does_not_blame_the_scale():
+    def build(scale):
+        with pm.Model() as model:
+            pm.Deterministic("new", pm.Normal("old", 20, 3) + pm.Normal("effect", 0, scale))
+        return model
+
+    with pytest.raises(bt.BettestError, match=r"^old cannot be .* add kind='continuous'"):
+        bt.calibrate(build, control="old", treatment="new", draws=500)

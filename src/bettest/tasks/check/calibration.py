@@ -11,7 +11,7 @@ import numpy as np
 
 from bettest.decision.bets import Belief, as_belief
 from bettest.inference.selection import ImpossibleDraws
-from bettest.inference.variables import Names
+from bettest.inference.variables import Names, NotRates
 from bettest.tasks.check.models import check_model, fixed_seed, sample_model
 from bettest.tasks.check.prior_check import as_names
 from bettest.tasks.check.result import PriorCheck
@@ -131,6 +131,8 @@ def calibrate(
     no_scale = f"No scale will do. The size of the lift meets the belief at {scale:g}, but there"
     try:
         found = check_model(*sample_model(build(scale), names, draws, seed), held_to, None, seed)
+    except NotRates:
+        raise  # the names are at fault, and not the scale
     except ImpossibleDraws as error:
         raise BettestError(f"{no_scale} {error}") from error
     if not found.passed:

@@ -20,8 +20,9 @@ FamilyName = Literal["student_t", "normal"]
 _CLOSE_ENOUGH = 1e-4
 _LEAST_MASS = 0.05
 # How far a lift's scale may be changed to make up for truncation. Under a flat control prior it
-# is narrowed less, since the baselines near 100% that truncate it are ones that nobody stated.
-_NARROWEST, _NARROWEST_FOR_FLAT, _WIDEST = 0.5, 0.85, 4096
+# is changed less, since the baselines near 100% that truncate it are ones that nobody stated.
+_NARROWEST, _WIDEST = 0.5, 4096
+_NARROWEST_FOR_FLAT, _WIDEST_FOR_FLAT = 0.85, 2
 
 
 def elicit(
@@ -115,9 +116,10 @@ def lift_bounds(values: Any) -> Bounds:
     lower, upper = _bounds(values, "lift")
     if lower <= -1:
         raise BettestError(
-            f"A rate cannot move by {words.stated(lower)}: the lower bound must be above -100%. "
-            f"Did you mean {lower / 100:g} ({lower:g}%)? For a mean that can change its sign, "
-            "state a narrower range with less mass."
+            f"The lower bound of the lift must be above -100%, not {words.stated(lower)}, since "
+            f"the prior is fitted for a rate, which cannot fall below zero. Did you mean "
+            f"{lower / 100:g} ({lower:g}%)? A mean can fall further: for one, write the lift's "
+            "prior yourself, as StudentT(3, mu, sigma) in Python or in a prior file."
         )
     return lower, upper
 
@@ -137,7 +139,7 @@ def _fit_lift(rate: Beta, unit: LiftFamily, bounds: Bounds, mass: float) -> Corr
         at_floor, at_lower, at_upper = widened(factor).lift.cdf([-1, lower, upper])
         return float((at_upper - at_lower) / (1 - at_floor))
 
-    if rate == UNIFORM and held(_NARROWEST_FOR_FLAT) < mass:
+    if rate == UNIFORM and not held(_WIDEST_FOR_FLAT) <= mass <= held(_NARROWEST_FOR_FLAT):
         return widened(_factor_for(held_at_a_low_baseline, mass, bounds))
     return widened(_factor_for(held, mass, bounds))
 

@@ -51,7 +51,7 @@ def _headline(check: PriorCheck) -> str:
     if not check.coordinates:
         return f"{verdict}: {claim}."
     failed = sum(not one.passed for one in check.coordinates.values())
-    count = f"{failed} of its" if failed else "each of its"
+    count = f"{failed} of its" if 0 < failed < len(check.coordinates) else "each of its"
     worst = words.quoted(str(check.coordinate))
     return f"{verdict} for {count} {len(check.coordinates)} lifts. Of {worst}, {claim}."
 
@@ -131,7 +131,7 @@ def _elicitation(made: Elicitation) -> Document:
         for name, lower, upper, held in made.statements
     ]
     notices = high_baseline_notice(check)
-    if any(statement.held < made.mass - 0.001 for statement in made.statements):
+    if any(abs(statement.held - made.mass) > 0.001 for statement in made.statements):
         notices.append(
             Notice(
                 "The flat control prior allows baselines near 100%, which leave no room for such "

@@ -36,12 +36,13 @@ def headline(status: PolicyStatus) -> str:
 def section(status: PolicyStatus) -> Section:
     """Today's thresholds, the days left, and the test's path in the corridor."""
     today, policy = status.today, status.policy
+    proviso = "" if today.ship_above is None else f"if {policy.rule} holds too"
     facts = [
         Fact(
             "Visitors", f"{today.visitors:,}", f"the last look is at {policy.looks[-1].visitors:,}"
         ),
         Fact("Chance to beat the control", threshold_text(today.prob_beats_control)),
-        Fact("Ships above", threshold_text(today.ship_above), f"if {policy.rule} holds too"),
+        Fact("Ships above", threshold_text(today.ship_above), proviso),
         Fact("Stops below", threshold_text(today.stop_below)),
     ]
     if status.verdict == "continue":
