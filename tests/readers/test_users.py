@@ -309,3 +309,11 @@ def test_events_can_be_counted_and_their_ids_cannot_be_summed():
     )
     with pytest.raises(BettestError, match="holds ids"):
         read_experiment(events, assignments=users, metric="user_id")
+
+
+def test_a_date_of_unknown_meaning_is_used_only_where_there_may_be_a_ramp():
+    frame = LONG.assign(
+        converted=[0, 0, 1] * 1000, when=np.repeat(["2024-03-01", "2024-03-02"], 1500)
+    )
+    assert read_experiment(frame).history == ()
+    assert len(read_experiment(frame[(frame.arm == "a") | (frame.index > 1200)]).history) == 2

@@ -31,7 +31,7 @@ _USUAL_NAMES = {
     "assigned_on assignment_time exposure_time enrolled_at first_exposure created_at "
     "time_since_start days_since_start elapsed_days",
     "by": "experiment experiment_id experiment_name experiment_key exp exp_id exp_name test "
-    "test_id test_name ab_test ab_test_id ab_test_name",
+    "test_id test_name ab_test ab_test_id ab_test_name flag_key",
     "metrics": "metric metric_id metric_name kpi",
 }
 SIDES = ("control ctrl baseline c a", "treatment treat test variant t b")
@@ -109,7 +109,7 @@ class _Says:
         return bool(self._pattern.search(words(name)))
 
 
-is_id = _Says(rf"{_ID}$|email$|^(account|household|company|school|org)(id)?$")
+is_id = _Says(rf"{_ID}$|email$|^(login|username|acct|account|household|company|school|org)(id)?$")
 is_order_id = _Says(rf"^({_ORDER}) ?{_ID}$|^order$")
 is_of_an_order = _Says(rf"^({_ORDER})(ed|d)? (at|date|time|ts|value|total|amount)$")
 is_amount = _Says(f"({'|'.join(sorted(USUAL['amount']))}|price|cost|value|usd|eur|gbp)$")

@@ -106,7 +106,8 @@ def _rise_and_fall(steps: _Steps) -> bool:
     noise = np.abs(steps.visitors) / np.sqrt(np.maximum(2 * steps.before + steps.visitors, 1))
     # Recounts of one cohort differ a little in their visitors, and hardly at all in their rate.
     is_fresh = np.median(np.abs(steps.visitors) / np.maximum(steps.before, 1)) >= _RECOUNTED
-    is_fresh |= np.median(np.nan_to_num(steps.surprise, nan=1)) >= _LEAST_NOISE
+    surprise = np.median(np.nan_to_num(steps.surprise, nan=1))
+    is_fresh |= surprise >= _LEAST_NOISE
     if np.median(noise) < _LEAST_NOISE or not is_fresh:
         return False
     change = steps.visitors
@@ -115,7 +116,9 @@ def _rise_and_fall(steps: _Steps) -> bool:
         change = np.where(steps.is_first, np.minimum(change, 0), change)
     rise, fall = change[change > 0].sum(), -change[change < 0].sum()
     decays = rise < _LEAST_RISE * fall and fall > steps.before[steps.is_first].sum() / 2
-    return bool(fall >= _LEAST_FALL * rise and not decays)
+    # A week that starts on its quiet days rises far more than it falls.
+    is_restless = (change < 0).mean() > _MOST_RESTATED and surprise >= 2 * _LEAST_NOISE
+    return bool((fall >= _LEAST_FALL * rise or is_restless) and not decays)
 
 
 def last_rows(series: Codes, times: Floats) -> Codes:

@@ -9,16 +9,18 @@ import re
 from bettest.readers.cells import matching, text_of
 from bettest.readers.columns import ColumnFinder
 from bettest.readers.dates import DATE_LIKE
-from bettest.readers.names import key, listing
+from bettest.readers.names import USUAL, is_weeks, key, listing
 from bettest.readers.users.ids import Sample
 
 _OF_JOINING = re.compile("assign|expos|enrol|bucket|first|ent(ry|ered)|joined", re.IGNORECASE)
 # Dates that have nothing to do with the test, or that may depend on a user's arm.
 _UNRELATED = re.compile(
-    "birth|dob|last|updat|export|extract|churn|cancel|(?<![a-z])end", re.IGNORECASE
+    "birth|dob|export|extract|load|sync|ingest|insert|updat|modif"
+    "|last|latest|recent|max|until|exit|churn|cancel|(?<![a-z])end",
+    re.IGNORECASE,
 )
 _OF_AN_OUTCOME = re.compile("order|purchas|convers|convert|paid|click", re.IGNORECASE)
-_OF_AN_ACCOUNT = re.compile("sign|regist|creat|install", re.IGNORECASE)
+_OF_AN_ACCOUNT = re.compile("sign|regist|install|cohort|(user|account).?creat", re.IGNORECASE)
 _LEAST_FILLED = 0.9  # a date that more users lack is that of an outcome
 _LONGEST_TEST = 200  # days: accounts that were opened over more are older than the test
 
@@ -45,7 +47,14 @@ def date_of_events(finder: ColumnFinder, sample: Sample) -> str | None:
         return finder.one("date")
     usual = [name for name in _usual(finder, sample) if not _OF_JOINING.search(name)]
     others = [name for name in _dated(finder, sample) if not _OF_JOINING.search(name)]
+    others = [name for name in others if not _OF_AN_ACCOUNT.search(name)]
     return usual[0] if usual else _only(finder, others)
+
+
+def says_joining(name: str) -> bool:
+    """Whether a column of dates is known by its name to come no later than the assignment."""
+    is_usual = key(name) in USUAL["date"] or is_weeks(name)
+    return is_usual or bool(_OF_JOINING.search(name) or _OF_AN_ACCOUNT.search(name))
 
 
 def _usual(finder: ColumnFinder, sample: Sample) -> list[str]:

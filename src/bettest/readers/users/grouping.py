@@ -23,6 +23,7 @@ from bettest.readers.groups import (
 from bettest.readers.request import Request
 from bettest.readers.users.arm_codes import UNSEEN
 from bettest.readers.users.assignments import assigned_units
+from bettest.readers.users.dates import says_joining
 from bettest.readers.users.outcomes import check_outcome, unreadable_cell
 from bettest.readers.users.outliers import without_outliers
 from bettest.readers.users.roles import UserTables
@@ -48,7 +49,13 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
     remarks.concerns |= counts.concerns([columns[name] for name in by])
 
     times, date = None, tables.keys.date
-    if date is not None:
+    is_sure = "date" in request.named or tables.events is not None or says_joining(date or "")
+    if date is not None and not is_sure and counts.are_even():
+        # Even arms show no ramp, and days that came after the assignment would bias the lift.
+        remarks.notes.append(
+            f"Ignored the dates. If users joined on {date!r}, name it with {option('date')}."
+        )
+    elif date is not None:
         times = read_days(take(counts.cells["day"], kept), date, request, remarks)
     carry = tables.keys.carry
     shared = Groups(

@@ -3,22 +3,25 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy import special
 
 from bettest.readers.cells import Column, Floats
 from bettest.readers.groups import Labels, Remarks, number_rows
+from bettest.readers.names import is_running
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.arm_codes import ArmCodes
 from bettest.readers.users.assignments import describe_ids
 from bettest.readers.users.roles import UserTables
 from bettest.readers.users.sums import as_floats
 from bettest.values.distribution import Mask
-from bettest.values.errors import BettestError
+from bettest.values.errors import BettestError, option
 from bettest.values.findings import finding
 
 # With more rows lacking it, an id that was only guessed may be one that users get by converting.
 _MOST_WITHOUT_ID = 0.01
 # Amounts that vary between users are seldom the same twice for one.
 _FEWEST_COPIES, _MOSTLY_COPIES = 10, 0.8
+_UNEVEN_BELOW = 0.001  # a p-value, as for a sample ratio mismatch
 FEWEST_TO_JUDGE = 30  # users: of fewer, any share may be chance
 
 
@@ -48,6 +51,13 @@ class UnitCounts:
 
     def _flags(self, name: str) -> Mask:
         return self._sum(name, np.ones(len(self.units))) > 0
+
+    def are_even(self) -> bool:
+        """Whether the arms are of one size but for chance, by Pearson's test."""
+        sizes = np.bincount(self.arms.codes[self.kept], self.units[self.kept])
+        sizes = sizes[sizes > 0]
+        statistic = ((sizes - sizes.mean()) ** 2).sum() / sizes.mean()
+        return bool(special.chdtrc(max(len(sizes) - 1, 1), statistic) >= _UNEVEN_BELOW)
 
     def concerns(self, by: Sequence[str]) -> dict[str, Mask]:
         """For each finding about users who were left out, the kept groups of their experiments."""
@@ -112,6 +122,11 @@ class UnitCounts:
                 as_floats(self.cells[f"{alias}_{what}"])[self.kept].sum()
                 for what in ("repeated", "copied")
             )
+            if repeated and is_running(variable.column):
+                raise BettestError(
+                    f"{variable.column!r} is called a running total, so a user's rows cannot be "
+                    f"summed. Keep each user's last row, or give --add-over {unit} to sum them."
+                )
             if copied >= max(_FEWEST_COPIES, _MOSTLY_COPIES * repeated):
                 raise BettestError(
                     f"{copied:,.0f} users have the same {variable.column!r} on each of their rows, "
@@ -131,7 +146,14 @@ class UnitCounts:
         elif rows:
             units, share = self.units[self.unknown].sum(), rows / events.sum()
             remarks.findings.append(finding("unknown_units", rows=rows, units=units, share=share))
-        if early := self._sum("early_events", 0 * events).sum():
+        early = self._sum("early_events", 0 * events).sum()
+        if early and early == events[~self.unknown].sum():
+            raise BettestError(
+                f"Every event's {tables.events.keys.date!r} is before its user's "
+                f"{tables.keys.date!r}. Name the right column with {option('date')}, or give "
+                "--date '' to count every event."
+            )
+        if early:
             remarks.notes.append(f"Events before their user's assignment left out: {early:,.0f}.")
         if not tables.timed:
             remarks.notes.append("Every event counts, since the tables do not both have times.")
