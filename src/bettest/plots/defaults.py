@@ -2,7 +2,8 @@
 
 An artist reads its defaults from `rcParams` when it is made. All threads share those settings, so
 they cannot be switched for the time of a drawing. Instead, a property that has the value of the
-caller's setting is taken to have come from it, and gets matplotlib's own default.
+caller's setting is taken to have come from it, and gets matplotlib's own default. So a label that
+a plot itself set in bold turns plain under a style whose text is all bold.
 """
 
 from matplotlib import artist, colors, rcParams, rcParamsDefault
