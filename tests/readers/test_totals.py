@@ -147,3 +147,9 @@ def test_position_decides_only_where_names_say_nothing(names, control):
             control_of_listed(names)
     else:
         assert control_of_listed(names) == control
+
+
+def test_a_region_may_be_called_na(write):
+    table = by("country").replace({"country": {"US": "NA", "DE": None}})
+    (regions,) = read_experiment(write(table.to_csv(index=False)), segments="country").breakdowns
+    assert regions.values == ("NA", "UK", "")

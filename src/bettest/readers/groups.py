@@ -43,6 +43,11 @@ class Labels(NamedTuple):
         """Read a column. Of several spellings, the one with most weight is the name."""
         return cls(*read_labels(column, weights))
 
+    @classmethod
+    def of_segments(cls, column: Column) -> "Labels":
+        """Read a column in which NA may be a place, and so is no blank."""
+        return cls(*read_labels(column, keep_na=True))
+
     def called(self, pattern: str) -> Mask:
         """Which of the names fit a regular expression, in any letter case."""
         fits = re.compile(pattern, re.IGNORECASE).fullmatch
@@ -177,7 +182,7 @@ def refuse_mixture(subjects: Mapping[str, Column], experiment: Codes, request: R
 def read_segments(name: str, column: Column) -> Labels:
     """The values of a column of segments, if they are few enough."""
     # Counted before they are tidied too, which would take long for ids.
-    labels = Labels.of(column) if len(encode(column)[1]) <= 2 * MAX_SEGMENTS else None
+    labels = Labels.of_segments(column) if len(encode(column)[1]) <= 2 * MAX_SEGMENTS else None
     if labels is None or len(labels.names) > MAX_SEGMENTS:
         raise BettestError(
             f"The column {name!r} has more values than the limit of {MAX_SEGMENTS} segments. If it "

@@ -60,7 +60,7 @@ def find_breakdown(
         columns |= {name: others[name] for name in likeliest}
     dividers, needed, parts = {}, [], cell
     for name, column in columns.items():
-        labels = Labels.of(column)
+        labels = Labels.of_segments(column)
         finer = number_groups(parts, labels.codes)[0]
         if is_needed := finer.max() > parts.max():
             needed.append(name)
@@ -151,14 +151,14 @@ def _moves_one_way(margins: _Margins, labels: Labels) -> bool:
 
 def _total_among(margins: _Margins, labels: Labels, is_named: bool) -> str | None:
     """A label such as a blank or All, if it is large enough to be the total of the others."""
-    for code in labels.called(f"|-|none|{EVERYONE}").nonzero()[0]:
+    for code in labels.called(f"|-|na|none|{EVERYONE}").nonzero()[0]:
         own = margins.label == code
         size, rest = (np.bincount(margins.arm, margins.visitors * rows) for rows in (own, ~own))
         largest = np.zeros(len(size))
         np.maximum.at(largest, margins.arm, margins.visitors * ~own)
         possible = (size >= largest) & (largest > 0)
         # A blank is a segment of its own, for one who asks for segments, unless it fits the sum.
-        if is_named and not labels.names[code]:
+        if is_named and labels.names[code] in ("", "NA"):
             possible &= (size >= LEAST_SHARE_OF_A_TOTAL * rest) & (size <= rest) & (rest > largest)
         if possible.sum() > (size > 0).sum() / 2:
             return labels.names[code]
