@@ -100,3 +100,19 @@ def test_bad_names_and_draws_are_refused(names, message):
 def test_a_missing_group_is_named():
     with pytest.raises(bt.BettestError, match="no prior group"):
         named_draws(container(old=OLD), "prior", lift="old")
+
+
+@pytest.mark.parametrize(
+    ("coords", "control", "labels"),
+    [
+        ({"arm": ["A", "B", "C"]}, "p[B]", ("A", "C")),
+        ({"arm": ["A", "B", "C"]}, "p[1]", ("A", "C")),
+        ({"arm": [1, 2, 3]}, "p[2]", ("p[1]", "p[3]")),
+        (None, "p[1]", ("p[0]", "p[2]")),
+    ],
+)
+def test_the_control_is_not_among_the_treatments_of_its_own_vector(coords, control, labels):
+    draws = container(coords, p=(["arm"], OLD[..., None] * [0.9, 1, 1.2]))
+    found = find(draws, control=control, treatment="p")
+    assert found.labels == labels
+    np.testing.assert_allclose(found.lifts.mean(axis=(1, 2)), [-0.1, 0.2])

@@ -34,6 +34,7 @@ _NUMBERS_AT_ONCE = 500_000
 _DRIVER_DRAWS = 8_000
 # A positive variable is a scale if 1% of its prior is below this share of its median.
 _NEAR_ZERO = 0.1
+_QUARTILE, _FAR_TAIL = 0.25, 0.01
 _CONSTRAINT_DRAWS = 100
 # What stands in for a variable that cannot be sampled, when only shapes are being looked at.
 _PLACEHOLDER = 0.5
@@ -44,7 +45,7 @@ class Driver(NamedTuple):
 
     variable: str
     prior: str  # as PyMC writes it: Normal(0, 2.5)
-    share: float  # of the lift's interquartile range
+    share: float  # of the lift's interquartile range, or if that is zero its central 98%
 
 
 class ModelPrior:
@@ -85,10 +86,12 @@ class ModelPrior:
     def drivers(self, sampled: NamedDraws) -> list[tuple[Driver, ...]]:
         """For each lift, the priors in order of how much it narrows when each is held still."""
         draws = max(min(_DRIVER_DRAWS, sampled.lifts.shape[2] // 5), 10)
-        spread = _interquartile_range(sampled.lifts)
+        # Under a spike and slab, most lifts are exactly zero and so are both quartiles.
+        tail = _QUARTILE if _range(sampled.lifts, _QUARTILE).all() else _FAR_TAIL
+        spread = _range(sampled.lifts, tail)
         by_prior = []
         for variable in self._priors:
-            held = self._spread_holding(variable, draws)
+            held = self._spread_holding(variable, draws, tail)
             left = np.divide(held, spread, out=np.ones_like(spread), where=spread > 0)
             prior = _written(variable)
             by_prior.append([Driver(variable.name, prior, max(1 - x, 0.0)) for x in left.tolist()])
@@ -97,23 +100,24 @@ class ModelPrior:
             for found in zip(*by_prior, strict=True)
         ]
 
-    def _spread_holding(self, variable: Variable, draws: int) -> Array:
-        """Each lift's interquartile range when one variable is held still."""
+    def _spread_holding(self, variable: Variable, draws: int, tail: float) -> Array:
+        """Each lift's spread when one variable is held still."""
+
+        def spread_at(value: Any) -> Array:
+            # With one variable cut off from its parents, a rate may stray past its bounds.
+            unbounded = self._names | Names(kind="continuous")
+            return _range(self._sample(draws, unbounded, {variable: value}).lifts, tail)
+
         values = self._draws_of(BatchSampler(draws, [self._seed], {}), variable)
         transform = self._model.rvs_to_transforms.get(variable)
         least, median = np.quantile(values, [0.01, 0.5], axis=0, method="nearest")
         # A scale widens the lift by its size, not by its own spread, so it is held near zero.
         if getattr(transform, "name", None) == "log" and np.all(least < _NEAR_ZERO * median):
-            return np.minimum(*(self._spread_at(variable, at, draws) for at in (least, median)))
+            return np.minimum(spread_at(least), spread_at(median))
         # The mean keeps a vector on its simplex or its sum at zero. The median suits all else.
         if variable.dtype.startswith("float") and np.ptp(values.reshape(draws, -1).sum(1)) < 1e-9:
-            return self._spread_at(variable, values.mean(axis=0), draws)
-        return self._spread_at(variable, median, draws)
-
-    def _spread_at(self, variable: Variable, value: Any, draws: int) -> Array:
-        # With one variable cut off from its parents, a rate may stray past its bounds.
-        unbounded = self._names | Names(kind="continuous")
-        return _interquartile_range(self._sample(draws, unbounded, {variable: value}).lifts)
+            return spread_at(values.mean(axis=0))
+        return spread_at(median)
 
     def _priors_behind(self, variables: list[Variable]) -> list[Variable]:
         behind = set(ancestors(variables))
@@ -187,12 +191,14 @@ class ModelPrior:
 def _written(variable: Variable) -> str:
     text: str = str_for_dist(variable).partition(" ~ ")[2]
     # The first argument of a Truncated is a limit on its sampler's steps, and no parameter.
-    return (
-        text.replace("<constant>, ", "", 1) if isinstance(variable.owner.op, pm.Truncated) else text
-    )
+    if isinstance(variable.owner.op, pm.Truncated):
+        text = text.replace("<constant>, ", "", 1)
+    # PyMC's word for a vector, or for a parameter that it has transformed.
+    return text.replace("<constant>", "...")
 
 
-def _interquartile_range(lifts: Array) -> Array:
-    lower, upper = np.quantile(lifts, [0.25, 0.75], axis=(1, 2))
+def _range(lifts: Array, tail: float) -> Array:
+    """The width of each lift's central range, which leaves `tail` on either side."""
+    lower, upper = np.quantile(lifts, [tail, 1 - tail], axis=(1, 2))
     spread: Array = upper - lower
     return spread

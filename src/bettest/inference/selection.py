@@ -44,7 +44,8 @@ def select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataArr
     if undefined := float(np.mean(~np.isfinite(values.values))):
         raise ImpossibleDraws(
             f"{values.name} is NaN or infinite in {share_in_words(undefined)} of its draws: "
-            "look for a division by zero, an overflow or the logarithm of a negative number."
+            "look for a division by zero, the logarithm of a negative number, or a prior so wide "
+            "that it overflows."
         )
     return values
 
@@ -59,10 +60,16 @@ def _by_name(dataset: "Dataset", name: str) -> "DataArray":
     if not dimensions:
         raise BettestError(f"{entry[1]} is one number a draw, so it has no entry {name}.")
     for dimension, label in zip(dimensions, labels, strict=False):
-        known = [str(value) for value in values[dimension].values]
-        position = known.index(one_of(label, f"entry of {entry[1]}", known))
-        values = values.isel({dimension: position}, drop=True)
+        values = values.isel({dimension: position_of(label, values, dimension)}, drop=True)
     return values
+
+
+def position_of(label: str, values: "DataArray", dimension: Hashable) -> int:
+    """Where a label is along a dimension. A number is a position, unless labels are numbers."""
+    known = [str(value) for value in values[dimension].values]
+    if label.isdecimal() and int(label) < len(known) and not any(map(str.isdecimal, known)):
+        return int(label)
+    return known.index(one_of(label, f"entry of {values.name}", known))
 
 
 def _by_function(dataset: "Dataset", function: Callable[["Dataset"], ArrayLike]) -> "DataArray":

@@ -12,6 +12,7 @@ from bettest.inference.selection import (
     ImpossibleDraws,
     listed,
     names_read,
+    position_of,
     select,
     share_in_words,
 )
@@ -32,6 +33,12 @@ BUILT_IN_ARMS = (
 _NAMED_AS_MEAN = re.compile(r"(?<![a-z])(means?|mu|avg|average)(?![a-z])", re.IGNORECASE)
 # With more of its draws than this outside 0 to 1, a variable is not a rate with a loose prior.
 _NEARLY_ALL = 0.9
+# A heavy-tailed prior, such as a Cauchy on the log-odds, has a few draws whose rate rounds to zero.
+# Such a prior should get its Bet Test, whose shares are then off by at most this much.
+_MOST_UNDERFLOWS = 0.01
+_TINY = np.finfo(float).tiny
+# Larger lifts are cut to this, so that their squares can still be summed.
+_HUGE_LIFT = 1e100
 
 
 class NotRates(ImpossibleDraws):
@@ -84,6 +91,8 @@ def named_draws(
     old, new = select(dataset, control, "control"), select(dataset, treatment, "treatment")
     if isinstance(control, str) and control == treatment:
         raise BettestError(f"The control and the treatment are both {control!r}: name two arms.")
+    if lift is None:
+        new = _without_control(new, control)
     if kind is None:
         means = all(_NAMED_AS_MEAN.search(str(arm.name)) for arm in (old, new))
         kind = "continuous" if means else "conversions"
@@ -91,7 +100,7 @@ def named_draws(
         _refuse_impossible_rates(old)
         _refuse_impossible_rates(new)
     old = _broadcast(old, new)
-    lifts = _lift_between(old, new) if lift is None else select(dataset, lift, "lift")
+    lifts = _lift_between(old, new, group) if lift is None else select(dataset, lift, "lift")
     if names.get("control") is None and lifts.shape != new.shape:
         # A builder's overall lift, whose arms are by segment.
         return NamedDraws(_labels(lifts), _by_lift(lifts), None, None, kind)
@@ -175,13 +184,30 @@ def _broadcast(values: "DataArray", like: "DataArray") -> "DataArray":
     )
 
 
-def _lift_between(control: "DataArray", treatment: "DataArray") -> "DataArray":
-    if zero := float((np.abs(control.values) < np.finfo(float).tiny).mean()):
+def _lift_between(control: "DataArray", treatment: "DataArray", group: str) -> "DataArray":
+    """A control that rounds to zero gives a huge lift, or none if the treatment does too."""
+    size = np.abs(control.values)
+    zero = float((size < _TINY).mean())
+    if zero > (_MOST_UNDERFLOWS if group == "prior" else 0):
         raise ImpossibleDraws(
-            f"{control.name} is zero in {share_in_words(zero)} of its draws, where a relative "
-            "lift is undefined. Give it a prior that stays away from zero."
+            f"{control.name} is zero in {share_in_words(zero)} of its draws, or so near it that it "
+            "rounds to zero, and a relative lift is undefined there. That usually comes from a "
+            "very vague prior on the control: narrow it to the levels that you think possible."
         )
-    return treatment.copy(data=(treatment.values - control.values) / np.abs(control.values))
+    with np.errstate(over="ignore"):
+        lifts = (treatment.values - control.values) / np.maximum(size, _TINY)
+    return treatment.copy(data=lifts.clip(-_HUGE_LIFT, _HUGE_LIFT))
+
+
+def _without_control(treatment: "DataArray", control: Variable) -> "DataArray":
+    """With control="p[A]" and treatment="p", the treatments are the other entries of p."""
+    prefix = f"{treatment.name}["
+    if treatment.ndim != 3 or not (isinstance(control, str) and control.startswith(prefix)):
+        return treatment
+    dimension = treatment.dims[2]
+    labelled = treatment.assign_coords({dimension: treatment[dimension]})
+    place = position_of(control[len(prefix) : -1].strip(), labelled, dimension)
+    return labelled.drop_isel({dimension: place}) if labelled.shape[2] > 1 else treatment
 
 
 def _labels(lifts: "DataArray") -> tuple[str, ...]:

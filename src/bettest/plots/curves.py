@@ -21,7 +21,8 @@ def window(distributions: Iterable[Distribution | Beta]) -> Window:
     ends = []
     for distribution in distributions:
         first, low, high, last = distribution.quantile([0.0005, 0.25, 0.75, 0.9995])
-        ends += [max(first, low - 2.5 * (high - low)), min(last, high + 2.5 * (high - low))]
+        reach = 2.5 * (high - low) or np.inf  # a spike may hold both quartiles
+        ends += [max(first, low - reach), min(last, high + reach)]
     return min(ends), max(ends)
 
 

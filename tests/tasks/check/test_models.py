@@ -243,3 +243,26 @@ def test_calibrating_means_asks_for_their_kind_and_does_not_blame_the_scale():
 
     with pytest.raises(bt.BettestError, match=r"^old cannot be .* add kind='continuous'"):
         bt.calibrate(build, control="old", treatment="new", draws=500)
+
+
+def test_a_cauchy_prior_fails_although_a_few_rates_round_to_zero():
+    with pm.Model() as model:
+        intercept, effect = pm.Cauchy("intercept", 0, 10), pm.Cauchy("effect", 0, 2.5)
+        pm.Deterministic("p_old", pm.math.invlogit(intercept))
+        pm.Deterministic("p_new", pm.math.invlogit(intercept + effect))
+    intercept, effect = np.random.default_rng(5).standard_cauchy((2, 10**6)) * [[10], [2.5]]
+    log_ratios = special.log_expit(intercept + effect) - special.log_expit(intercept)
+    expected = ((log_ratios > np.log(1.1)) | (log_ratios < np.log(0.9))).mean()
+    check = bt.check(model, **ARMS)
+    assert not check.passed
+    assert check.share(0.1) == pytest.approx(expected, abs=0.01)
+    json.dumps(check.to_dict(), allow_nan=False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_spike_and_slab_has_drivers_and_a_plot():
+    with pm.Model() as model:
+        pm.Deterministic("lift", pm.Bernoulli("works", 0.3) * pm.Normal("size", 0, 0.2))
+    check = bt.check(model, lift="lift")
+    assert all(driver.share > 0.9 for driver in check.drivers)
+    assert bt.plots.lift(check).get_xlim()[1] > 0.2

@@ -80,8 +80,7 @@ def driver_blocks(check: PriorCheck) -> list[Block]:
     ]
     return [
         f"The spread of the lift comes most from {named}. The last column is how much of the "
-        "lift's interquartile range goes when that variable is held at its centre (or, if it is "
-        "a scale, near zero).",
+        "spread goes when that variable is held at its centre (or, if it is a scale, near zero).",
         Table(["Variable", "Prior", "Spread removed"], rows, _MOST_ROWS),
     ]
 
