@@ -162,6 +162,7 @@ def written(frame, column, style):
         ("%Y-%m-%dT%H:%M:%SZ", "tokyo"),
         ("unix", "%d/%m/%Y %H:%M:%S"),
         ("unix", "unix"),
+        (" %Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M:%S"),
         ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S"),
     ],
 )

@@ -37,6 +37,7 @@ class TimeColumn:
     # Equal for two columns of one form whose values can be compared as they are.
     notation: object = None
     step: float | None = None  # the size of a day, if numbers are to be cut to whole days
+    is_padded: bool = False  # with spaces, which take long to strip from every row
     # How `time` must be given to be compared with another table's.
     as_instant: bool = False
     as_midnight: bool = False
@@ -56,7 +57,8 @@ class TimeColumn:
         offsets = {found[1] for text in texts if (found := _OFFSET.search(text))}
         if texts and all(re.match(ISO_DAY, text) for text in texts):
             notation = {text[10:11] for text in texts}, offsets
-            return cls(name, "iso", has_clock, bool(offsets), True, notation)
+            is_padded = any(cell != cell.strip() for cell in sample.drop_null().to_pylist())
+            return cls(name, "iso", has_clock, bool(offsets), True, notation, None, is_padded)
         if not texts or not (dtype.is_numeric() or all(re.match(_NUMBER, t) for t in texts)):
             dated = any(re.match(DATE_LIKE, text) for text in texts)
             return cls(name, "written", has_clock, bool(offsets), dated)
@@ -91,14 +93,14 @@ class TimeColumn:
         time, schema = nw.col("time"), frame.collect_schema()
         if self.form == "written":
             return self._looked_up(frame, request, remarks, timed=timed)
-        if schema["time"] == nw.String:
-            time = time.str.strip_chars()
         if self.form == "iso":
+            time = time.str.strip_chars() if self.is_padded else time
             # Text such as NA would sort after every date.
             time = nw.when((time > "1") & (time < "3")).then(time)
-            frame = frame.with_columns(time=time, day=time.str.slice(0, 10))
+            frame = frame.with_columns(time=time).with_columns(day=nw.col("time").str.slice(0, 10))
         elif self.form == "number":
             if schema["time"] == nw.String:
+                time = time.str.strip_chars()
                 time = nw.when(time.str.contains(_NUMBER)).then(time)
             time = time.cast(nw.Float64).fill_nan(None)
             step = self.step or (1.0 if self.as_midnight else None)
