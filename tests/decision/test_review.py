@@ -91,6 +91,25 @@ def test_totals_added_over_labels_with_other_splits_cannot_make_up_a_winner(lift
         assert (result.verdict, codes(result)[0]) == (verdict, "split_differs_by_label")
 
 
+def test_dates_that_follow_from_the_outcome_do_not_erase_an_effect():
+    # Converters are last seen late, and the treatment has more of them.
+    visitors, conversions = np.array([[9000, 1000], [8700, 1300]]), [[0, 1000], [0, 1300]]
+    data = experiment(daily_archive([conversions], [visitors]))
+    assert bt.analyze(data).verdict == "withheld"
+    assert "--date ''" in text(bt.analyze(data))
+    assert "dates_in_doubt" not in codes(bt.analyze(data, split="any"))
+
+
+def test_a_whale_in_the_control_is_a_finding_and_not_a_refusal():
+    spent = np.random.default_rng(2).exponential(1, 8000)
+    spent[0] = 25_000
+    table = pd.DataFrame({"variant": ["control", "new"] * 4000, "revenue": spent})
+    result = bt.analyze(bt.read_experiment(table, metric="revenue"))
+    assert (result.verdict, codes(result)[0]) == ("undecided", "outliers")
+    with pytest.raises(bt.BettestError, match="did you mean 99%"):
+        bt.Metric("revenue", cap=0.01)
+
+
 def test_arms_that_never_ran_together_get_no_verdict():
     visitors = np.array([[5000, 5000, 0, 0], [0, 0, 5000, 5000]])
     result = bt.analyze(

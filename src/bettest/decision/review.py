@@ -3,7 +3,7 @@
 One analysis, an archive and a backtest all come here, with any number of experiments at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -117,48 +117,29 @@ def review(
             if TABLE[name].effect == "withholds":
                 found.withholding[name] = where
 
-    def look_again(where: Mask, other_prior: Prior, other_pairs: Pairs) -> SecondLook:
+    def look_again(name: str, where: Mask, other_prior: Prior, other_pairs: Pairs) -> Ruling:
         again = solve(replace(criterion, prior=other_prior), rows_of(other_pairs, where))
         decided = apply_rule(criterion.rule, [again], treatments, criterion.lower_is_better, margin)
-        return SecondLook(again, decided)
-
-    def withhold_if_it_differs(name: str, where: Mask, other: Prior, other_pairs: Pairs) -> None:
-        flag(name, where)
-        found.second_looks[name] = look = look_again(where, other, other_pairs)
-        differs = where.copy()
-        differs[where] = look.ruling.action != ruling.action[where]
-        if differs.any():
-            found.withholding[name] = differs
+        found.second_looks[name] = SecondLook(again, decided)
+        return decided
 
     for name, where in _faults_of_design(group, shares).items():
         flag(name, where)
-    if prior.control_rate.informative:
-        conflict = checks.baseline_conflicts(prior, rows_of(pairs, np.s_[:, 0]))
-        if conflict.any():
-            withhold_if_it_differs("baseline_conflict", conflict, with_flat_control(prior), pairs)
-    within_parts = group.likelihood.within_parts
-    if within_parts is not None and within_parts.stratified is not None:
-        uneven = within_parts.stratified[group.experiments]
-        if "split_changed" in found.flags:
-            # Labels such as a phase follow the days, which are allowed for already.
-            uneven &= ~found.flags["split_changed"][:, 0]
-        if uneven.any():
-            compared = rows_of(within_parts.pairs, group.comparisons)
-            withhold_if_it_differs("split_differs_by_label", uneven, prior, compared)
-    trimmed = group.likelihood.without_outliers
-    if trimmed is not None and (carried := trimmed.carried[group.experiments]).any():
-        withhold_if_it_differs(
-            "outliers", carried, prior, rows_of(trimmed.pairs, group.comparisons)
-        )
+    for name, where, other_prior, other_pairs in _doubts(prior, group, pairs, shares, found.flags):
+        if where.any():
+            flag(name, where)
+            second, differs = look_again(name, where, other_prior, other_pairs), where.copy()
+            differs[where] = second.action != ruling.action[where]
+            if differs.any():
+                found.withholding[name] = differs
 
     if not margin and np.count_nonzero(given := _given_without_data(criterion, ruling, pairs)):
-        look = look_again(given, DEFAULT_PRIOR, pairs)
-        candidate_wins = look.ruling.wins[np.arange(given.sum()), ruling.candidate[given]]
-        keeps = look.ruling.verdict == KEEP_CONTROL
-        given[given] = ~np.where(ruling.verdict[given] == SHIP, candidate_wins, keeps)
         name = "prior_decides" if criterion.claims_evidence else "prior_decides.stands"
+        second = look_again(name, given, DEFAULT_PRIOR, pairs)
+        candidate_wins = second.wins[np.arange(given.sum()), ruling.candidate[given]]
+        keeps = second.verdict == KEEP_CONTROL
+        given[given] = ~np.where(ruling.verdict[given] == SHIP, candidate_wins, keeps)
         flag(name, given)
-        found.second_looks[name] = look
 
     # Plain numbers take a fraction of the time of arrays of one.
     one = type(pairs)(*(column.item() for column in pairs)) if pairs[0].size == 1 else pairs
@@ -200,6 +181,35 @@ def _faults_of_design(group: Group, shares: Array | None) -> dict[str, Mask]:
     if likelihood.dispersion is not None:
         flags["days_disagree"] = likelihood.dispersion[experiments] > 1
     return flags
+
+
+def _doubts(
+    prior: Prior, group: Group, pairs: Pairs, shares: Array | None, flags: dict[str, Mask]
+) -> Iterator[tuple[str, Mask, Prior, Pairs]]:
+    """Each finding that takes a second look: where it applies, and that look's prior and data."""
+    likelihood, experiments, rows = group.likelihood, group.experiments, group.comparisons
+    if prior.control_rate.informative:
+        conflict = checks.baseline_conflicts(prior, rows_of(pairs, np.s_[:, 0]))
+        yield "baseline_conflict", conflict, with_flat_control(prior), pairs
+
+    by_day = flags["split_changed"][:, 0] if "split_changed" in flags else None
+    if by_day is not None and shares is not None:
+        # No ramp leaves the totals even, but a date that follows from the outcome does.
+        visitors = likelihood.archive.arms.count[group.arms]
+        even = checks.split_p_value(visitors.T, shares.T) >= checks.MISMATCH_BELOW
+        even &= np.ptp(shares, axis=1) == 0
+        yield "dates_in_doubt", by_day & even, prior, rows_of(likelihood.ignoring_days, rows)
+
+    within_parts = likelihood.within_parts
+    if within_parts is not None and within_parts.stratified is not None:
+        uneven = within_parts.stratified[experiments]
+        if by_day is not None:
+            # Labels such as a phase follow the days, which are allowed for already.
+            uneven &= ~by_day
+        yield "split_differs_by_label", uneven, prior, rows_of(within_parts.pairs, rows)
+
+    if (trimmed := likelihood.without_outliers) is not None:
+        yield "outliers", trimmed.carried[experiments], prior, rows_of(trimmed.pairs, rows)
 
 
 def _given_without_data(criterion: Criterion, ruling: Ruling, pairs: Pairs) -> Mask:

@@ -84,6 +84,11 @@ class Likelihood:
         return present[archive.treatments] & present[archive.their_controls]
 
     @cached_property
+    def ignoring_days(self) -> Pairs:
+        """The likelihoods that the data would have with no dates."""
+        return likelihood_of(replace(self.archive, days=None)).pairs
+
+    @cached_property
     def within_parts(self) -> "Likelihood | None":
         """The likelihood with the rows that were added up as strata, in place of any days."""
         parts = self.archive.parts
@@ -176,7 +181,12 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
             altered |= stratified[archive.experiment] & (compared > 0)
         pairs = _as_counts(archive, value, variance, means.size, altered, widening)
     else:
-        faults = _near_zero(archive, value, variance, means.size) | faults
+        near_zero = _near_zero(archive, value, variance, means.size)
+        if near_zero and archive.without_outliers is not None:
+            # Where only its outliers make a mean unclear, they are a finding and not a fault.
+            remaining = likelihood_of(archive.without_outliers).faults
+            near_zero = {key: fault for key, fault in near_zero.items() if key in remaining}
+        faults = near_zero | faults
         variance = variances_for_small_arms(archive, value, variance, means.size) * widening
         pairs = _as_means(archive, value, variance, means.size, {} if whole else faults)
     balance = None if adjustment is None else adjustment.balance_p_value
@@ -292,7 +302,8 @@ def _near_zero(archive: Archive, mean: Array, variance: Array, size: Array) -> d
             0,
             f"The mean of the control {{arm}} is {mean[experiment]:.4g} with a standard error of "
             f"{error[experiment]:.4g}, so it is not clearly positive or negative and a relative "
-            "lift means nothing. Gather more data, or measure it from another zero.",
+            "lift means nothing. Gather more data or, if a few huge values make the noise, "
+            "winsorise with --cap 99.9% (cap=0.999 in Python).",
         )
         for experiment in unclear.nonzero()[0].tolist()
     }

@@ -47,7 +47,8 @@ def segments(
     column = result.columns[0] if column is None else one_of(column, "column", result.columns)
     own = result.of_column(column)
     title = f"The lift by {style.short(column, 30)}"
-    label = f"Lift ({'lower' if result.lower_is_better else 'higher'} is better)"
+    of_metric = f" of {style.short(result.metric, 24)}" if result.metric else ""
+    label = f"Lift{of_metric} ({'lower' if result.lower_is_better else 'higher'} is better)"
     if len(own) <= MOST_ROWS:
         ax = style.canvas(ax, title, label)
         _as_rows(ax, sorted(own, key=lambda segment: segment.lift_mean))

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 from bettest.values.errors import BettestError, flag, fraction, one_of, positive
 from bettest.values.priors import PriorLike, as_prior
+from bettest.values.words import stated
 
 Role = Literal["goal", "guardrail", "watch"]
 _LARGEST_MARGIN = 2
@@ -67,6 +68,11 @@ class Metric:
                 checked[field] = _column_name(text, field)
         if self.cap is not None:
             checked["cap"] = fraction(self.cap, "The cap, which is a quantile such as 99.9%,")
+            if self.cap < 0.5:
+                raise BettestError(
+                    f"A cap at the {stated(self.cap)} quantile would flatten most values: did you "
+                    f"mean {stated(1 - self.cap)}, which caps the top {stated(self.cap)}?"
+                )
         if self.margin is not None:
             if self.role != "guardrail":
                 raise BettestError(

@@ -75,7 +75,7 @@ def test_keep_running_takes_its_traffic_from_the_option_or_the_dates():
 
 def test_a_split_that_fails_both_ways_is_a_finding_though_the_totals_pass():
     result = bt.analyze(daily([700] * 4 + [1300] * 4))
-    assert [finding.code for finding in result.findings] == ["split_changed"]
+    assert [finding.code for finding in result.findings] == ["split_changed", "dates_in_doubt"]
 
 
 def test_a_stray_late_row_does_not_set_the_traffic():

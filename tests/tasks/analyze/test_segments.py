@@ -163,6 +163,12 @@ def test_segments_are_no_surer_than_a_whole_whose_days_disagree():
     assert all(one["lift_upper"] - one["lift_lower"] > 0.95 * whole for one in found["segments"])
 
 
+def test_the_outcome_is_no_segment():
+    rows = {"variant": [0, 1] * 50, "ordered": [0, 0, 1, 1, 0] * 20}
+    with pytest.raises(bt.BettestError, match="is the outcome"):
+        bt.analyze(bt.read_experiment(pl.DataFrame(rows), metric="ordered", segments="ordered"))
+
+
 def test_a_covariate_that_is_constant_in_a_segment_costs_it_only_the_adjustment():
     rng = np.random.default_rng(0)
     returning, treated = rng.random((2, 8000)) < 0.5

@@ -92,7 +92,7 @@ def analyze(
         >>> import bettest as bt
         >>> result = bt.analyze({"control": (2_000, 50_000), "new": (2_185, 50_120)})
         >>> result.verdict, round(result.lift.mean(), 3), round(result.prob_beats_control, 3)
-        ('ship', 0.069, 0.992)
+        ('ship', 0.069, 0.993)
     """
     decider = as_rule(rule)
     summaries = summaries_for(decider, ci_prob, ci_kind, worthwhile, rope)
@@ -104,6 +104,11 @@ def analyze(
                 "read_experiment, and not to analyze."
             )
         measured = data.metric
+        if any(breakdown.column == measured.column for breakdown in data.breakdowns):
+            raise BettestError(
+                f"{measured.column!r} is the outcome, so it cannot be a segment too. Segment by "
+                "something that was known before assignment."
+            )
     lower = flag(lower_is_better, "lower_is_better") or bool(measured and measured.lower_is_better)
 
     if is_trace(data):

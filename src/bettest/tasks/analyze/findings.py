@@ -218,6 +218,7 @@ _DETAILS: dict[str, Callable[[_Case], dict[str, object]]] = {
     "sample_ratio_mismatch.empty_arm": _empty_arm,
     "split_changed": _split_changed,
     "split_changed.incomparable": _split_changed,
+    "dates_in_doubt": lambda case: {"second_look": _second_look(case)},
     "split_differs_by_label": _split_by_label,
     "days_disagree": _days_disagree,
     "covariate_imbalance": _imbalance,

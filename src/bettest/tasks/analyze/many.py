@@ -63,8 +63,8 @@ def analyze_many(
     Examples:
         >>> import bettest as bt
         >>> table = bt.analyze_many("examples/archive.csv", by="experiment")
-        >>> sorted(table["verdict"].unique())
-        ['keep_control', 'ship', 'undecided']
+        >>> table.loc[0, ["experiment", "variant", "verdict"]].tolist()
+        ['exp-001', 'treatment_1', 'undecided']
     """
     batch = analyze_batch(
         archive,

@@ -102,7 +102,8 @@ class Analysis(Result):
         """What was measured, in words that fit a sentence."""
         if self.definition is not None:
             return self.definition.label
-        return "conversion" if self.kind == "conversions" else "the metric"
+        kind = self.posterior.arm_kind if isinstance(self.posterior, OwnPosterior) else self.kind
+        return "conversion" if kind == "conversions" else "the metric"
 
     @property
     def rule(self) -> Rule:

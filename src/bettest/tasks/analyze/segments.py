@@ -56,6 +56,7 @@ class Segments(Result):
         lower_is_better: Whether a fall is the gain.
         segments: Each value of each column in turn. `to_frame` gives them as a table.
         findings: The segments in which the split is off.
+        metric: What was measured, if it has a name.
 
     Examples:
         >>> import bettest as bt
@@ -71,6 +72,7 @@ class Segments(Result):
     lower_is_better: bool
     segments: tuple[Segment, ...]
     findings: tuple[Finding, ...]
+    metric: str | None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -115,7 +117,8 @@ def segments_of(
         segments += own
         if mismatch.any():
             findings.append(_split_finding(breakdown, own))
-    return Segments(data.names[1 + treatment], lower_is_better, tuple(segments), tuple(findings))
+    name, metric = data.names[1 + treatment], data.metric.label if data.metric else None
+    return Segments(name, lower_is_better, tuple(segments), tuple(findings), metric)
 
 
 def _summarised(

@@ -5,7 +5,6 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Unpack
 
-from bettest.evidence.control import find_control
 from bettest.evidence.experiment import Experiment
 from bettest.readers.options import ReadOptions, Source
 from bettest.tasks.analyze.analysis import analyze
@@ -89,7 +88,7 @@ def scorecard_of(
             given.pop("lower_is_better", None)
 
     listed = [one if isinstance(one, Analysis) else as_metric(one) for one in entries]
-    card = Scorecard(_checked(_analyses(source, listed, given)))
+    card = Scorecard(_checked(_analyses(source, listed, given, protocol)))
     card = replace(
         card,
         metrics=tuple(line.with_segments_of(card.treatment) for line in card.metrics),
@@ -142,7 +141,10 @@ def _comparable(name: str, value: Any) -> object:
 
 
 def _analyses(
-    source: Source, entries: Sequence[Metric | Analysis], options: Mapping[str, Any]
+    source: Source,
+    entries: Sequence[Metric | Analysis],
+    options: Mapping[str, Any],
+    protocol: Protocol | None,
 ) -> list[Analysis]:
     if len(entries) > MAX_METRICS:
         raise BettestError(f"There are {len(entries):,} metrics, past the limit of {MAX_METRICS}.")
@@ -157,6 +159,11 @@ def _analyses(
     analysis = {name: options[name] for name in options if name in AnalysisOptions.__annotations__}
     done = []
     for data in _read(source, metrics, reading):
+        if protocol is not None and protocol.policy is not None and len(data) > 2:
+            raise BettestError(
+                f"A stopping policy is for two arms, and these data have {len(data)}. Pick two "
+                "with --where, or drop [sequential] from the protocol."
+            )
         own = dict(analysis)
         if data.metric is not None and data.metric.role != "goal":
             own.pop("lower_is_better", None)
@@ -185,8 +192,11 @@ def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> 
     data = source
     if not isinstance(data, Experiment):
         data = Experiment.of_arms(source, options.get("control"))
-    elif find_control(data.names, options.get("control", data.names[0])) != data.names[0]:
-        raise BettestError(f"The control of these data is {data.names[0]!r}, and not the one set.")
+    elif (control := options.get("control")) and data.names[0] not in (str(control), "control"):
+        raise BettestError(
+            f"The control is set to {control!r}, but that of these arms is {data.names[0]!r}: "
+            f"name the arms, as {control}=200/10000."
+        )
     if metrics in ([], [data.metric]):
         return [data]
     if len(metrics) > 1 or data.metric or metrics[0].per or metrics[0].covariates or metrics[0].cap:

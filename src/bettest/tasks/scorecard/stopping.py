@@ -29,16 +29,19 @@ def under_policy(card: Scorecard, policy: StoppingPolicy) -> Scorecard:
         # Today is the whole of the data, which includes any units with no date.
         visitors = np.r_[so_far[:-1], visitors]
         path = type(path)(*(np.r_[past[:-1], now] for past, now in zip(earlier, path, strict=True)))
-    return replace(card, sequential=follow(policy, path, visitors, days), followed=goal.name)
+    standing = follow(policy, path, visitors, days)
+    lines = card.metrics
+    if standing.verdict == "continue" and not goal.withheld_by:
+        # The rule alone may be met long before the policy's threshold is.
+        lines = tuple(
+            replace(one, statuses=("undecided",)) if one is goal else one for one in lines
+        )
+    return replace(card, metrics=lines, sequential=standing, followed=goal.name)
 
 
 def _followed_data(goal: Line, policy: StoppingPolicy) -> Experiment:
     analysis = goal.analysis
-    if not isinstance(analysis.data, Experiment) or len(analysis.data) != 2:
-        raise BettestError(
-            f"A stopping policy is for the data of two arms, and {goal.name!r} has "
-            f"{len(analysis.lifts) + 1}. Pick two with --where, or drop [sequential]."
-        )
+    assert isinstance(analysis.data, Experiment)  # a protocol's metrics are read from data
     for what in ("prior", "rule", "lower_is_better"):
         if (used := getattr(analysis, what)) != (planned := getattr(policy, what)):
             raise BettestError(

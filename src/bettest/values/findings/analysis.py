@@ -39,6 +39,15 @@ ROWS: dict[str, Row] = {
         "withholds",
         "the arms ran on different days",
     ),
+    "dates_in_doubt": Row(
+        "the split differs between days, and yet the totals are even",
+        "The totals are split evenly although the days are not. That happens when the dates are "
+        "those of a later event, such as the last visit, and comparing within days then hides a "
+        "real effect. With no dates, {second_look}. If the dates are not those of assignment, "
+        "ignore them with --date ''. If the split really changed, say so with --split any.",
+        "withholds if the verdict differs",
+        "it depends on whether the dates are those of assignment",
+    ),
     "split_differs_by_label": Row(
         "totals were added over a label between whose values the split differs",
         "The arms hold different mixes of {columns}, which can make up a lift that is in none of "

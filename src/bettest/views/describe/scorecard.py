@@ -197,7 +197,7 @@ def _details(card: Scorecard, line: Line) -> list[Section]:
         sections.append(Section(f"{line.role.capitalize()}: {line.name}", blocks))
     parts = as_sections(describe(analysis.segments)) if analysis.segments else []
     parts += optional_sections(analysis, course=card.for_report and line.role == "goal")
-    return sections + [Section(f"{line.name}: {part.title}", part.blocks) for part in parts]
+    return sections + [Section(f"{part.title} ({line.name})", part.blocks) for part in parts]
 
 
 def _setting(card: Scorecard) -> Section:

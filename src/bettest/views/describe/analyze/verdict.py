@@ -50,7 +50,9 @@ def _standing_among_arms(result: Analysis) -> str:
     arms = f"{len(result.arms)} arms"
     if chance >= _SURELY_BEST:
         return f" It is very likely the best of the {arms} ({words.chance(chance)})."
-    return f" Another of the {arms} may be better: its chance to be best is {words.chance(chance)}."
+    return (
+        f" Another may be better, though: this one has a {words.chance(chance)} chance to be best."
+    )
 
 
 def _why_undecided(result: Analysis, subject: str) -> str:
