@@ -5,7 +5,7 @@ takes those as Gaussian. Conversions take the counts that would have that mean a
 that every prior and the exact kernel serve them too.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bettest.evidence.archive import Archive
-from bettest.evidence.arms import CLEARLY_NONZERO
-from bettest.evidence.covariates import Adjustment, adjust
+from bettest.evidence.covariates import adjust
+from bettest.evidence.faults import Fault, controls_near_zero, faults_of, without_visitors
 from bettest.evidence.means import ArmMeans, LinearForm
 from bettest.evidence.moments import sum_by
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
@@ -28,18 +28,6 @@ _UNKNOWN, _KNOWN = 1e12, 1e-6
 _FEWEST_DEGREES = 4
 # With this share of the variance in a few units, a mean is far from Gaussian.
 _CARRIED = 0.5
-
-
-class Fault(NamedTuple):
-    """Why an experiment has no likelihood. `{arm}` in the message stands for the arm's name."""
-
-    arm: int  # from 0 for the control
-    message: str
-    needs_more_data: bool = True
-
-    def worded(self, names: Sequence[str]) -> str:
-        """The message, for arms with these names."""
-        return self.message.replace("{arm}", repr(names[self.arm]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +126,7 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
         )
     if archive.kind == "conversions" and archive.days is None and not archive.covariates:
         pairs = _paired(CountPairs, archive, arms.total[:, 0], arms.count)
-        return Likelihood(archive, pairs, _without_visitors(archive))
+        return Likelihood(archive, pairs, without_visitors(archive))
 
     means, compared, strata, stratified = ArmMeans.of(arms), arms.count, None, None
     if archive.days is not None:
@@ -174,14 +162,14 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
             dispersion = np.maximum(dispersion, whole.dispersion)
         widening = dispersion[archive.experiment]
 
-    faults = _faults(archive, means, plain, variance, adjustment)
+    faults = faults_of(archive, means, plain, variance, adjustment)
     if archive.kind == "conversions":
         altered = (form.weights != plain.weights).any(axis=1)
         if stratified is not None:
             altered |= stratified[archive.experiment] & (compared > 0)
         pairs = _as_counts(archive, value, variance, means.size, altered, widening)
     else:
-        near_zero = _near_zero(archive, value, variance, means.size)
+        near_zero = controls_near_zero(archive, value, variance, means.size)
         if near_zero and archive.without_outliers is not None:
             # Where only its outliers make a mean unclear, they are a finding and not a fault.
             remaining = likelihood_of(archive.without_outliers).faults
@@ -235,75 +223,3 @@ def _as_means(
         variance = np.where(unknown, _UNKNOWN * control**2, variance)
         variance[controls[silent]] = _KNOWN
     return _paired(MeanPairs, archive, mean, variance)
-
-
-def _without_visitors(archive: Archive) -> dict[int, Fault]:
-    if np.count_nonzero(archive.arms.count) == len(archive.arms):
-        return {}
-    empty = sum_by(archive.experiment, archive.arms.count, len(archive)) == 0
-    return dict.fromkeys(empty.nonzero()[0].tolist(), Fault(0, "No arm has any visitors."))
-
-
-def _in_arms(archive: Archive, faulty: Mask, message: str) -> dict[int, Fault]:
-    """The fault of each experiment that has such an arm, naming its first."""
-    faults = {}
-    for arm in faulty.nonzero()[0][::-1].tolist():
-        experiment = int(archive.experiment[arm])
-        faults[experiment] = Fault(arm - int(archive.controls[experiment]), message)
-    return faults
-
-
-def _faults(
-    archive: Archive,
-    means: ArmMeans,
-    plain: LinearForm,
-    variance: Array,
-    adjustment: Adjustment | None,
-) -> dict[int, Fault]:
-    """Later ones replace earlier ones, so the most basic comes last."""
-    metric, present, faults = archive.metric, means.size > 0, dict[int, Fault]()
-    unadjusted = plain.variance(means)
-    if adjustment is not None and metric is not None:
-        explained = (variance == 0) & (unadjusted > 0)
-        message = "The covariates give the metric exactly in the arm {arm}: one of them is the "
-        found = _in_arms(archive, explained, f"{message}outcome itself, so drop it.")
-        faults |= {key: fault._replace(needs_more_data=False) for key, fault in found.items()}
-        # The variables that mark missing values come last, and may be constant or alike.
-        for place, name in reversed(list(enumerate(metric.covariates))):
-            for flags, what in (
-                (adjustment.collinear, "is a linear function of the other covariates"),
-                (adjustment.constant, "is constant within each arm"),
-            ):
-                fault = Fault(
-                    0, f"The covariate {name!r} {what}, so it adds nothing: drop it.", False
-                )
-                faults |= dict.fromkeys(flags[:, place].nonzero()[0].tolist(), fault)
-    if archive.kind == "continuous":
-        message = (
-            "The arm {arm} has no variance (its sd is 0), so its mean cannot be weighed. Check the "
-            "metric, or gather more data."
-        )
-        faults |= _in_arms(archive, present & (unadjusted == 0), message)
-        message = "The number of visitors in {arm} must be at least 2 for a mean, not 1."
-        faults |= _in_arms(archive, archive.arms.count == 1, message)
-    if archive.is_ratio and metric is not None:
-        message = f"The denominator {metric.per!r} sums to zero in the arm {{arm}}, so the ratio "
-        found = _in_arms(archive, present & (means.mean[:, 1] == 0), f"{message}is undefined.")
-        faults |= {key: fault._replace(needs_more_data=False) for key, fault in found.items()}
-    return faults | _without_visitors(archive)
-
-
-def _near_zero(archive: Archive, mean: Array, variance: Array, size: Array) -> dict[int, Fault]:
-    controls = archive.controls
-    mean, error = mean[controls], np.sqrt(variance[controls])
-    unclear = (size[controls] > 0) & ~(np.abs(mean) > CLEARLY_NONZERO * error)
-    return {
-        experiment: Fault(
-            0,
-            f"The mean of the control {{arm}} is {mean[experiment]:.4g} with a standard error of "
-            f"{error[experiment]:.4g}, so it is not clearly positive or negative and a relative "
-            "lift means nothing. Gather more data or, if a few huge values make the noise, "
-            "winsorise with --cap 99.9% (cap=0.999 in Python).",
-        )
-        for experiment in unclear.nonzero()[0].tolist()
-    }

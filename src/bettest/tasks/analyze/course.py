@@ -71,7 +71,7 @@ def _days_between(first: Any, last: Any) -> float:
     return float(gap.days if isinstance(gap, datetime.timedelta) else gap)
 
 
-class History(NamedTuple):
+class DailyLikelihoods(NamedTuple):
     """One comparison's likelihood at the end of each day."""
 
     days: list[Day]
@@ -80,7 +80,7 @@ class History(NamedTuple):
     sound: Mask  # whether the data so far could have been analyzed
 
 
-def history_of(data: Experiment, treatment: int) -> History:
+def daily_likelihoods(data: Experiment, treatment: int) -> DailyLikelihoods:
     """Each day is adjusted as an analysis on that day would have been."""
     places = np.unique(np.linspace(0, len(data.days) - 1, _MOST_DAYS).round().astype(int))
     days = [data.days[place] for place in places]
@@ -95,12 +95,14 @@ def history_of(data: Experiment, treatment: int) -> History:
         )
         sound.append(possible and not so_far.faults and counts[[0, treatment + 1]].all())
     batch = type(data.likelihood.pairs)(*np.array(pairs).T)
-    return History([*map(data.day_named, days)], np.array(visitors), batch, np.array(sound))
+    return DailyLikelihoods(
+        [*map(data.day_named, days)], np.array(visitors), batch, np.array(sound)
+    )
 
 
 def course_of(data: Experiment, decision: Decision, split: Split | None) -> Course:
     """The course of the candidate, in data that have at least two days."""
-    history, posterior = history_of(data, decision.candidate), decision.posterior
+    history, posterior = daily_likelihoods(data, decision.candidate), decision.posterior
     figures: list[Mapping[str, float]] = [FrozenMapping()] * len(history.days)
     if history.sound.any():
         lift = exact.posterior(posterior.prior, rows_of(history.pairs, history.sound)).lift

@@ -6,7 +6,7 @@ import numpy as np
 
 from bettest.evidence.experiment import Experiment
 from bettest.lookahead.following import follow
-from bettest.tasks.analyze.course import history_of
+from bettest.tasks.analyze.course import daily_likelihoods
 from bettest.tasks.scorecard.lines import Line
 from bettest.tasks.scorecard.result import Scorecard
 from bettest.values.errors import BettestError, one_of
@@ -25,7 +25,7 @@ def under_policy(card: Scorecard, policy: StoppingPolicy) -> Scorecard:
 
     days, visitors, path = None, data.archive.arms.count.sum(keepdims=True), data.likelihood.pairs
     if data.days:
-        days, so_far, earlier, _ = history_of(data, 0)
+        days, so_far, earlier, _ = daily_likelihoods(data, 0)
         # Today is the whole of the data, which includes any units with no date.
         visitors = np.r_[so_far[:-1], visitors]
         path = type(path)(*(np.r_[past[:-1], now] for past, now in zip(earlier, path, strict=True)))
