@@ -39,6 +39,7 @@ def test_traffic_alone_prints_weeks(cli, prior_file):
         ("plan --days 7 --per-day 9000 --arms 3 --variance-reduction 40%", "21,000 an arm"),
         ("power --visitors 9e4 --arms 3 --lift 5%", "one of 3 identical arms"),
         ("power --days 5 --per-day 900 --daily-looks --lower-is-better", "takes A/A wins from"),
+        ("plan --days 28 --per-day 1200", "Chance to ship harm   0.07"),
     ],
 )
 def test_what_it_says(cli, arguments, words):

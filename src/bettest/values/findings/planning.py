@@ -64,7 +64,7 @@ ROWS: dict[str, Row] = {
     ),
     "crossed_earlier": Row(
         "the policy would have ended the test on an earlier day, with today's verdict",
-        f"{_CROSSED}said to {{action}}, as it still does. The test could have ended then.",
+        f"{_CROSSED}said to {{action}}, as it still does. That metric was settled then.",
     ),
     "crossed_earlier.since_left": Row(
         "the policy would have ended the test on an earlier day, with another verdict",

@@ -66,3 +66,8 @@ def threshold_text(chance: float | None) -> str:
     if tail < _SMALLEST_TAIL:
         return "<0.001%" if chance < 0.5 else ">99.999%"
     return words.percent(chance, resolution=tail)
+
+
+def harm_text(chance: float) -> str:
+    """With more digits than other chances, since ways to decide are compared by it."""
+    return "<0.001%" if chance < 1e-5 else words.percent(chance)

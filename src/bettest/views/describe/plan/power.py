@@ -6,7 +6,7 @@ from bettest import plots
 from bettest.tasks.plan.power_study import Power
 from bettest.values import words
 from bettest.views.describe import description
-from bettest.views.describe.plan.phrases import assumptions, impact_text
+from bettest.views.describe.plan.phrases import assumptions, harm_text, impact_text
 from bettest.views.document import Block, Chart, Document, Facts, Notice, Section, Table
 
 _USUAL_POWER = 0.8
@@ -83,8 +83,8 @@ def _daily_looks(power: Power) -> list[Block]:
         f"Stopping at the first verdict within {words.counted(once.days, 'day')} takes A/A wins "
         f"from {chance(null_once.ship_probability)} to {chance(null_daily.ship_probability)}. "
         "With lifts from the prior, it takes the chance to ship harm from "
-        f"{chance(once.harm_probability)} to {chance(daily.harm_probability)}, and the impact from "
-        f"{impact_text(once.expected_impact)} to {impact_text(daily.expected_impact)}."
+        f"{harm_text(once.harm_probability)} to {harm_text(daily.harm_probability)}, and the "
+        f"impact from {impact_text(once.expected_impact)} to {impact_text(daily.expected_impact)}."
     )
     header = ["Days", "True lift", "Ships, one look", "Ships, daily looks", "Visitors used"]
     rows = [

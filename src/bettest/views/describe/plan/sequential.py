@@ -8,7 +8,7 @@ from bettest.tasks.plan.result import Plan
 from bettest.tasks.plan.schedule import WEEK
 from bettest.tasks.plan.sequential import SequentialPlan
 from bettest.values import words
-from bettest.views.describe.plan.phrases import impact_text, threshold_text
+from bettest.views.describe.plan.phrases import harm_text, impact_text, threshold_text
 from bettest.views.document import Block, Chart, Fact, Section, Table
 
 _LOOKS_LISTED = 9
@@ -42,7 +42,7 @@ def facts(plan: Plan, found: SequentialPlan) -> list[Fact]:
         Fact("Expected days", f"{found.expected_days:,.1f}", spread),
         Fact("Expected impact", _impact(found), capped),
         Fact("Chance to ship", words.chance(found.ship_probability)),
-        Fact("Chance to ship harm", _harm(found.harm_probability)),
+        Fact("Chance to ship harm", harm_text(found.harm_probability)),
         Fact("An A/A test ships", words.chance(found.null_ship_probability), null),
     ]
     if plan.planner.value is not None:
@@ -91,7 +91,7 @@ def choice_section(plan: Plan) -> Section:
             _time(choice),
             impact_text(choice.expected_impact),
             "100%" if choice.name == "no_test" else words.chance(choice.ship_probability),
-            _harm(choice.harm_probability),
+            harm_text(choice.harm_probability),
         ]
         for choice in plan.choices
     ]
@@ -128,8 +128,3 @@ def _days(days: float) -> str:
 
 def _impact(found: SequentialPlan) -> str:
     return impact_text(found.capped_impact)
-
-
-def _harm(chance: float) -> str:
-    """With more digits than other chances, since ways to decide are compared by it."""
-    return "<0.001%" if chance < 1e-5 else words.percent(chance)

@@ -12,6 +12,7 @@ from bettest.views.describe.plan import sequential
 from bettest.views.describe.plan.phrases import (
     ANALYSES,
     assumptions,
+    harm_text,
     impact_text,
     share_text,
     size_text,
@@ -123,7 +124,7 @@ def _answer(plan: Plan) -> list[Fact]:
             Fact("Expected impact", _with_error(point), detail),
             *facts,
             Fact("Chance to ship", words.chance(point.ship_probability)),
-            Fact("Chance to ship harm", words.chance(point.harm_probability)),
+            Fact("Chance to ship harm", harm_text(point.harm_probability)),
             Fact("True winners shipped", share_text(point.winners_shipped)),
             *_worth(plan, point),
         ]
