@@ -318,3 +318,9 @@ def test_a_date_of_unknown_meaning_is_used_only_where_there_may_be_a_ramp():
     )
     assert read_experiment(frame).history == ()
     assert len(read_experiment(frame[(frame.arm == "a") | (frame.index > 1200)]).history) == 2
+
+
+def test_a_filter_that_keeps_buyers_alone_is_refused():
+    log = LONG.assign(event=["view", "view", "purchase"] * 1000, revenue=[0, 0, 9.5] * 1000)
+    with pytest.raises(BettestError, match="may leave out those who did nothing"):
+        read_experiment(log, metric="revenue", where="event=purchase")

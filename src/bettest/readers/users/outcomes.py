@@ -6,8 +6,9 @@ import numpy as np
 
 from bettest.evidence.arms import MAX_ARMS
 from bettest.readers.cells import BLANK, matching
+from bettest.readers.conditions import where_conditions
 from bettest.readers.groups import Labels, Remarks
-from bettest.readers.names import is_amount, is_of_an_order, listing
+from bettest.readers.names import is_amount, is_of_an_order, is_overlapping, listing
 from bettest.readers.request import Request
 from bettest.readers.users.roles import ONLY_BUYERS, UserTables
 from bettest.readers.users.sums import Formula, Sums
@@ -106,6 +107,13 @@ def _refuse_buyers_alone(
         is_of_an_order(name) and not matching(cells, BLANK, null=True).any()
         for name, cells in sample.items()
     )
+    for condition in where_conditions(request.where, tables.users.table.names):
+        if is_overlapping(condition.column) and (formula.are_flags or is_amount(column)):
+            raise BettestError(
+                f"No user has a zero for {column!r} among the rows where {condition}, so the "
+                f"filter may leave out those who did nothing. Drop it, since amounts are summed "
+                f"for each user, or give all users with {option('assignments')}."
+            )
     if formula.are_flags:
         is_partial = users >= FEWEST_TO_JUDGE
     else:
