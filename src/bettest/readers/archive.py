@@ -14,7 +14,7 @@ from bettest.readers.loading import opened, read_groups
 from bettest.readers.names import is_id, is_usual
 from bettest.readers.options import ArchiveOptions, Source
 from bettest.readers.request import Request
-from bettest.readers.tables import Table
+from bettest.readers.tables import SourceTable
 from bettest.values.errors import BettestError
 from bettest.values.metric import MetricLike, as_metric
 
@@ -89,7 +89,9 @@ def _problems(arms: Arms, rows: Codes, comparison: Codes) -> list[str | None]:
     return problems
 
 
-def _table_of(groups: Groups, arms: Arms, rows: Codes, table: Table) -> tuple[Any, tuple[str, ...]]:
+def _table_of(
+    groups: Groups, arms: Arms, rows: Codes, table: SourceTable
+) -> tuple[Any, tuple[str, ...]]:
     """The comparisons side by side, in the caller's own library, and the columns that name them."""
     import narwhals as nw
     import pyarrow as pa

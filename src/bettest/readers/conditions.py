@@ -13,7 +13,7 @@ from bettest.readers.request import Request
 from bettest.values.errors import BettestError, option
 
 if TYPE_CHECKING:
-    from bettest.readers.tables import Table
+    from bettest.readers.tables import SourceTable
 
 __all__ = ["Condition", "condition_test", "filtered", "parse_condition", "where_conditions"]
 
@@ -67,8 +67,8 @@ def where_columns(where: object) -> list[str]:
 
 
 def filtered(
-    table: "Table", request: Request, conditions: Sequence[Condition] | None = None
-) -> "Table":
+    table: "SourceTable", request: Request, conditions: Sequence[Condition] | None = None
+) -> "SourceTable":
     """The rows that meet all of `conditions`, which are those of `request.where` unless given."""
     if conditions is None:
         conditions = where_conditions(request.where, table.names)
@@ -125,14 +125,14 @@ def _equality(names: Sequence[str], wanted: str, value: object) -> Condition:
     return Condition(column, "=", text_of(value))
 
 
-def _any_row(table: "Table", test: Expression) -> bool:
+def _any_row(table: "SourceTable", test: Expression) -> bool:
     import narwhals as nw
 
     met = table.frame.select(met=test).filter(nw.col("met")).head(1)
     return bool(len(met.lazy().collect(backend="pyarrow")))
 
 
-def _no_row(table: "Table", condition: Condition) -> BettestError:
+def _no_row(table: "SourceTable", condition: Condition) -> BettestError:
     column = condition.column
     values = table.distinct(table.column(column)[0], most=_LISTED_VALUES).to_pylist()
     found = listing(sorted(map(text_of, values)))

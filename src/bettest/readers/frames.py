@@ -1,18 +1,18 @@
-"""The caller's own table, of any library, as a `Table` that stays in its engine."""
+"""The caller's own table, of any library, as a `SourceTable` that stays in its engine."""
 
 from typing import Any
 
 import numpy as np
 
 from bettest.readers.names import is_id
-from bettest.readers.tables import Table
+from bettest.readers.tables import SourceTable
 from bettest.values.errors import BettestError
 
 # Where the digits of a UUID stand among its 36 letters. The others are dashes.
 _UUID_DIGITS = [place for place in range(36) if place not in (8, 13, 18, 23)]
 
 
-def from_frame(source: Any) -> Table:
+def from_frame(source: Any) -> SourceTable:
     import narwhals as nw
 
     if nw.dependencies.is_pandas_dataframe(source):
@@ -21,7 +21,9 @@ def from_frame(source: Any) -> Table:
         readable = type(source).from_arrays([*map(_readable, source.columns)], source.column_names)
         renamed = nw.from_native(readable.rename_columns(_aliases(source.column_names)))
         unique = len(set(source.column_names)) == source.num_columns
-        return Table(renamed, source.column_names, nw.from_native(readable) if unique else None)
+        return SourceTable(
+            renamed, source.column_names, nw.from_native(readable) if unique else None
+        )
     frame = nw.from_native(source, pass_through=True)
     if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
         raise BettestError(
@@ -37,14 +39,16 @@ def from_frame(source: Any) -> Table:
         renamed = native.toDF(*_aliases(names))
     else:
         renamed = frame.rename(dict(zip(names, _aliases(names), strict=True)))
-    return Table(nw.from_native(renamed), names, frame if isinstance(frame, nw.DataFrame) else None)
+    return SourceTable(
+        nw.from_native(renamed), names, frame if isinstance(frame, nw.DataFrame) else None
+    )
 
 
 def _aliases(names: list[str]) -> list[str]:
     return [f"c{place}" for place in range(len(names))]
 
 
-def _from_pandas(source: Any) -> Table:
+def _from_pandas(source: Any) -> SourceTable:
     import narwhals as nw
     import pandas as pd
     import pyarrow as pa
@@ -62,7 +66,7 @@ def _from_pandas(source: Any) -> Table:
     names = [str(name) for name in flat.columns]
     native = flat.set_axis(_aliases(names), axis=1).reset_index(drop=True)
     original = nw.from_native(source) if source.columns.is_unique else None
-    return Table(nw.from_native(native), names, original)
+    return SourceTable(nw.from_native(native), names, original)
 
 
 def _flat_names(frame: Any) -> list[str]:

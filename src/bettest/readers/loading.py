@@ -12,7 +12,7 @@ from bettest.readers.options import Source
 from bettest.readers.request import Request
 from bettest.readers.shapes import has_ids, no_figures, totals_of
 from bettest.readers.sources import open_tables
-from bettest.readers.tables import SAMPLE, Table
+from bettest.readers.tables import SAMPLE, SourceTable
 from bettest.readers.totals.metrics import column_of_metrics, read_listed_metrics, read_metrics
 from bettest.readers.users.grouping import group_users
 from bettest.readers.users.ids import Sample
@@ -22,7 +22,7 @@ from bettest.values.metric import Metric
 
 
 @contextmanager
-def opened(source: Source, assignments: Source, request: Request) -> Iterator[list[Table]]:
+def opened(source: Source, assignments: Source, request: Request) -> Iterator[list[SourceTable]]:
     """The table and any assignments, each without the rows that `where` leaves out of it."""
     origins: dict[str, Origin] = {"file": "file", "sheet": "sheet"}
     origin = origins.get(request.named.get("variant", ""))
@@ -36,7 +36,7 @@ def opened(source: Source, assignments: Source, request: Request) -> Iterator[li
         ]
 
 
-def read_groups(tables: list[Table], request: Request) -> list[Groups]:
+def read_groups(tables: list[SourceTable], request: Request) -> list[Groups]:
     """The groups of each metric in a table, or in events and their assignments."""
     import narwhals as nw
 
@@ -56,14 +56,14 @@ def read_groups(tables: list[Table], request: Request) -> list[Groups]:
         return group_users(roles, request, remarks)
 
 
-def _first_rows(table: Table, request: Request) -> Sample:
+def _first_rows(table: SourceTable, request: Request) -> Sample:
     sample = table.fetch(_readable(table, request), SAMPLE)
     if not any(map(len, sample.values())):
         raise BettestError("The table has a header but no rows of data.")
     return sample
 
 
-def _readable(table: Table, request: Request) -> list[str]:
+def _readable(table: SourceTable, request: Request) -> list[str]:
     """The columns of text, numbers and dates, and any others that will have to be refused."""
     import narwhals as nw
 
@@ -86,7 +86,7 @@ def _readable(table: Table, request: Request) -> list[str]:
 
 
 def _read_totals(
-    table: Table, sample: Sample, finder: ColumnFinder, remarks: Remarks
+    table: SourceTable, sample: Sample, finder: ColumnFinder, remarks: Remarks
 ) -> list[Groups] | None:
     """The groups of each metric, or None if the rows are users."""
     if has_ids(finder, sample):
@@ -103,5 +103,5 @@ def _read_totals(
     return read_metrics(table, _all_rows(table, sample), pairs, finder, remarks)
 
 
-def _all_rows(table: Table, sample: Sample) -> Sample:
+def _all_rows(table: SourceTable, sample: Sample) -> Sample:
     return table.fetch(list(sample)) if len(next(iter(sample.values()))) == SAMPLE else sample

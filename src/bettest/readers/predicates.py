@@ -12,10 +12,10 @@ from bettest.readers.text_predicates import is_blank, text_test
 from bettest.values.errors import BettestError
 
 if TYPE_CHECKING:
-    from bettest.readers.tables import Table
+    from bettest.readers.tables import SourceTable
 
 
-def condition_test(table: "Table", condition: Condition, request: Request) -> Expression:
+def condition_test(table: "SourceTable", condition: Condition, request: Request) -> Expression:
     """Which rows meet the condition. It is never null: a blank meets `!=` and no comparison."""
     import narwhals as nw
 
@@ -46,7 +46,7 @@ def condition_test(table: "Table", condition: Condition, request: Request) -> Ex
     return test.fill_null(False).cast(nw.Boolean)
 
 
-def _timestamp_test(table: "Table", condition: Condition) -> Expression:
+def _timestamp_test(table: "SourceTable", condition: Condition) -> Expression:
     """A date is compared with each row's day, so that it covers the whole of that day."""
     import narwhals as nw
 

@@ -15,7 +15,7 @@ from bettest.readers.frames import from_frame
 from bettest.readers.options import Source
 from bettest.readers.paths import STANDARD_INPUT, describe_path, find_paths
 from bettest.readers.request import Request
-from bettest.readers.tables import Table, beside, to_arrow
+from bettest.readers.tables import SourceTable, beside, to_arrow
 from bettest.values.errors import BettestError, option
 
 _ENGINES = (
@@ -35,7 +35,7 @@ _ENGINES = (
 def open_tables(
     request: Request, *sources: Source, origin: Origin | None = None
 ) -> Iterator[list[Any]]:
-    """Yield a `Table` for each source, or None for None, while their files are open.
+    """Yield a `SourceTable` for each source, or None for None, while their files are open.
 
     Tables that are all in memory stay as they are. Otherwise they all join the engine of the first
     that is not, so that they can be joined. `origin` adds a column to the first source, which
@@ -48,7 +48,7 @@ def open_tables(
     # Bad cells flow through as NaN or infinity until they are named.
     with _naming_engine_errors(sources[0], labels), np.errstate(all="ignore"), ExitStack() as stack:
         connection = stack.enter_context(connect()) if labels else None
-        tables: list[Table | None] = []
+        tables: list[SourceTable | None] = []
         formats: set[str] = set()
         for source, own in zip(sources, paths, strict=True):
             if own:
@@ -82,10 +82,10 @@ def _refuse_idle_options(request: Request, formats: set[str]) -> None:
         )
 
 
-def _from_files(paths: list[Path], connection: Any, scan: Scan) -> Table:
+def _from_files(paths: list[Path], connection: Any, scan: Scan) -> SourceTable:
     import narwhals as nw
 
-    return Table(
+    return SourceTable(
         nw.from_native(connection.sql(scan.query)),
         scan.names,
         files=tuple(path for path in paths if path != STANDARD_INPUT),
@@ -94,7 +94,9 @@ def _from_files(paths: list[Path], connection: Any, scan: Scan) -> Table:
     )
 
 
-def _in_one_engine(tables: list[Table | None], from_files: list[bool]) -> list[Table | None]:
+def _in_one_engine(
+    tables: list[SourceTable | None], from_files: list[bool]
+) -> list[SourceTable | None]:
     import narwhals as nw
 
     lazy = [
@@ -106,7 +108,7 @@ def _in_one_engine(tables: list[Table | None], from_files: list[bool]) -> list[T
     if host is None:
         return tables
 
-    def moved(table: Table | None, is_file: bool) -> Table | None:
+    def moved(table: SourceTable | None, is_file: bool) -> SourceTable | None:
         if table is None or (
             isinstance(table.frame, nw.LazyFrame)
             and table.frame.implementation == host.frame.implementation

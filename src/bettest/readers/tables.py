@@ -13,7 +13,7 @@ _SCRATCH_VIEW = "bettest_scratch_view"
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
     """The rows of a source, with what is known of how they were written."""
 
     # Its columns are c0, c1, ..., since each engine reads dots, stars or quotes in a name as code.

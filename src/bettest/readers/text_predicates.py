@@ -25,7 +25,7 @@ from bettest.readers.request import Request
 from bettest.values.errors import BettestError
 
 if TYPE_CHECKING:
-    from bettest.readers.tables import Table
+    from bettest.readers.tables import SourceTable
 
 # The distinct values that meet a condition go back to the engine as a list in the query.
 _MOST_DISTINCT = 200_000
@@ -35,7 +35,7 @@ def is_blank(column: Expression) -> Expression:
     return column.is_null() | _fits(column.str.strip_chars().str.to_lowercase(), BLANK)
 
 
-def text_test(table: "Table", condition: Condition, request: Request) -> Expression:
+def text_test(table: "SourceTable", condition: Condition, request: Request) -> Expression:
     column = table.column(condition.column)[0].str.strip_chars()
     sample = [cell for cell in table.sample(column) if cell.casefold() not in MISSING]
     numeric = bool(sample) and all(re.fullmatch(PLAIN_NUMBER, cell) for cell in sample)
@@ -69,7 +69,7 @@ def _equality_test(column: Expression, value: str, sample: list[str]) -> Express
 
 
 def _number_test(
-    table: "Table", column: Expression, condition: Condition, request: Request
+    table: "SourceTable", column: Expression, condition: Condition, request: Request
 ) -> Expression:
     import pyarrow as pa
 
@@ -90,7 +90,7 @@ def _number_test(
 
 
 def _date_test(
-    table: "Table", column: Expression, condition: Condition, request: Request
+    table: "SourceTable", column: Expression, condition: Condition, request: Request
 ) -> Expression:
     """Dates are compared as they are written, whatever their offset from UTC."""
     moment = condition.moment
@@ -129,7 +129,9 @@ def _among(column: Expression, cells: list[str]) -> Expression:
     return column.is_in(cells).fill_null(False) if cells else column.is_null() & ~column.is_null()
 
 
-def _distinct(table: "Table", key: Expression, rows: Expression, condition: Condition) -> Column:
+def _distinct(
+    table: "SourceTable", key: Expression, rows: Expression, condition: Condition
+) -> Column:
     cells = table.distinct(key, rows, most=_MOST_DISTINCT + 1)
     if len(cells) > _MOST_DISTINCT:
         raise BettestError(

@@ -8,7 +8,7 @@ from bettest.readers.cells import BLANK, Codes, Column, label_of, matching
 from bettest.readers.columns import ColumnFinder
 from bettest.readers.groups import ARCHIVE_ADVICE, Groups, Labels, Remarks, take
 from bettest.readers.names import key, listing
-from bettest.readers.tables import Table
+from bettest.readers.tables import SourceTable
 from bettest.readers.totals.figures import Figures, check_figures, find_figures
 from bettest.readers.totals.grouping import group_totals
 from bettest.readers.totals.rows import TotalRows
@@ -19,7 +19,7 @@ Columns = Mapping[str, Column]
 
 
 def read_metrics(
-    table: Table,
+    table: SourceTable,
     columns: Columns,
     metrics: Sequence[tuple[Metric | None, Figures]],
     finder: ColumnFinder,
@@ -50,7 +50,7 @@ def column_of_metrics(finder: ColumnFinder, sample: Columns) -> str | None:
 
 
 def read_listed_metrics(
-    table: Table, columns: Columns, name: str, finder: ColumnFinder, remarks: Remarks
+    table: SourceTable, columns: Columns, name: str, finder: ColumnFinder, remarks: Remarks
 ) -> list[Groups]:
     """Each metric from the rows that the column `name` gives it, be they conversions or means."""
     alternatives, (codes, values) = find_figures(finder, None), Labels.of(columns[name])
@@ -84,7 +84,7 @@ def _place(metric: Metric, values: list[str]) -> int | None:
 
 
 def _read(
-    table: Table,
+    table: SourceTable,
     columns: Columns,
     places: Codes,
     metric: Metric | None,

@@ -14,7 +14,7 @@ from bettest.readers.columns import Keys
 from bettest.readers.groups import Labels, take
 from bettest.readers.names import is_percent
 from bettest.readers.request import Request
-from bettest.readers.tables import Table
+from bettest.readers.tables import SourceTable
 from bettest.readers.totals.figures import Figures
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, finite, positive, whole
@@ -84,7 +84,7 @@ class TotalRows:
     @classmethod
     def parse(
         cls,
-        table: Table,
+        table: SourceTable,
         columns: Mapping[str, Column],
         places: Codes,
         figures: Figures,

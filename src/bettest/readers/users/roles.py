@@ -11,7 +11,7 @@ from bettest.readers.conditions import where_conditions
 from bettest.readers.groups import Labels, Remarks, read_segments, take
 from bettest.readers.names import is_order_id, matching_columns
 from bettest.readers.request import Request
-from bettest.readers.tables import Table
+from bettest.readers.tables import SourceTable
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.assignments import match_id_types
 from bettest.readers.users.dates import date_of_events, date_of_joining
@@ -53,7 +53,7 @@ class UserTables:
 
 
 def open_users(
-    table: Table, sample: Sample, request: Request, connection: Any, remarks: Remarks
+    table: SourceTable, sample: Sample, request: Request, connection: Any, remarks: Remarks
 ) -> UserTables:
     """Prepare a table that has each user's arm beside their outcomes."""
     finder = ColumnFinder(table.names, request)
@@ -83,7 +83,7 @@ def open_users(
 
 
 def open_events(
-    tables: Sequence[Table],
+    tables: Sequence[SourceTable],
     samples: Sequence[Sample],
     request: Request,
     connection: Any,
@@ -135,7 +135,7 @@ def open_events(
     return result
 
 
-def _finder(table: Table, request: Request) -> ColumnFinder:
+def _finder(table: SourceTable, request: Request) -> ColumnFinder:
     """The ids and the dates may have the name that was given in just one of the two tables."""
     named = {
         role: name
@@ -184,7 +184,7 @@ def _of_arms(sample: Sample, keys: Keys, request: Request) -> Sample:
 
 
 def _rows(
-    table: Table,
+    table: SourceTable,
     sample: Sample,
     keys: Keys,
     unit: Unit | None,

@@ -12,7 +12,7 @@ from bettest.readers.dates import CLOCK, DATE_LIKE, ISO_DAY, ticks_a_day
 from bettest.readers.groups import Remarks, read_days
 from bettest.readers.names import key
 from bettest.readers.request import Request
-from bettest.readers.tables import Table, beside, collect
+from bettest.readers.tables import SourceTable, beside, collect
 from bettest.values.errors import BettestError, option
 
 _NUMBER = r"^\d+\.?\d*$"
@@ -44,7 +44,7 @@ class TimeColumn:
 
     @classmethod
     def of(
-        cls, table: Table, name: str, sample: Column, request: Request, remarks: Remarks
+        cls, table: SourceTable, name: str, sample: Column, request: Request, remarks: Remarks
     ) -> Self | None:
         """None if the column was only guessed to hold times, and does not."""
 
@@ -73,7 +73,7 @@ class TimeColumn:
         digits = len(texts[0].partition(".")[0]) * times.dated
         return cls(name, "number", has_clock, ticks > 1, times.dated, digits, step)
 
-    def selected(self, table: Table) -> dict[str, Expression]:
+    def selected(self, table: SourceTable) -> dict[str, Expression]:
         """What must be worked out in the table's own library, which knows its time zone."""
         import narwhals as nw
 

@@ -11,7 +11,7 @@ from bettest.readers.columns import Keys
 from bettest.readers.conditions import condition_test
 from bettest.readers.names import matching_columns
 from bettest.readers.request import Request
-from bettest.readers.tables import Table, beside, collect
+from bettest.readers.tables import SourceTable, beside, collect
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.arm_codes import ArmCodes
 from bettest.readers.users.first_rows import from_first_rows, with_places
@@ -34,7 +34,7 @@ class UserRows:
     in `labels`. Each variable's result is under its name in `variables`.
     """
 
-    table: Table
+    table: SourceTable
     sample: Sample
     keys: Keys
     unit: Unit | None
