@@ -39,7 +39,6 @@ def test_traffic_alone_prints_weeks(cli, prior_file):
         ("plan --days 7 --per-day 9000 --arms 3 --variance-reduction 40%", "21,000 an arm"),
         ("power --visitors 9e4 --arms 3 --lift 5%", "one of 3 identical arms"),
         ("power --days 5 --per-day 900 --daily-looks --lower-is-better", "takes A/A wins from"),
-        ("plan --days 28 --per-day 1200", "Chance to ship harm   0.07"),
     ],
 )
 def test_what_it_says(cli, arguments, words):
@@ -84,3 +83,12 @@ def test_a_report_never_overwrites_a_prior(cli, prior_file):
 )
 def test_bad_input(cli, arguments, message):
     assert message in cli("plan", *arguments.split()).error
+
+
+def test_the_chance_of_harm_reads_as_in_the_table_of_choices(cli):
+    lines = cli("plan", "--baseline", "10%", "--days", "28", "--per-day", "1200").out.splitlines()
+    fact, row = (
+        next(line.split()[-1] for line in lines if line.startswith(start))
+        for start in ("Chance to ship harm", "Fixed test")
+    )
+    assert fact == row
