@@ -8,7 +8,8 @@ import numpy as np
 
 from bettest.evidence.archive import Archive
 from bettest.evidence.arms import CLEARLY_NONZERO
-from bettest.evidence.likelihood import Fault, Likelihood
+from bettest.evidence.faults import Fault
+from bettest.evidence.likelihood import Likelihood
 from bettest.evidence.moments import Moments
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.values.distribution import Array, Index, Mask
