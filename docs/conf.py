@@ -13,6 +13,8 @@ html_show_copyright = False
 myst_heading_anchors = 3
 # Docstrings mark code with single backticks.
 default_role = "code"
+autodoc_default_options = {"members": True}
+python_use_unqualified_type_names = True
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True

@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import re
 import shutil
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def test_it_has_an_example_and_explains_every_argument(name):
     if inspect.isfunction(public(name)):
         for argument in inspect.signature(public(name)).parameters:
             assert argument in docstring.partition("Args:")[2]
+
+
+def test_the_manual_lists_every_name():
+    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
+    listed = re.findall(r"auto(?:function|class):: (\w+)", page)
+    assert sorted(listed) == sorted(name for name in NAMES if "." not in name)
 
 
 @pytest.mark.slow
