@@ -60,14 +60,19 @@ def apply_rule(
     loses = by_experiment([rule.ships(-gain) for gain in gains], treatments) & ~wins
     candidate = np.zeros(len(wins), dtype=np.intp)
     if treatments > 1:
-        merit = by_experiment([gain.mean() for gain in gains], treatments)
-        if np.isinf(merit).any():
-            # A flat prior gives every mean as infinite when the control has no conversions.
-            medians = by_experiment([gain.median() for gain in gains], treatments)
-            merit = np.where(np.isinf(merit).any(axis=1, keepdims=True), medians, merit)
-        candidate = best_of(merit, wins)
-    verdict = np.where(wins.any(axis=1), SHIP, UNDECIDED - loses.all(axis=1))
+        candidate = best_of(merits(gains, treatments), wins)
+    verdict = np.where(wins.any(axis=1), SHIP, np.where(loses.all(axis=1), KEEP_CONTROL, UNDECIDED))
     return Ruling(wins, loses, candidate, verdict)
+
+
+def merits(gains: Sequence[Distribution], treatments: int) -> Array:
+    """What treatments are ranked by, a row an experiment: the mean gain, or else the median."""
+    merit: Array = by_experiment([gain.mean() for gain in gains], treatments)
+    if np.isinf(merit).any():
+        # A flat prior gives every mean as infinite when the control has no conversions.
+        medians = by_experiment([gain.median() for gain in gains], treatments)
+        merit = np.where(np.isinf(merit).any(axis=1, keepdims=True), medians, merit)
+    return merit
 
 
 def best_of(merit: Array, eligible: Mask) -> Index:

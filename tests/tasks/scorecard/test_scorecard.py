@@ -146,3 +146,31 @@ def test_the_command_takes_goals_guardrails_and_directions(cli, tmp_path):
     assert cli(*arguments, "--fail-on", "withheld").code == 0
     failed = cli(*arguments, "--fail-on", "withheld", "--fail-on", "ship")
     assert (failed.code, failed.out[0]) == (3, "{")
+
+
+def with_one_huge_value(table, arm, means, size):
+    """Add a continuous guardrail with these means, in which one user of `arm` has `size` more."""
+    table = table.assign(safe=np.repeat(means, USERS) + np.resize([-1.0, 1.0], len(table)))
+    table.loc[(table["variant"] == arm).idxmax(), "safe"] += size
+    return table
+
+
+def test_an_outlier_cannot_hide_the_harm_of_an_arm_that_is_not_the_guardrails_best():
+    table = with_one_huge_value(users(won=(2000, 2000, 2400)), "c", [10, 11, 9], 20_000)
+    card = bt.scorecard(table, ["won", guardrail()])
+    assert card.metrics[1].statuses == ("holds", "withheld")
+    assert (card.candidate, card.verdict) == ("c", "withheld")
+    assert "extreme units" in text(card).partition("Metric")[0]
+
+
+def test_a_guardrail_that_holds_with_and_without_an_outlier_is_not_withheld():
+    table = with_one_huge_value(users(won=WIN), "control", [10, 10.5], 10_000)
+    card = bt.scorecard(table, ["won", guardrail()])
+    assert "outliers" in [found.code for found in card.findings]
+    assert (card.status("safe"), card.verdict) == ("holds", "ship")
+
+
+def test_a_scorecard_lists_the_names_of_its_metrics():
+    card = bt.scorecard(users(first=WIN, second=FLAT), ["first", "second"])
+    assert list(card) == ["first", "second"]
+    assert "third" not in card

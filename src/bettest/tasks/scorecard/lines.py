@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bettest.decision.criterion import lift_before_data
+from bettest.decision.review import Review
 from bettest.decision.verdicts import Ruling, apply_rule
 from bettest.evidence.experiment import pairs_of
 from bettest.evidence.pairs import lift_with_error
@@ -14,7 +16,7 @@ from bettest.tasks.analyze.result import Analysis
 from bettest.values import words
 from bettest.values.distribution import Distribution, Mask
 from bettest.values.families import StudentT
-from bettest.values.findings import Finding, finding
+from bettest.values.findings import TABLE, Finding, finding
 from bettest.values.metric import Metric, Role
 from bettest.values.priors import CorrelatedPrior
 
@@ -36,7 +38,7 @@ class Line:
         statuses: For each treatment: a goal or a watched metric "wins" or "loses", a guardrail
             "holds" or is "breached", and any may be "undecided" or "withheld".
         findings: Reasons to doubt them.
-        withheld_by: The name of the finding that withholds them, if one does.
+        withheld_by: The name of the finding that withholds any of them, if one does.
     """
 
     name: str
@@ -65,21 +67,19 @@ def line_of(analysis: Analysis) -> Line:
     """Judge a metric by its role, which is that of a goal unless its `Metric` says otherwise."""
     metric = analysis.definition or Metric(analysis.metric)
     review, findings = analysis.reviewed(metric.margin or 0.0)
-    wins, loses = review.ruling.wins[0], review.ruling.loses[0]
-    good, bad = "wins", "loses"
+    statuses = _statuses(review.ruling, metric)
     if metric.role == "guardrail":
-        good, bad = "holds", "breached"
-        holds = _holds(review.ruling, metric.margin)
-        wins = holds & _borne_out(analysis, metric.margin)
-        if (holds & ~wins).any():
+        on_prior = (statuses == "holds") & ~_borne_out(analysis, metric.margin)
+        if on_prior.any():
+            statuses = np.where(on_prior, "undecided", statuses)
             findings += (finding("guardrail_on_prior", metric=words.quoted(metric.label)),)
-    statuses = np.select([wins, loses], [good, bad], "undecided")
-    withheld_by = next(iter(review.withholding), None)
+    withholding = _withholding(review, metric)
+    withheld_by = next(iter(withholding), None)
     if withheld_by == "too_little_data":
-        # Time will mend this, so the scorecard waits for it.
-        statuses, withheld_by = np.full(len(wins), "undecided"), None
+        # More data will come, so the scorecard waits for them.
+        statuses, withheld_by = np.full(len(statuses), "undecided"), None
     elif withheld_by:
-        statuses = np.full(len(wins), "withheld")
+        statuses = np.where(np.any([*withholding.values()], axis=0), "withheld", statuses)
     return Line(
         metric.label,
         metric.role,
@@ -89,6 +89,30 @@ def line_of(analysis: Analysis) -> Line:
         findings,
         withheld_by,
     )
+
+
+def _statuses(ruling: Ruling, metric: Metric) -> NDArray[np.str_]:
+    """What the rule alone says of each treatment."""
+    if metric.role == "guardrail":
+        good = _holds(ruling, metric.margin)
+        return np.select([good, ruling.loses[0]], ["holds", "breached"], "undecided")
+    return np.select([ruling.wins[0], ruling.loses[0]], ["wins", "loses"], "undecided")
+
+
+def _withholding(review: Review, metric: Metric) -> dict[str, Mask]:
+    """The treatments whose status each finding withholds, the gravest finding first.
+
+    An analysis asks whether a second look changes what it would do on this metric alone. A
+    scorecard may ship another arm, so here it withholds each status that it changes.
+    """
+    own = _statuses(review.ruling, metric)
+    withheld = {name: np.ones(len(own), dtype=bool) for name in review.withholding}
+    for name, look in review.second_looks.items():
+        # Where it changes a goal's verdict or its best arm, every treatment is withheld.
+        settled = name in withheld and metric.role != "guardrail"
+        if TABLE[name].effect == "withholds if the verdict differs" and not settled:
+            withheld[name] = _statuses(look.ruling, metric) != own
+    return {name: where for name, where in withheld.items() if where.any()}
 
 
 def _holds(ruling: Ruling, margin: float | None) -> Mask:

@@ -1,13 +1,14 @@
 """The result of a scorecard: one verdict over its metrics."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from bettest.decision.verdicts import best_of
+from bettest.decision.verdicts import Verdict, best_of, merits
 from bettest.tasks.analyze.result import Analysis
 from bettest.tasks.result import Result
 from bettest.tasks.scorecard.lines import Line, Status
@@ -15,11 +16,12 @@ from bettest.values import words
 from bettest.values.distribution import Mask
 from bettest.values.errors import one_of
 from bettest.values.findings import Finding
+from bettest.values.metric import Role
 
 if TYPE_CHECKING:
     from bettest.lookahead.following import PolicyStatus
 
-ScorecardVerdict = Literal["ship", "keep_control", "undecided", "withheld", "continue"]
+ScorecardVerdict = Literal[Verdict, "continue"]
 _COLUMNS = ("lift_mean", "lift_lower", "lift_upper", "prob_beats_control", "observed_lift")
 
 
@@ -50,6 +52,9 @@ class Scorecard(Result):
     def __getitem__(self, name: str) -> Analysis:
         return self._line(name).analysis
 
+    def __iter__(self) -> Iterator[str]:
+        return (line.name for line in self.metrics)
+
     def status(self, name: str) -> Status:
         """Whether the candidate wins or loses a metric, or holds or breaches a guardrail."""
         return self._line(name).statuses[self.treatment]
@@ -64,7 +69,7 @@ class Scorecard(Result):
         named = min(self.metrics, key=lambda line: line.analysis.data is None)
         return named.analysis.decision.names
 
-    def _have(self, role: str, status: Status) -> Mask:
+    def _have(self, role: Role, status: Status) -> Mask:
         """A row for each metric of this role, and a column for each treatment."""
         statuses = [line.statuses for line in self.metrics if line.role == role]
         have: Mask = np.array(statuses, dtype=str).reshape(-1, len(self.arms) - 1) == status
@@ -88,11 +93,9 @@ class Scorecard(Result):
     @cached_property
     def treatment(self) -> int:
         """The candidate's place among the treatments."""
-        first = min(self.metrics, key=lambda line: ("goal", "guardrail", "watch").index(line.role))
-        merit = np.array([gain.median() for gain in first.analysis.posterior.gains])
-        means = np.array([gain.mean() for gain in first.analysis.posterior.gains])
+        first = min(self.metrics, key=lambda line: get_args(Role).index(line.role))
         eligible = self._shippable if self._shippable.any() else ~self._rejected
-        return int(best_of(means if np.isfinite(means).all() else merit, eligible))
+        return int(best_of(merits(first.analysis.posterior.gains, len(eligible))[0], eligible))
 
     @property
     def candidate(self) -> str:
@@ -101,9 +104,11 @@ class Scorecard(Result):
 
     @property
     def withheld(self) -> Line | None:
-        """The first goal or guardrail whose figures are unsafe to act on."""
+        """The first goal or guardrail on which the candidate's figures are unsafe to act on."""
         deciding = (line for line in self.metrics if line.role != "watch")
-        return next((line for line in deciding if line.withheld_by), None)
+        return next(
+            (line for line in deciding if line.statuses[self.treatment] == "withheld"), None
+        )
 
     @property
     def verdict(self) -> ScorecardVerdict:
