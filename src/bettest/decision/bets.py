@@ -77,7 +77,7 @@ class Bet(NamedTuple):
     lift: float  # the threshold that the statement names
 
 
-Fault = Literal["too wide", "much too narrow", "too sure of the sign"]
+Misfit = Literal["too wide", "much too narrow", "too sure of the sign"]
 
 
 class BetTest(NamedTuple):
@@ -89,7 +89,7 @@ class BetTest(NamedTuple):
     reason: str
     prob_positive: float
     prob_negative: float
-    faults: tuple[Fault, ...]
+    faults: tuple[Misfit, ...]
 
 
 def share_beyond(lift: Distribution, thresholds: ArrayLike) -> Numbers:
@@ -115,13 +115,13 @@ def size_within(lift: Distribution, mass: float) -> float:
     return float(np.interp(mass, held, sizes))
 
 
-def slack(lift: Distribution, belief: Belief) -> dict[Fault, float]:
+def slack(lift: Distribution, belief: Belief) -> dict[Misfit, float]:
     """The probability that a prior has to spare against each fault: negative if it has it."""
 
     def held(multiple: float) -> float:
         return float(lift.prob_within(-multiple * belief.within, multiple * belief.within))
 
-    spare: dict[Fault, float]
+    spare: dict[Misfit, float]
     if belief.mass is None:
         spare = {"too wide": held(1) - 0.5}
     else:

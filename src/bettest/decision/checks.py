@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from bettest.decision.criterion import lift_before_data
+from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact
 from bettest.values.distribution import Array, Numbers
@@ -33,7 +34,7 @@ _CLEARED_BY_PRIOR_TAIL = 0.1
 
 def split_p_value(visitors: Numbers, split: Numbers) -> Numbers:
     """Pearson's test of each arm's visitors against its planned share. Arms are the first axis."""
-    total = sum(visitors) + 1e-300
+    total = sum(visitors) + TINY
     statistic = sum(
         (seen - share * total) ** 2 / (share * total)
         for seen, share in zip(visitors, split, strict=True)
@@ -93,7 +94,7 @@ def _deviate(pairs: Pairs, lift: Numbers) -> Numbers:
         expected = visitors * fitted
         hits = hits + np.minimum(np.maximum(expected - hits, -0.5), 0.5)  # continuity correction
         for seen, due in ((hits, expected), (visitors - hits, abs(visitors - expected))):
-            deviance += seen * np.log((seen + 1e-300) / (due + 1e-300))
+            deviance += seen * np.log((seen + TINY) / (due + TINY))
     return np.copysign(np.sqrt(2 * abs(deviance)), x1 * n0 - ratio * x0 * n1)
 
 

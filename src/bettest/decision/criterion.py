@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from bettest.evidence.arms import CLEARLY_NONZERO
+from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.inference.outcomes import lift_given
@@ -66,7 +66,7 @@ class Criterion:
         """The rows that have a posterior, some at a time, with the posteriors of their gains."""
         usable = np.ones(len(pairs[0]), dtype=bool)
         if isinstance(pairs, MeanPairs):
-            usable = np.abs(pairs.control_mean) > CLEARLY_NONZERO * np.sqrt(pairs.control_variance)
+            usable = is_clearly_nonzero(pairs.control_mean, pairs.control_variance)
         elif self.method == "normal":
             usable = normal.is_defined(self.prior, pairs)
         rows = usable.nonzero()[0]

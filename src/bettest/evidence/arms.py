@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from bettest.values.distribution import Array, Mask
 from bettest.values.errors import BettestError, finite, option, positive, whole
 
 MAX_VISITORS = 10**10
@@ -64,6 +67,12 @@ class LiftEstimate(NamedTuple):
 
 
 Arm = Counts | Measurements
+
+
+def is_clearly_nonzero(mean: Array, variance: Array) -> Mask:
+    """Whether each control's mean, with this variance, has a sure sign."""
+    clear: Mask = np.abs(mean) > CLEARLY_NONZERO * np.sqrt(variance)
+    return clear
 
 
 def check_arm_count(count: int, some_names: Sequence[str]) -> None:

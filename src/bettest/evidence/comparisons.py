@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bettest.evidence.archive import Archive
+from bettest.evidence.faults import Fault
 from bettest.values.distribution import Index
 from bettest.values.findings import Finding
 
@@ -45,3 +46,8 @@ class ComparisonTable:
 
     def __len__(self) -> int:
         return len(self.problems)
+
+    def worded(self, experiment: int, fault: Fault) -> str:
+        """The message of one of the archive's faults, with its arm's name."""
+        control = self.archive.controls[experiment]
+        return fault.worded(self.names[control : control + fault.arm + 1])

@@ -60,9 +60,8 @@ def adjust(archive: Archive, means: ArmMeans, form: LinearForm) -> Adjustment:
 
 def _large_enough(archive: Archive) -> Mask:
     arms = archive.arms
-    enough = sum_by(archive.experiment, arms.count, len(archive)) >= _UNITS_A_SLOPE * len(
-        archive.covariates
-    )
+    units = sum_by(archive.experiment, arms.count, len(archive))
+    enough = units >= _UNITS_A_SLOPE * len(archive.covariates)
     if archive.kind == "conversions":
         events = np.minimum(arms.total[:, 0], arms.count - arms.total[:, 0])
         enough &= np.minimum.reduceat(events, archive.controls) >= _FEWEST_EVENTS

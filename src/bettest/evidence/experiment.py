@@ -1,13 +1,14 @@
 """One experiment: its arms by name, with what the reader learnt on the way."""
 
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bettest.evidence.archive import Archive, Kind
 from bettest.evidence.arms import (
@@ -75,6 +76,12 @@ class Experiment(Mapping[str, Arm]):
     breakdowns: tuple[Breakdown, ...] = ()
     # A scorecard goes on with a metric that has too little data, where an analysis refuses it.
     may_wait: bool = False
+
+    def __post_init__(self) -> None:
+        # Results work from these when they are first asked, so nobody may change them meanwhile.
+        arms = self.archive.arms
+        for array in (arms.count, arms.total, arms.comoment, self.archive.experiment):
+            array.setflags(write=False)
 
     @classmethod
     def of_arms(cls, arms: Mapping[Any, Any], control: object = None) -> Self:
@@ -168,10 +175,11 @@ def _plain(number: float) -> Any:
 
 
 Data = Experiment | LiftEstimate
-DataLike = Mapping[Any, Any] | LiftEstimate
+# An arm's name may be anything that `str` can spell, and a mapping's type of key cannot be widened.
+DataLike = Mapping[Any, Arm | Sequence[float] | NDArray[np.number[Any]]] | LiftEstimate
 
 
-def as_data(data: DataLike, control: object = None) -> Data:
+def as_data(data: object, control: object = None) -> Data:
     """Take an experiment, arms by name, or a lift estimate, if it has a likelihood."""
     if control is not None and isinstance(data, Experiment | LiftEstimate):
         raise BettestError("These data have their control: give control= to read_experiment.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bettest.evidence.archive import Archive
-from bettest.evidence.arms import CLEARLY_NONZERO
+from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.covariates import Adjustment
 from bettest.evidence.means import ArmMeans, LinearForm
 from bettest.evidence.moments import sum_by
@@ -33,12 +33,15 @@ def without_visitors(archive: Archive) -> dict[int, Fault]:
     return dict.fromkeys(empty.nonzero()[0].tolist(), Fault(0, "No arm has any visitors."))
 
 
-def _in_arms(archive: Archive, faulty: Mask, message: str) -> dict[int, Fault]:
+def _in_arms(
+    archive: Archive, faulty: Mask, message: str, needs_more_data: bool = True
+) -> dict[int, Fault]:
     """The fault of each experiment that has such an arm, naming its first."""
     faults = {}
     for arm in faulty.nonzero()[0][::-1].tolist():
         experiment = int(archive.experiment[arm])
-        faults[experiment] = Fault(arm - int(archive.controls[experiment]), message)
+        place = arm - int(archive.controls[experiment])
+        faults[experiment] = Fault(place, message, needs_more_data)
     return faults
 
 
@@ -54,18 +57,19 @@ def faults_of(
     unadjusted = plain.variance(means)
     if adjustment is not None and metric is not None:
         explained = (variance == 0) & (unadjusted > 0)
-        message = "The covariates give the metric exactly in the arm {arm}: one of them is the "
-        found = _in_arms(archive, explained, f"{message}outcome itself, so drop it.")
-        faults |= {key: fault._replace(needs_more_data=False) for key, fault in found.items()}
+        message = (
+            "The covariates give the metric exactly in the arm {arm}: one of them is the outcome "
+            "itself, so drop it."
+        )
+        faults |= _in_arms(archive, explained, message, needs_more_data=False)
         # The variables that mark missing values come last, and may be constant or alike.
         for place, name in reversed(list(enumerate(metric.covariates))):
             for flags, what in (
                 (adjustment.collinear, "is a linear function of the other covariates"),
                 (adjustment.constant, "is constant within each arm"),
             ):
-                fault = Fault(
-                    0, f"The covariate {name!r} {what}, so it adds nothing: drop it.", False
-                )
+                message = f"The covariate {name!r} {what}, so it adds nothing: drop it."
+                fault = Fault(0, message, needs_more_data=False)
                 faults |= dict.fromkeys(flags[:, place].nonzero()[0].tolist(), fault)
     if archive.kind == "continuous":
         message = (
@@ -76,9 +80,12 @@ def faults_of(
         message = "The number of visitors in {arm} must be at least 2 for a mean, not 1."
         faults |= _in_arms(archive, archive.arms.count == 1, message)
     if archive.is_ratio and metric is not None:
-        message = f"The denominator {metric.per!r} sums to zero in the arm {{arm}}, so the ratio "
-        found = _in_arms(archive, present & (means.mean[:, 1] == 0), f"{message}is undefined.")
-        faults |= {key: fault._replace(needs_more_data=False) for key, fault in found.items()}
+        message = (
+            f"The denominator {metric.per!r} sums to zero in the arm {{arm}}, so the ratio is "
+            "undefined."
+        )
+        empty = present & (means.mean[:, 1] == 0)
+        faults |= _in_arms(archive, empty, message, needs_more_data=False)
     return faults | without_visitors(archive)
 
 
@@ -87,15 +94,15 @@ def controls_near_zero(
 ) -> dict[int, Fault]:
     """The experiments whose control has no sure sign."""
     controls = archive.controls
-    mean, error = mean[controls], np.sqrt(variance[controls])
-    unclear = (size[controls] > 0) & ~(np.abs(mean) > CLEARLY_NONZERO * error)
+    mean, variance = mean[controls], variance[controls]
+    unclear = (size[controls] > 0) & ~is_clearly_nonzero(mean, variance)
     return {
         experiment: Fault(
             0,
             f"The mean of the control {{arm}} is {mean[experiment]:.4g} with a standard error of "
-            f"{error[experiment]:.4g}, so it is not clearly positive or negative and a relative "
-            "lift means nothing. Gather more data or, if a few huge values make the noise, "
-            "winsorise with --cap 99.9% (cap=0.999 in Python).",
+            f"{variance[experiment] ** 0.5:.4g}, so it is not clearly positive or negative and a "
+            "relative lift means nothing. Gather more data or, if a few huge values make the "
+            "noise, winsorise with --cap 99.9% (cap=0.999 in Python).",
         )
         for experiment in unclear.nonzero()[0].tolist()
     }

@@ -7,6 +7,8 @@ import numpy as np
 from bettest.evidence.moments import Moments
 from bettest.values.distribution import Array
 
+_CANCELLED = 1e-12  # the share of a variance's terms that is rounding error
+
 
 class ArmMeans(NamedTuple):
     """Estimates of the means of all variables in each arm."""
@@ -50,4 +52,4 @@ class LinearForm(NamedTuple):
         """The variance of `value`. What is left by cancellation alone counts as none."""
         terms = self.weights[:, :, None] * means.covariance * self.weights[:, None, :]
         variance = terms.sum(axis=(1, 2))
-        return np.where(variance > 1e-12 * np.abs(terms).sum(axis=(1, 2)), variance, 0.0)
+        return np.where(variance > _CANCELLED * np.abs(terms).sum(axis=(1, 2)), variance, 0.0)

@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 
 from bettest.values.distribution import Array, Index, Mask
 
+# A floor for a divisor that is zero where a cell is empty or has no noise.
+TINY = 1e-300
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:

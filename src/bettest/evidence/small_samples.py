@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from bettest.evidence.archive import Archive
-from bettest.evidence.moments import sum_by
+from bettest.evidence.moments import TINY, sum_by
 from bettest.values.distribution import Array
 
 # From this many degrees of freedom on, a Gaussian 95% interval covers at least 94.75%.
@@ -47,7 +47,7 @@ def _degrees_of_freedom(archive: Archive, variance: Array, size: Array) -> Array
     """Welch's, or the smaller arm's own. An experiment takes its comparisons' lowest."""
     both = np.array([archive.their_controls, archive.treatments])
     freedom, smaller = np.maximum(size - 1, 1)[both], size[both].min(axis=0)
-    share = variance[both] / np.maximum(variance[both].sum(axis=0), 1e-300)
+    share = variance[both] / np.maximum(variance[both].sum(axis=0), TINY)
     degrees = 1 / np.maximum((share**2 / freedom).sum(axis=0), 1 / _ENOUGH_DEGREES)
     degrees = np.where(smaller < _FEWEST_FOR_WELCH, freedom.min(axis=0), degrees)
     degrees[smaller == 0] = _ENOUGH_DEGREES

@@ -7,7 +7,7 @@ from scipy import special
 
 from bettest.evidence.archive import Archive, Days
 from bettest.evidence.means import ArmMeans, LinearForm
-from bettest.evidence.moments import sum_by
+from bettest.evidence.moments import TINY, sum_by
 from bettest.values.distribution import Array, Index, Mask
 
 _BEYOND_CHANCE = 0.001
@@ -118,11 +118,9 @@ class Strata:
         per_unit = 1 / np.where(present, count, np.inf)
         arms = sum_by(archive.experiment, archive.arms.count > 0, len(archive))
         whole = (self._by_stratum(present) == arms[self._experiment]) & self._usable()
-        weight = whole / np.maximum(self._by_stratum(per_unit), 1e-300)
-        weight /= np.maximum(sum_by(self._experiment, weight, len(archive)), 1e-300)[
-            self._experiment
-        ]
-        weight = weight[self._stratum]
+        weight = whole / np.maximum(self._by_stratum(per_unit), TINY)
+        total_weight = np.maximum(sum_by(self._experiment, weight, len(archive)), TINY)
+        weight = (weight / total_weight[self._experiment])[self._stratum]
 
         # A single unit has no spread, and a difference of running totals none to trust.
         borrowed = (count < 2) | self._days.from_running_totals

@@ -9,7 +9,7 @@ two arms alike.
 import numpy as np
 from scipy import special
 
-from bettest.evidence.arms import CLEARLY_NONZERO
+from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference.binomial import BinomialKernel, Exponents
 from bettest.values.distribution import Array, Mask
@@ -70,7 +70,7 @@ def control_signs(pairs: MeanPairs) -> Array:
     """
     control, control_variance, treatment, treatment_variance = pairs
     together = control / control_variance + treatment / treatment_variance
-    clear = np.abs(control) > CLEARLY_NONZERO * np.sqrt(control_variance)
+    clear = is_clearly_nonzero(control, control_variance)
     return np.where(np.where(clear, control, together) < 0, -1.0, 1.0)
 
 

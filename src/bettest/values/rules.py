@@ -12,6 +12,10 @@ from bettest.values import words
 from bettest.values.distribution import Distribution, Numbers
 from bettest.values.errors import BettestError, fraction, one_of, positive
 
+# Identical arms can sit exactly on a threshold, where rounding must not pick a winner.
+_TIE = 1e-7
+_LEAST_CHANCE = 1e-16  # keeps the probit of a certainty finite
+
 
 class Rule(ABC):
     """`str(rule)` is its written form. It holds in the control's favour if it ships `-gain`."""
@@ -37,7 +41,7 @@ class ChanceRule(Rule):
 
     def margin(self, gain: Distribution) -> Numbers:
         # On the probit scale it is close to linear in the data, which suits root finders.
-        chance = np.minimum(np.maximum(gain.prob_above(0.0), 1e-16), 1 - 1e-16)
+        chance = np.minimum(np.maximum(gain.prob_above(0.0), _LEAST_CHANCE), 1 - _LEAST_CHANCE)
         return special.ndtri(chance) - special.ndtri(self.level) - _TIE
 
     @property
@@ -66,6 +70,8 @@ class IntervalRule(ChanceRule):
 
 @dataclass(frozen=True)
 class MeanRule(Rule):
+    """Ship when the mean gain is above zero."""
+
     def margin(self, gain: Distribution) -> Numbers:
         return gain.mean() - _TIE**2
 
@@ -79,6 +85,8 @@ class MeanRule(Rule):
 
 @dataclass(frozen=True)
 class LossRule(Rule):
+    """Ship when the expected loss is below `limit`, and below that of keeping the control."""
+
     limit: float
 
     def margin(self, gain: Distribution) -> Numbers:
@@ -142,8 +150,6 @@ class FunctionRule(Rule):
         return getattr(self.function, "__name__", "custom")
 
 
-# Identical arms can sit exactly on a threshold, where rounding must not pick a winner.
-_TIE = 1e-7
 RuleLike = Rule | str | Callable[[Distribution], Any] | None
 DEFAULT_RULE = IntervalRule(0.975)
 _EXAMPLES = {"interval": "0.95", "prob": "0.95", "mean": "", "loss": "0.001", "rope": "0.01"}

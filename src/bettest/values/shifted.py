@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bettest.values.distribution import Distribution, Numbers
+from bettest.values.distribution import Distribution, IntervalKind, Numbers
 
-_POINTS = 200
+_POINTS = 200  # of the midpoint rule for the expected loss
 
 
 class Shifted(Distribution):
@@ -42,6 +42,8 @@ class Shifted(Distribution):
         losses = np.maximum(-self.quantile(below * root**3), 0.0)
         return below * (3 * root**2 * losses).mean(axis=0)
 
-    def interval(self, *arguments: Any, **keywords: Any) -> tuple[Numbers, Numbers]:
-        lower, upper = self._original.interval(*arguments, **keywords)
+    def interval(
+        self, ci_prob: float = 0.95, ci_kind: IntervalKind = "eti"
+    ) -> tuple[Numbers, Numbers]:
+        lower, upper = self._original.interval(ci_prob, ci_kind)
         return lower + self._shift, upper + self._shift

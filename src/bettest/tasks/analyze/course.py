@@ -1,10 +1,7 @@
 """The course of a test: the posterior at the end of each day, and what changed on the way."""
 
-import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +10,8 @@ from bettest.decision import checks
 from bettest.decision.verdicts import lift_figures
 from bettest.evidence.experiment import Day, Experiment
 from bettest.evidence.likelihood import likelihood_of
-from bettest.evidence.pairs import Pairs, rows_of, single_pairs
+from bettest.evidence.pairs import CountPairs, Pairs, rows_of, single_pairs
+from bettest.evidence.traffic import recent_traffic
 from bettest.inference import exact
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
@@ -23,7 +21,6 @@ from bettest.values.split import Split
 
 # Each day is analyzed on all the days before it, so a longer course is thinned to this many.
 _MOST_DAYS = 400
-_RECENT_DAYS = 7
 
 
 class DayFigures(NamedTuple):
@@ -54,21 +51,14 @@ class Course(Result):
 
     @property
     def recent_per_day(self) -> float | None:
-        """Visitors a day lately. It is a median, so a stray late row or a part day is no matter."""
-        recent = pairwise(self.days[-_RECENT_DAYS - 1 :])
-        rates = [(b.visitors - a.visitors) / _days_between(a.day, b.day) for a, b in recent]
-        return rate if (rate := median(rates)) > 0 else None
+        """Visitors a day lately, if there were any."""
+        return recent_traffic([one.day for one in self.days], [one.visitors for one in self.days])
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{"day": day, "visitors": visitors, **lift} for day, visitors, lift in self.days]
 
     def _fields(self) -> dict[str, Any]:
         return {"arm": self.arm, "split_failed_on": self.split_failed_on, "days": self._rows()}
-
-
-def _days_between(first: Any, last: Any) -> float:
-    gap = last - first
-    return float(gap.days if isinstance(gap, datetime.timedelta) else gap)
 
 
 class DailyLikelihoods(NamedTuple):
@@ -89,15 +79,21 @@ def daily_likelihoods(data: Experiment, treatment: int) -> DailyLikelihoods:
         so_far = likelihood_of(data.archive.between(-np.inf, day))
         counts = so_far.archive.arms.count
         visitors.append(counts.sum())
-        pairs.append(single_pairs(so_far.pairs)[treatment])
-        possible = data.kind != "conversions" or all(
-            0 <= pairs[-1][place] <= pairs[-1][place + 1] for place in (0, 2)
-        )
-        sound.append(possible and not so_far.faults and counts[[0, treatment + 1]].all())
+        pair = single_pairs(so_far.pairs)[treatment]
+        pairs.append(pair)
+        sound.append(_is_possible(pair) and not so_far.faults and counts[[0, treatment + 1]].all())
     batch = type(data.likelihood.pairs)(*np.array(pairs).T)
     return DailyLikelihoods(
         [*map(data.day_named, days)], np.array(visitors), batch, np.array(sound)
     )
+
+
+def _is_possible(pair: Pairs) -> bool:
+    """Restated running totals can leave a day with fewer than no conversions, or too many."""
+    if not isinstance(pair, CountPairs):
+        return True
+    x0, n0, x1, n1 = pair
+    return bool(0 <= x0 <= n0 and 0 <= x1 <= n1)
 
 
 def course_of(data: Experiment, decision: Decision, split: Split | None) -> Course:
@@ -109,7 +105,7 @@ def course_of(data: Experiment, decision: Decision, split: Split | None) -> Cour
         columns = lift_figures(lift, posterior.lower_is_better)
         for row, place in enumerate(history.sound.nonzero()[0]):
             figures[place] = FrozenMapping(
-                {name: float(all_[row]) for name, all_ in columns.items()}
+                {name: float(column[row]) for name, column in columns.items()}
             )
     days = tuple(map(DayFigures, history.days, map(int, history.visitors), figures))
 

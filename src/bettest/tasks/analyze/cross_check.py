@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from bettest.decision.verdicts import lift_figures
+from bettest.decision.verdicts import Verdict, lift_figures
 from bettest.evidence.experiment import Data
 from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior, Sampling
 from bettest.tasks.analyze.decision import Decision
+from bettest.tasks.analyze.options import Method
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError, one_of
 from bettest.values.frozen import FrozenMapping
 from bettest.values.priors import Prior
 
-METHODS = ("exact", "normal", "pymc")
+METHODS = get_args(Method)
 
 
 def fit(method: str, prior: Prior, data: Data, lower_is_better: bool, how: Sampling) -> Posterior:
@@ -30,7 +31,7 @@ class Answer(NamedTuple):
     """One method's verdict by the rule alone, or why it has none."""
 
     method: str
-    verdict: str | None
+    verdict: Verdict | None
     figures: Mapping[str, float]
     problem: str | None = None
 

@@ -18,7 +18,7 @@ from bettest.readers.options import ArchiveOptions, Source
 from bettest.tasks.result import Result
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import flag
-from bettest.values.findings import Finding
+from bettest.values.findings import Finding, code_of
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import MetricLike, as_metric
 from bettest.values.priors import PriorLike, as_prior, prior_files
@@ -120,8 +120,7 @@ class Batch(Result):
     def _summary(self) -> dict[str, Any]:
         flagged = dict.fromkeys(_ALWAYS_COUNTED, 0)
         for name, count in self.flagged.items():
-            code = name.partition(".")[0]
-            flagged[code] = flagged.get(code, 0) + count
+            flagged[code_of(name)] = flagged.get(code_of(name), 0) + count
         metric = self.read.archive.metric
         return {
             "metric": metric and metric.label,
@@ -201,9 +200,8 @@ def _problems(
 ) -> tuple[str | None, ...]:
     problems = list(read.problems)
     for row in np.isin(experiment, list(decided.faults)).nonzero()[0].tolist():
-        fault = decided.faults[int(experiment[row])]
-        control = read.archive.controls[experiment[row]]
-        problems[row] = fault.worded(read.names[control : control + fault.arm + 1])
+        faulty = int(experiment[row])
+        problems[row] = read.worded(faulty, decided.faults[faulty])
     return tuple(problems)
 
 
@@ -220,7 +218,7 @@ def _columns(
     # Rows share a few combinations of findings, so each is spelt out once.
     bits = sum((where << place for place, where in enumerate(flags.values())), 0 * verdict)
     combinations, which = np.unique(bits, return_inverse=True)
-    codes = [name.partition(".")[0] for name in flags]
+    codes = [code_of(name) for name in flags]
     spelt = [
         ", ".join(code for place, code in enumerate(codes) if combination >> place & 1)
         for combination in combinations.tolist()

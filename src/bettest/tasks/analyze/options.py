@@ -17,29 +17,39 @@ class Summaries(NamedTuple):
     """Which summaries of the lift to show."""
 
     ci_prob: float
-    ci_kind: Any
+    ci_kind: IntervalKind
     worthwhile: float | None
     rope: tuple[float, float] | None
 
 
-def summaries_for(rule: Rule, ci_prob: Any, ci_kind: Any, worthwhile: Any, rope: Any) -> Summaries:
+def summaries_for(
+    rule: Rule,
+    ci_prob: float | None,
+    ci_kind: IntervalKind | None,
+    worthwhile: float | None,
+    rope: float | Sequence[float] | None,
+) -> Summaries:
     """Check the options. By default the interval shown is the one that the rule looks at."""
     if ci_prob is None:
         ci_prob = rule.mass if isinstance(rule, IntervalRule) else 0.95
     if ci_kind is None:
         ci_kind = "hdi" if isinstance(rule, RopeRule) else "eti"
-    if rope is not None:
-        if np.shape(rope) == ():
-            rope = -positive(rope, "The half width of the ROPE"), rope
-        if len(rope) != 2 or finite(rope[0], "The ROPE") >= finite(rope[1], "The ROPE"):
-            raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
-        rope = float(rope[0]), float(rope[1])
+    one_of(ci_kind, "ci_kind", INTERVAL_KINDS)
     return Summaries(
         fraction(ci_prob, "ci_prob"),
-        one_of(ci_kind, "ci_kind", INTERVAL_KINDS),
+        ci_kind,
         None if worthwhile is None else finite(worthwhile, "The worthwhile lift"),
-        rope,
+        None if rope is None else _rope_bounds(rope),
     )
+
+
+def _rope_bounds(rope: Any) -> tuple[float, float]:
+    if np.shape(rope) == ():
+        half_width = positive(rope, "The half width of the ROPE")
+        return -half_width, half_width
+    if len(rope) != 2 or finite(rope[0], "The ROPE") >= finite(rope[1], "The ROPE"):
+        raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
+    return float(rope[0]), float(rope[1])
 
 
 class AnalysisOptions(TypedDict, total=False):

@@ -1,27 +1,26 @@
 """The posterior of a user's own model, known through its draws, and the checks on them."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
 from bettest.decision.review import Review
 from bettest.decision.verdicts import apply_rule
+from bettest.inference.diagnostics import HIGHEST_R_HAT, LEAST_ESS, diagnose, r_hat_of, scalars_of
 from bettest.inference.draws import Draws
 from bettest.inference.posterior import Diagnostics, Posterior, Ranking, ranking_of_draws
 from bettest.inference.variables import Names, named_draws
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution
-from bettest.values.errors import BettestError
+from bettest.values.errors import BettestError, RandomSeed
 from bettest.values.findings import Finding, finding
 from bettest.values.rules import Rule
 
-# ArviZ's InferenceData or xarray's DataTree, which are too slow to import just to name them.
-Trace = Any
-
-_HIGHEST_R_HAT, _HIGHEST_R_HAT_ELSEWHERE = 1.01, 1.05
-_LEAST_ESS = 400
+_HIGHEST_R_HAT_ELSEWHERE = 1.05  # in any variable of the model but the lift
+_FEWEST_DRAWS = 8  # of a chain: R-hat needs four in each half of a single one
 # A variable with more entries than this is one of each row of data, and too slow to diagnose.
 _LARGEST_DIAGNOSED = 200
 # Resampling whole blocks of draws keeps their autocorrelation. A verdict that changes in more than
@@ -30,7 +29,16 @@ _BLOCKS, _RESAMPLES, _MOST_CHANGED = 40, 400, 0.025
 _MOST_RESAMPLED_DRAWS = 40_000
 
 
-def is_trace(data: object) -> bool:
+class Trace(Protocol):
+    """ArviZ's InferenceData or xarray's DataTree, which are too slow to import to name them."""
+
+    @property
+    def groups(self) -> object: ...
+
+    def __contains__(self, group: str, /) -> bool: ...
+
+
+def is_trace(data: object) -> TypeGuard[Trace]:
     """Whether this is a container of draws, from either generation of ArviZ."""
     return hasattr(data, "groups") and type(data).__name__ in ("InferenceData", "DataTree")
 
@@ -41,12 +49,7 @@ class OwnPosterior(Posterior):
     method = "draws"
     diagnostics: Diagnostics
 
-    def __init__(
-        self,
-        trace: Trace,
-        lower_is_better: bool,
-        names: Names,
-    ) -> None:
+    def __init__(self, trace: Trace, lower_is_better: bool, names: Names) -> None:
         self.trace, self.lower_is_better = trace, lower_is_better
         self._draws = named_draws(trace, "posterior", **names)
         control = self._draws.control
@@ -55,14 +58,15 @@ class OwnPosterior(Posterior):
                 "Each of these lifts has a control of its own, so they are not the arms of one "
                 "test: name one entry, or give lift= a function that pools them."
             )
-        self.lifts = [Draws(draws) for draws in self._draws.lifts]
+        self.lifts = tuple(map(Draws, self._draws.lifts))
         self.arm_kind = self._draws.kind
         self.names = ("control", *self._draws.labels)
         self.prior_lifts: Sequence[Distribution] | None = None
         if "prior" in trace:
             before = named_draws(trace, "prior", **names)
-            self.prior_lifts = [Draws(draws) for draws in before.lifts]
-        self.diagnostics = _diagnose(trace, self._draws.lifts)
+            self.prior_lifts = tuple(map(Draws, before.lifts))
+        _refuse_unusable(self._draws.lifts)
+        self.diagnostics = diagnose(trace, self._draws.lifts)
 
     @property
     def levels(self) -> Sequence[Distribution]:
@@ -81,7 +85,7 @@ class OwnPosterior(Posterior):
         lifts = self._draws.lifts.reshape(len(self.lifts), -1)
         return ranking_of_draws(lifts, self.lower_is_better)
 
-    def to_arviz(self, draws: int, chains: int, random_seed: Any) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
         return self.trace
 
     def review(self, rule: Rule, margin: float = 0.0) -> tuple[Review, tuple[Finding, ...]]:
@@ -99,23 +103,22 @@ class OwnPosterior(Posterior):
         run, findings = self.diagnostics, []
         if run.divergences:
             findings.append(finding("divergences", count=words.counted(run.divergences, "time")))
-        variable, r_hat, limit = "the lift", run.r_hat, _HIGHEST_R_HAT
+        variable, r_hat, limit = "the lift", run.r_hat, HIGHEST_R_HAT
         if r_hat <= limit:
             (variable, r_hat), limit = _least_converged(self.trace), _HIGHEST_R_HAT_ELSEWHERE
         if not r_hat <= limit:
             findings.append(finding("not_converged", variable=variable, r_hat=r_hat, limit=limit))
-        if not run.ess >= _LEAST_ESS:
-            findings.append(finding("few_effective_draws", ess=run.ess, limit=_LEAST_ESS))
+        if not run.ess >= LEAST_ESS:
+            findings.append(finding("few_effective_draws", ess=run.ess, limit=LEAST_ESS))
         return findings
 
     def _resampled_verdicts(self, rule: Rule, margin: float) -> Array:
         lifts = self._draws.lifts.reshape(len(self.lifts), -1)
-        lifts = lifts[:, :: -(-lifts.shape[1] // _MOST_RESAMPLED_DRAWS)]
+        lifts = lifts[:, :: math.ceil(lifts.shape[1] / _MOST_RESAMPLED_DRAWS)]
         blocks = np.array_split(lifts, min(_BLOCKS, lifts.shape[1]), axis=1)
         verdicts = []
-        for chosen in np.random.default_rng(0).integers(
-            len(blocks), size=(_RESAMPLES, len(blocks))
-        ):
+        resamples = np.random.default_rng(0).integers(len(blocks), size=(_RESAMPLES, len(blocks)))
+        for chosen in resamples:
             again = [Draws(draws) for draws in np.hstack([blocks[place] for place in chosen])]
             verdicts.append(
                 apply_rule(rule, again, len(again), self.lower_is_better, margin).verdict
@@ -123,43 +126,19 @@ class OwnPosterior(Posterior):
         return np.ravel(verdicts)
 
 
-def _diagnose(trace: Trace, lifts: Array) -> Diagnostics:
-    from bettest.inference.stack import az
-
-    if lifts.shape[2] < 8:
+def _refuse_unusable(lifts: Array) -> None:
+    if lifts.shape[2] < _FEWEST_DRAWS:
         raise BettestError(f"{lifts.shape[2]} draws a chain are too few to analyze: take more.")
     if (lifts.min(axis=(1, 2)) == lifts.max(axis=(1, 2))).any():
         raise BettestError("Every draw of the lift is the same: name a variable that was sampled.")
-    chains = [_two_or_more_chains(draws) for draws in lifts]
-    r_hat = np.max([az.rhat(draws) for draws in chains])
-    ess = np.min(
-        [
-            [az.ess(draws, method="bulk"), az.ess(draws, method="tail", prob=(0.05, 0.95))]
-            for draws in chains
-        ]
-    )
-    divergences = 0
-    if "sample_stats" in trace and "diverging" in trace["sample_stats"]:
-        divergences = int(trace["sample_stats"]["diverging"].sum())
-    error = np.sqrt((lifts > 0).var(axis=(1, 2)).max() / ess)
-    return Diagnostics(lifts[0].size, divergences, float(r_hat), float(ess), float(error))
 
 
-def _least_converged(trace: Trace) -> tuple[str, float]:
+def _least_converged(trace: Any) -> tuple[str, float]:
     """The variable of the model with the highest R-hat."""
-    from bettest.inference.stack import az
-
     worst = "", 1.0
     for name, variable in trace["posterior"].data_vars.items():
-        values = np.asarray(variable.transpose("chain", "draw", ...), dtype=float)
-        entries = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
-        if len(entries) <= _LARGEST_DIAGNOSED:
-            for draws in entries:
-                if np.ptp(draws) > 0 and (r_hat := az.rhat(_two_or_more_chains(draws))) > worst[1]:
-                    worst = words.quoted(str(name)), float(r_hat)
+        if len(scalars := scalars_of(variable)) <= _LARGEST_DIAGNOSED:
+            for draws in scalars:
+                if np.ptp(draws) > 0 and (r_hat := r_hat_of(draws)) > worst[1]:
+                    worst = words.quoted(str(name)), r_hat
     return worst
-
-
-def _two_or_more_chains(draws: Array) -> Array:
-    """R-hat needs two chains, so a single one is cut in half."""
-    return draws if len(draws) > 1 else draws[0, : draws.size // 2 * 2].reshape(2, -1)

@@ -13,6 +13,7 @@ from bettest.decision.review import Review
 from bettest.decision.verdicts import VERDICTS, Verdict, lift_figures
 from bettest.evidence.arms import Counts
 from bettest.evidence.experiment import Data, Experiment, likelihood_for
+from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import lift_with_error
 from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.tasks.analyze.course import Course, course_of
@@ -21,7 +22,7 @@ from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.analyze.findings import review_of, second_lift, worded
 from bettest.tasks.analyze.keep_running import KeepRunning, keep_running_of
 from bettest.tasks.analyze.options import Summaries
-from bettest.tasks.analyze.own_draws import OwnPosterior, Trace
+from bettest.tasks.analyze.own_draws import OwnPosterior
 from bettest.tasks.analyze.sensitivity import Sensitivity, sensitivity_of
 from bettest.tasks.result import Result
 from bettest.values import words
@@ -226,7 +227,7 @@ class Analysis(Result):
             return self.posterior
         return ExactPosterior(self.posterior.prior, self.posterior.data, self.lower_is_better)
 
-    def to_arviz(self, draws: int = 1000, chains: int = 4, random_seed: RandomSeed = 0) -> Trace:
+    def to_arviz(self, draws: int = 1000, chains: int = 4, random_seed: RandomSeed = 0) -> Any:
         """Joint draws in ArviZ's container: independent ones, or the NUTS run's own."""
         draws, chains = whole(draws, "draws", 1, 10**6), whole(chains, "chains", 1, 256)
         return self.posterior.to_arviz(draws, chains, random_seed)
@@ -289,7 +290,7 @@ class Analysis(Result):
         if not isinstance(self.data, Experiment) or self.data.likelihood.variance_removed is None:
             return {}
         removed = float(self.data.likelihood.variance_removed[treatment])
-        return {"variance_removed": removed, "traffic_multiple": 1 / max(1 - removed, 1e-300)}
+        return {"variance_removed": removed, "traffic_multiple": 1 / max(1 - removed, TINY)}
 
     def _lift_figures(self, lift: Distribution) -> dict[str, Any]:
         ci_prob, ci_kind, worthwhile, rope = self.summaries

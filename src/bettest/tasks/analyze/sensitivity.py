@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from bettest.decision.verdicts import lift_figures
+from bettest.decision.verdicts import Verdict, lift_figures
 from bettest.evidence.experiment import Experiment
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
@@ -25,7 +25,7 @@ class Case(NamedTuple):
     label: str
     scale: float | None
     used: bool
-    verdict: str
+    verdict: Verdict
     figures: Mapping[str, float]
 
 
@@ -33,8 +33,8 @@ class Flip(NamedTuple):
     """Past this scale, narrower or wider than the centre of the search, the verdict is another."""
 
     scale: float
-    direction: str
-    verdict: str
+    direction: Literal["wider", "narrower"]
+    verdict: Verdict
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,8 +98,8 @@ def sensitivity_of(decision: Decision) -> Sensitivity:
                         other, found = middle, halfway
                     else:
                         same = middle
-                direction = "wider" if sign > 0 else "narrower"
-                return Flip(scale_at((same + other) / 2), direction, found.verdict)
+                scale = scale_at((same + other) / 2)
+                return Flip(scale, "wider" if sign > 0 else "narrower", found.verdict)
             same = other
         return None
 

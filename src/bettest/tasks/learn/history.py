@@ -86,7 +86,7 @@ def history_of(table: ComparisonTable, likelihood: Likelihood, split: SplitLike)
     faults = {**misfits, **likelihood.faults}
     problems = [problem for problem in table.problems if problem]
     unread = len(problems)
-    problems += [fault.worded(table.names[archive.controls[at] :]) for at, fault in faults.items()]
+    problems += [table.worded(faulty, fault) for faulty, fault in faults.items()]
     kept = ~np.isin(experiment, list(faults))
     if not kept.any():
         raise BettestError(f"No comparison can be learnt from. The first fault: {problems[0]}")
@@ -118,8 +118,16 @@ def history_of(table: ComparisonTable, likelihood: Likelihood, split: SplitLike)
     elif archive.kind == "estimate" and np.median(np.abs(observed_lift(pairs)[kept])) > _HUGE_LIFT:
         findings.append(finding("huge_lifts", size=words.stated(_HUGE_LIFT)))
 
-    places, about = np.arange(len(experiment)), (archive.kind, archive.metric)
-    whole = History(pairs, experiment, places, *about, (*notes,), (*findings,), table.files)
+    whole = History(
+        pairs,
+        experiment,
+        np.arange(len(experiment)),
+        archive.kind,
+        archive.metric,
+        tuple(notes),
+        tuple(findings),
+        table.files,
+    )
     return whole.select(kept)
 
 
@@ -144,10 +152,9 @@ def _beyond_chance(mismatched: Mask) -> bool:
 def _without_a_lift(likelihood: Likelihood) -> dict[str, Mask]:
     """The comparisons whose data fit every lift, by the reason."""
     archive, pairs = likelihood.archive, likelihood.pairs
-    controls = archive.controls[archive.experiment[archive.treatments]]
 
     def either_empty(sizes: Array) -> Mask:
-        empty: Mask = (sizes[controls] == 0) | (sizes[archive.treatments] == 0)
+        empty: Mask = (sizes[archive.their_controls] == 0) | (sizes[archive.treatments] == 0)
         return empty
 
     silent = {"an arm that had no visitors": either_empty(archive.arms.count)}

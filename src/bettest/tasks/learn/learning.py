@@ -84,7 +84,10 @@ class Learning:
         if family is not None:
             family = cast(FamilyName, one_of(family, "family", FAMILIES))
         if mu is not None and abs(mu := finite(mu, "mu")) >= FARTHEST_CENTRE:
-            raise BettestError(f"mu must lie between -0.9 and 0.9, not {mu:g}: 1% is 0.01.")
+            raise BettestError(
+                f"mu must lie between {-FARTHEST_CENTRE} and {FARTHEST_CENTRE}, not {mu:g}: "
+                "1% is 0.01."
+            )
         self.control_rate = flag(reading.pop("control_rate", False), "control_rate")
         self.progressbar = flag(reading.pop("progressbar", True), "progressbar")
         self.rng = seeded(reading.pop("random_seed", 0))

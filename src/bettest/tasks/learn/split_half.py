@@ -7,7 +7,7 @@ is log(1 + lift) for conversions. For means, whose lift may be below -100%, it i
 import numpy as np
 
 from bettest.evidence.archive import Archive
-from bettest.evidence.arms import CLEARLY_NONZERO
+from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.faults import Fault
 from bettest.evidence.likelihood import Likelihood
 from bettest.evidence.moments import Moments
@@ -65,7 +65,7 @@ def as_likelihood(pairs: Pairs, experiment: Index) -> Likelihood:
     if isinstance(pairs, CountPairs):
         return Likelihood(Archive("conversions", Moments.of_counts(level, size), of_arm), pairs)
     arms = Moments(np.ones(len(level)), level[:, None], size[:, None, None])
-    unclear = np.abs(pairs.control_mean) <= CLEARLY_NONZERO * np.sqrt(pairs.control_variance)
+    unclear = ~is_clearly_nonzero(pairs.control_mean, pairs.control_variance)
     fault = Fault(0, "Half of the control has a mean that is not clearly positive or negative.")
     faults = dict.fromkeys(experiment[unclear].tolist(), fault)
     return Likelihood(Archive("estimate", arms, of_arm), pairs, faults)

@@ -25,9 +25,11 @@ class Finding(NamedTuple):
     message: str
 
 
-def finding(name: str, /, **details: object) -> Finding:
-    """Word a finding from the table.
+def code_of(name: str) -> str:
+    """A name in the table such as `"baseline_conflict.plan"` is another wording of its code."""
+    return name.partition(".")[0]
 
-    A `name` such as `"baseline_conflict.plan"` is another wording of the code before the dot.
-    """
-    return Finding(name.partition(".")[0], TABLE[name].wording.format(**details))
+
+def finding(name: str, /, **details: object) -> Finding:
+    """Word a finding from the table."""
+    return Finding(code_of(name), TABLE[name].wording.format(**details))
