@@ -153,3 +153,37 @@ def test_a_region_may_be_called_na(write):
     table = by("country").replace({"country": {"US": "NA", "DE": None}})
     (regions,) = read_experiment(write(table.to_csv(index=False)), segments="country").breakdowns
     assert regions.values == ("NA", "UK", "")
+
+
+def dated(visitors, conversions):
+    days = pd.date_range("2025-03-03", periods=visitors.shape[1]).date
+    return pd.DataFrame(
+        {
+            "date": np.tile(days, 2),
+            "variant": np.repeat(["control", "new"], len(days)),
+            "users": visitors.round().ravel(),
+            "conversions": conversions.round().ravel(),
+        }
+    )
+
+
+@pytest.mark.parametrize("size", [2000, 100_000])
+@pytest.mark.parametrize("days", [3, 7, 14])
+def test_snapshots_whose_counts_jitter_are_not_added(size, days):
+    random = np.random.default_rng(days)
+    share_of_day = 0.5 ** np.arange(1, days + 1)
+    for _ in range(3):
+        jitter, other = random.normal(1, 0.004, (2, 2, days))
+        converted = random.poisson(0.05 * size * share_of_day, (2, days)).cumsum(axis=1)
+        for conversions in (converted, converted * jitter, converted * other):
+            with pytest.raises(BettestError, match="--cumulative"):
+                read_experiment(dated(size * jitter, conversions))
+
+
+@pytest.mark.parametrize("swing", [0, 0.1])
+def test_a_week_of_ordinary_days_is_added(swing):
+    random = np.random.default_rng(0)
+    for _ in range(10):
+        visitors = random.poisson(10_000 * random.lognormal(0, swing, 7), (2, 7))
+        table = dated(visitors, random.binomial(visitors, 0.05))
+        assert read_experiment(table)["control"].visitors == visitors[0].sum()

@@ -22,9 +22,12 @@ DAILY_OR_CUMULATIVE = (
 _FEWEST_TURNS, _MOST_RESTATED = 0.15, 0.35  # as shares of the steps
 _LEAST_FALL = 0.25  # for each visitor of rise
 _LEAST_RISE = 0.1  # for each visitor of fall, where traffic more than halves
-# The median step between counts of new visitors is 0.67 of its Poisson sd, or more.
-_LEAST_NOISE = 0.2
-_RECOUNTED = 0.01  # the share by which counts of one cohort may differ
+# A quarter of the steps between counts of new visitors are over 1.15 Poisson sds.
+_LEAST_NOISE = 0.3
+_MOST_RECOUNTED = 0.03  # the share by which two counts of the same visitors may differ
+# In standard errors. The means of separate samples differ by more three times in four.
+_LEAST_MOVE = 0.3
+_LEAST_RETURN = 0.15  # of the moves one way, for those the other way: less is a trend
 _FEWEST_TO_SKIP_THE_FIRST = 5  # days
 
 
@@ -35,7 +38,7 @@ class _Steps(NamedTuple):
     visitors: Floats
     outcome: Floats  # in the conversions, or in the mean
     is_first: Mask
-    surprise: Floats  # the change in the mean, in standard errors of two separate samples
+    z_score: Floats  # the change in the mean, in standard errors of two separate samples
 
 
 def are_running_totals(rows: TotalRows, arm: Codes, date: str, times: Times | None) -> bool:
@@ -82,8 +85,8 @@ def _steps(rows: TotalRows, arm: Codes, days: Floats) -> _Steps:
         within = np.diff(arm[usable][first][order]) == 0
         starts = np.append(True, ~within)[: len(within)]
         noise = cells.covariance[:, 0, 0] / np.maximum(cells.count, 1)
-        surprise = np.abs(np.diff(cells.mean[:, 0])) / np.sqrt(noise[:-1] + noise[1:])
-        steps = cells.count[:-1], np.diff(cells.count), np.diff(outcome), starts, surprise
+        z_score = np.diff(cells.mean[:, 0]) / np.sqrt(noise[:-1] + noise[1:])
+        steps = cells.count[:-1], np.diff(cells.count), np.diff(outcome), starts, z_score
         parts.append([figure[within] for figure in steps])
     return _Steps(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -98,27 +101,51 @@ def _rise_and_fall(steps: _Steps) -> bool:
     """Whether visitors and outcomes move both ways, by as much as new visitors would."""
     if not len(steps.visitors):
         return True
-    for change in (steps.visitors, steps.outcome):
-        turns = min((change > 0).mean(), (change < 0).mean())
-        # A rare outcome may stay at zero for days.
-        if turns < _FEWEST_TURNS * (change != 0).mean() or not steps.visitors.any():
-            return False
-    noise = np.abs(steps.visitors) / np.sqrt(np.maximum(2 * steps.before + steps.visitors, 1))
-    # Recounts of one cohort differ a little in their visitors, and hardly at all in their rate.
-    is_fresh = np.median(np.abs(steps.visitors) / np.maximum(steps.before, 1)) >= _RECOUNTED
-    surprise = np.median(np.nan_to_num(steps.surprise, nan=1))
-    is_fresh |= surprise >= _LEAST_NOISE
-    if np.median(noise) < _LEAST_NOISE or not is_fresh:
+    if not (_turns(steps.visitors) and _turns(steps.outcome)):
         return False
+    return not (_may_be_one_cohort(steps) or _may_be_restated(steps) or _decays(steps))
+
+
+def _turns(change: Floats) -> bool:
+    """Whether enough of the changes go each way. A rare outcome may stay at zero for days."""
+    return bool(min((change > 0).sum(), (change < 0).sum()) >= _FEWEST_TURNS * (change != 0).sum())
+
+
+def _may_be_one_cohort(steps: _Steps) -> bool:
+    """Whether the rows could be recounts, which differ a little as ids are merged or removed."""
+    poisson_sd = np.sqrt(np.maximum(2 * steps.before + steps.visitors, 1))
+    if np.quantile(np.abs(steps.visitors) / poisson_sd, 0.75) < _LEAST_NOISE:
+        return True
+    if np.median(np.abs(steps.visitors) / np.maximum(steps.before, 1)) > _MOST_RECOUNTED:
+        return False
+    # Traffic this steady is new only if its outcomes move both ways by more than a recount would.
+    rise = steps.z_score[(steps.outcome > 0) & (steps.z_score > _LEAST_MOVE)].sum()
+    fall = -steps.z_score[(steps.outcome < 0) & (steps.z_score < -_LEAST_MOVE)].sum()
+    return bool(min(rise, fall) <= _LEAST_RETURN * max(rise, fall))
+
+
+def _may_be_restated(steps: _Steps) -> bool:
+    """Whether the falls are so few and small that they could be corrections of running totals."""
+    rise, fall = _total_rise_and_fall(steps)
+    # A week that starts on its quiet days rises far more than it falls, but it falls often.
+    falls = steps.visitors < 0
+    falls_often = falls.mean() > _MOST_RESTATED and falls.sum() > steps.is_first.sum()
+    is_noisy = np.median(np.abs(np.nan_to_num(steps.z_score, nan=1))) >= _LEAST_MOVE
+    return bool(fall < _LEAST_FALL * rise and not (falls_often and is_noisy))
+
+
+def _decays(steps: _Steps) -> bool:
+    """Whether the visitors dwindle, as those of a retention curve do."""
+    rise, fall = _total_rise_and_fall(steps)
+    return bool(rise < _LEAST_RISE * fall and fall > steps.before[steps.is_first].sum() / 2)
+
+
+def _total_rise_and_fall(steps: _Steps) -> tuple[float, float]:
     change = steps.visitors
-    # A test often starts late in its first day.
+    # A test often starts late in its first day, so the rise to the second means nothing.
     if len(change) >= (_FEWEST_TO_SKIP_THE_FIRST - 1) * steps.is_first.sum():
         change = np.where(steps.is_first, np.minimum(change, 0), change)
-    rise, fall = change[change > 0].sum(), -change[change < 0].sum()
-    decays = rise < _LEAST_RISE * fall and fall > steps.before[steps.is_first].sum() / 2
-    # A week that starts on its quiet days rises far more than it falls.
-    is_restless = (change < 0).mean() > _MOST_RESTATED and surprise >= 2 * _LEAST_NOISE
-    return bool((fall >= _LEAST_FALL * rise or is_restless) and not decays)
+    return change[change > 0].sum(), -change[change < 0].sum()
 
 
 def last_rows(series: Codes, times: Floats) -> Codes:
