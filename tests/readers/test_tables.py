@@ -227,3 +227,24 @@ def test_spark_cuts_days_in_the_zone_of_its_session(spark):
     days = days_of(spark.createDataFrame(pa.table(frame)))
     spark.conf.set("spark.sql.session.timeZone", earlier)
     assert days == [[1, 2], [1, 2], [1]]
+
+
+@pytest.mark.parametrize("library", ["duckdb", "ibis"])
+def test_two_tables_must_be_on_one_connection(library):
+    connect = duckdb.connect if library == "duckdb" else pytest.importorskip("ibis").duckdb.connect
+    one, other = connect(), connect()
+    events, users = "examples/orders.csv", "examples/assignments.csv"
+    with pytest.raises(BettestError, match="Open both on one connection"):
+        read_experiment(one.read_csv(events), assignments=other.read_csv(users), metric="row")
+    joined = read_experiment(
+        one.read_csv(events), assignments=one.read_csv(users), metric="spent>0"
+    )
+    assert dict(joined) == dict(read_experiment(events, assignments=users, metric="spent>0"))
+
+
+def test_a_duration_in_parquet_is_no_number(tmp_path):
+    frame = USERS.to_pandas().assign(watched=lambda x: pd.to_timedelta(x.user_id, "s"))
+    frame.to_parquet(path := tmp_path / "users.parquet")
+    with pytest.raises(BettestError, match="'watched' is of the type Duration"):
+        read_experiment(path, metric="watched")
+    assert dict(read_experiment(path, metric="flag")) == dict(read_experiment(USERS, metric="flag"))

@@ -1,5 +1,6 @@
 """Files and standard input, as one DuckDB query that reads them on demand."""
 
+import base64
 import glob
 import re
 import tempfile
@@ -27,6 +28,7 @@ _HALF_HOUR_ZONES = {
     "+06:30": "Asia/Yangon",
     "+09:30": "Australia/Darwin",
 }
+_TO_MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
 
 
 class Scan(NamedTuple):
@@ -137,23 +139,42 @@ def _scan_csv(file: CsvFile, label: str, constants: dict[str, str | None]) -> Sc
 def _scan_parquet(
     path: Path, connection: Any, label: str, constants: dict[str, str | None]
 ) -> Scan:
+    import pyarrow as pa
+
     query = f"read_parquet({_path_literal(path)}, hive_partitioning = false)"
-    relation = connection.sql(f"FROM {query}")
-    if "TIMESTAMP WITH TIME ZONE" in map(str, relation.types):
-        _adopt_time_zone(path, connection)
-    return Scan(query, relation.columns, label, constants)
-
-
-def _adopt_time_zone(path: Path, connection: Any) -> None:
-    """Cut days in the zone that the file's writer recorded, which DuckDB does not look at."""
-    from pyarrow import parquet
-
-    zones = [getattr(kind, "tz", None) for kind in parquet.read_schema(path).types]
+    names, types = connection.sql(f"FROM {query}").columns, _arrow_types(path, connection)
+    zones = [kind.tz for kind in types if pa.types.is_timestamp(kind)]
     if zone := next((zone for zone in zones if zone not in (None, "UTC")), None):
-        zone = _HALF_HOUR_ZONES.get(zone, zone)
-        if offset := re.fullmatch(r"([-+]\d\d):00", zone):
-            zone = f"Etc/GMT{-int(offset[1]):+d}"  # these names have the opposite sign
-        connection.execute(f"SET TimeZone = {_literal(zone)}")
+        _set_time_zone(zone, connection)
+    # Parquet holds a duration as a bare integer, which would be averaged in an unknown unit.
+    if any(map(pa.types.is_duration, types)):
+        columns = ", ".join(
+            f"to_microseconds(#{place} {_TO_MICROSECONDS[kind.unit]})"
+            if pa.types.is_duration(kind)
+            else f"#{place}"
+            for place, kind in enumerate(types, 1)
+        )
+        query = f"(SELECT {columns} FROM {query})"
+    return Scan(query, names, label, constants)
+
+
+def _arrow_types(path: Path, connection: Any) -> list[Any]:
+    """The types that a Parquet file's writer recorded, if any, which DuckDB does not look at."""
+    import pyarrow as pa
+
+    query = (
+        f"SELECT value FROM parquet_kv_metadata({_path_literal(path)}) WHERE key = 'ARROW:schema'"
+    )
+    found = connection.sql(query).fetchall()
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found[0][0]))).types if found else []
+
+
+def _set_time_zone(zone: str, connection: Any) -> None:
+    """Cut days in this zone."""
+    zone = _HALF_HOUR_ZONES.get(zone, zone)
+    if offset := re.fullmatch(r"([-+]\d\d):00", zone):
+        zone = f"Etc/GMT{-int(offset[1]):+d}"  # these names have the opposite sign
+    connection.execute(f"SET TimeZone = {_literal(zone)}")
 
 
 def _with_constants(scan: Scan) -> Scan:

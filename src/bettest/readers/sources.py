@@ -29,6 +29,10 @@ _ENGINES = (
     "pyspark",
     "py4j",
 )
+_TWO_CONNECTIONS = (
+    "The events and the assignments are on different connections, so they cannot be joined. Open "
+    "both on one connection, or give the assignments as a dataframe or a file."
+)
 
 
 @contextmanager
@@ -107,6 +111,10 @@ def _in_one_engine(
     host = tables[lazy[0]] if lazy else None
     if host is None:
         return tables
+    in_ibis = [table.frame for table in tables if table and table.frame.implementation.is_ibis()]
+    # Ibis would look for both tables in one database, and might find another of the same name.
+    if len({id(backend) for frame in in_ibis for backend in _backends(frame.to_native())}) > 1:
+        raise BettestError(_TWO_CONNECTIONS)
 
     def moved(table: SourceTable | None, is_file: bool) -> SourceTable | None:
         if table is None or (
@@ -129,6 +137,13 @@ def _in_one_engine(
     return list(map(moved, tables, from_files))
 
 
+def _backends(table: Any) -> list[Any]:
+    """The connections that an Ibis table reads from: none if its rows are in memory."""
+    from ibis.expr.operations import DatabaseTable, SQLQueryResult
+
+    return [node.source for node in table.op().find((DatabaseTable, SQLQueryResult))]
+
+
 @contextmanager
 def _naming_engine_errors(source: Source, labels: Sequence[str]) -> Iterator[None]:
     """An engine meets a bad line, or a type that it cannot convert, only when a query runs."""
@@ -138,6 +153,8 @@ def _naming_engine_errors(source: Source, labels: Sequence[str]) -> Iterator[Non
         raise
     except Exception as error:  # each engine has its own kinds, and some raise Python's
         reason = str(error).strip().partition("\n")[0]
+        if "different connections" in reason:
+            raise BettestError(_TWO_CONNECTIONS) from error
         if not labels:
             raise BettestError(
                 f"Cannot read this {type(source).__name__} ({type(error).__name__}: {reason}). "
