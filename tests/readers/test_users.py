@@ -324,3 +324,12 @@ def test_a_filter_that_keeps_buyers_alone_is_refused():
     log = LONG.assign(event=["view", "view", "purchase"] * 1000, revenue=[0, 0, 9.5] * 1000)
     with pytest.raises(BettestError, match="may leave out those who did nothing"):
         read_experiment(log, metric="revenue", where="event=purchase")
+
+
+@pytest.mark.parametrize(("start", "day"), [(1_772_409_600, 86_400), (46_083, 1), (20_260_302, 1)])
+def test_times_written_as_numbers_keep_early_events_out(start, day):
+    users = pd.DataFrame({"user_id": range(4), "arm": [*"ABAB"], "assigned_at": "2026-03-04"})
+    times = [start + days * day for days in (0, 3, 3, 4)]
+    events = pd.DataFrame({"user_id": range(4), "ordered_at": times, "spent": [5, 6, 7, 8]})
+    experiment = read_experiment(events, assignments=users, metric="spent>0")
+    assert dict(experiment) == {"A": (1, 2), "B": (2, 2)}

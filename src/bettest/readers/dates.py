@@ -73,6 +73,12 @@ def numeric_time(days: float, example: float) -> float | None:
     return round(days * SECONDS_A_DAY) * round(ticks / SECONDS_A_DAY) if ticks > 1 else None
 
 
+def is_numeric_time(text: str) -> bool:
+    """Whether a cell is a number of the size of a Unix time, a serial date or 20240131."""
+    is_number = re.fullmatch(r"\d+([.,]\d*)?", text)
+    return bool(is_number) and numeric_time(0, float(text.replace(",", "."))) is not None
+
+
 def read_times(column: Column, name: str, day_first: bool | None) -> Times:
     """Read a column in whatever style it has. `name` is the column's."""
     codes, values = encode(column)

@@ -6,10 +6,10 @@ is known by its values too.
 
 import re
 
-from bettest.readers.cells import matching, text_of
+from bettest.readers.cells import Column, matching, text_of
 from bettest.readers.columns import ColumnFinder
-from bettest.readers.dates import DATE_LIKE
-from bettest.readers.names import USUAL, is_weeks, key, listing
+from bettest.readers.dates import DATE_LIKE, is_numeric_time
+from bettest.readers.names import USUAL, is_moment, is_weeks, key, listing
 from bettest.readers.users.ids import Sample
 
 _OF_JOINING = re.compile("assign|expos|enrol|bucket|first|ent(ry|ered)|joined", re.IGNORECASE)
@@ -67,9 +67,16 @@ def _dated(finder: ColumnFinder, sample: Sample) -> list[str]:
     return [
         name
         for name in finder.free
-        if name in sample and not _UNRELATED.search(name)
-        if matching(sample[name].cast("string"), f"{DATE_LIKE}.*").mean() >= _LEAST_FILLED
+        if name in sample and not _UNRELATED.search(name) and _holds_dates(name, sample[name])
     ]
+
+
+def _holds_dates(name: str, column: Column) -> bool:
+    """Numbers count only under a name such as `ordered_at`, since ids can be of the same size."""
+    if matching(column.cast("string"), f"{DATE_LIKE}.*").mean() >= _LEAST_FILLED:
+        return True
+    cells = column.to_pylist() if is_moment(name) else []
+    return sum(is_numeric_time(text_of(cell)) for cell in cells) >= _LEAST_FILLED * len(column)
 
 
 def _days(sample: Sample, name: str) -> set[str]:
