@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from bettest import BettestError
-from bettest.readers.conditions import filtered, parse_condition, where_conditions
+from bettest.readers.filters.where import filtered, parse_condition, where_conditions
 from bettest.readers.request import Request
 from bettest.readers.sources import open_tables
 

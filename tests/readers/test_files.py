@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bettest import BettestError, read_experiment
-from bettest.readers.delimited import _closes_quotes
-from bettest.readers.files import connect
+from bettest.readers.files.delimited import _closes_quotes
+from bettest.readers.files.scans import connect
 from bettest.readers.request import Request
 from bettest.readers.sources import open_tables
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from bettest import BettestError, read_experiment
-from bettest.readers.conditions import filtered
+from bettest.readers.filters.where import filtered, where_conditions
 from bettest.readers.request import Request
 from bettest.readers.sources import open_tables
 from bettest.readers.tables import collect, like, to_arrow
@@ -186,7 +186,8 @@ def test_string_views_and_uuids_are_text(library, tmp_path):
         )
     request = Request({}, where="arm!=b")
     with open_tables(request, source) as (table,):
-        kept = filtered(table, request).fetch(["id"])["id"]
+        kept = filtered(table, request, where_conditions(request.where, table.names))
+        kept = kept.fetch(["id"])["id"]
     assert kept.to_pylist() == [str(ids[0]), str(ids[2]), None]
 
 
@@ -198,7 +199,8 @@ def days_of(source):
     request = Request({}, where=["time<=2024-05-01", "time>2024-05-01 23:00"])
     with open_tables(request, source) as (table,):
         grouped = collect(table.frame.select(day=table.day("time")))["day"]
-        columns = (grouped, *(t.fetch(["time"])["time"] for t in (table, filtered(table, request))))
+        kept = filtered(table, request, where_conditions(request.where, table.names))
+        columns = (grouped, *(rows.fetch(["time"])["time"] for rows in (table, kept)))
     return [[moment.day for moment in column.to_pylist()] for column in columns]
 
 

@@ -15,7 +15,7 @@ def _column(description: str, *, repeatable: bool = False) -> dict[str, Any]:
     return {
         "metavar": "COLUMN",
         "multiple": repeatable,
-        "help": description + " Repeatable." * repeatable,
+        "help": f"{description} Repeatable." if repeatable else description,
     }
 
 

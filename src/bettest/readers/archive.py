@@ -8,8 +8,8 @@ from bettest.evidence.archive import Archive
 from bettest.evidence.comparisons import ComparisonTable
 from bettest.evidence.likelihood import unit_values
 from bettest.readers.assembly import Arms, build_archive, find_arms
-from bettest.readers.cells import Codes, as_column
-from bettest.readers.groups import Groups, number_groups, take
+from bettest.readers.cells import Codes, as_column, take
+from bettest.readers.groups import Groups, number_groups
 from bettest.readers.loading import opened, read_groups
 from bettest.readers.names import is_id, is_usual
 from bettest.readers.options import ArchiveOptions, Source
@@ -18,7 +18,7 @@ from bettest.readers.tables import SourceTable
 from bettest.values.errors import BettestError
 from bettest.values.metric import MetricLike, as_metric
 
-_MOST_KEYS = 3
+_MOST_KEYS = 3  # columns that name a comparison in a printed table
 
 
 def read_archive(
@@ -129,9 +129,8 @@ def _naming_columns(frame: Any, groups: Groups) -> tuple[str, ...]:
             if isinstance(name, str) and name != groups.keys.carry
             if is_id(name) or not (kind.is_numeric() or kind.is_nested() or is_usual(name))
         ]
-    return tuple(name for name in dict.fromkeys(keys) if name and name in frame.columns)[
-        :_MOST_KEYS
-    ]
+    present = [name for name in dict.fromkeys(keys) if name and name in frame.columns]
+    return tuple(present[:_MOST_KEYS])
 
 
 def _carried(
@@ -144,9 +143,10 @@ def _carried(
     values: dict[int, tuple[str, ...]] = {}
     first = number_groups(arms.of_group, codes)[1]
     for arm, code in zip(arms.of_group[first].tolist(), codes[first].tolist(), strict=True):
-        values[arm] = values.get(arm, ()) + (names[code],) * bool(names[code])
+        if names[code]:
+            values[arm] = (*values.get(arm, ()), names[code])
     controls = arms.control[rows] if groups.treatment is None else np.full(len(rows), -1)
     return [
-        (values.get(control, ()), values[arm])
+        (values.get(control, ()), values.get(arm, ()))
         for control, arm in zip(controls.tolist(), rows.tolist(), strict=True)
     ]

@@ -1,6 +1,5 @@
 """Groups of units as an archive: each experiment's arms, with its control first."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,8 +18,8 @@ from bettest.evidence.arms import (
 from bettest.evidence.control import find_control, may_be_control, which_control
 from bettest.evidence.experiment import Breakdown
 from bettest.evidence.moments import Moments
-from bettest.readers.cells import Codes, label_of
-from bettest.readers.groups import Groups, Labels, number_groups, without_spread
+from bettest.readers.cells import Codes, label_of, natural_order
+from bettest.readers.groups import Groups, Labels, number_groups, raise_first, without_spread
 from bettest.readers.request import Request
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, option
@@ -70,8 +69,7 @@ def find_arms(groups: Groups, request: Request) -> Arms:
         int(arm[group]): text for group, text in sorted(groups.problems.items(), reverse=True)
     }
     if not request.archive:
-        for problem in groups.problems.values():
-            raise BettestError(problem)
+        raise_first(groups.problems)
         check_arm_count(len(first), [labels.names[code] for code in labels.codes[:5]])
 
     is_control = _are_controls(groups, request, labels, experiment, first)
@@ -84,15 +82,15 @@ def find_arms(groups: Groups, request: Request) -> Arms:
             place,
             f"No arm of this experiment is {name}: name it with {option('control')}."
             if sizes[place] > 1
-            else _reason(check_arm_count, 1, [labels.names[labels.codes[place]]]),
+            else _complaint(check_arm_count, 1, [labels.names[labels.codes[place]]]),
         )
     for place in (is_control & (sizes > MAX_ARMS)).nonzero()[0].tolist():
         problems[place] = f"The experiment has more arms than the limit of {MAX_ARMS}."
-    problems = _impossible(groups, labels, totals) | problems
+    problems = _impossible_arms(groups, labels, totals) | problems
     return Arms(arm, first, experiment, labels, totals, control, problems)
 
 
-def _reason(check: Callable[..., object], *arguments: object) -> str:
+def _complaint(check: Callable[..., object], *arguments: object) -> str:
     """What a check on one experiment says, as an archive words it too."""
     try:
         check(*arguments)
@@ -101,7 +99,7 @@ def _reason(check: Callable[..., object], *arguments: object) -> str:
     return ""
 
 
-def _impossible(groups: Groups, labels: Labels, totals: Moments) -> dict[int, str]:
+def _impossible_arms(groups: Groups, labels: Labels, totals: Moments) -> dict[int, str]:
     """The problems of arms whose rows are each sound."""
     count, total = totals.count, totals.total[:, 0]
     suspects = (count > MAX_VISITORS) | ~np.isfinite(totals.comoment[:, 0, 0])
@@ -112,7 +110,7 @@ def _impossible(groups: Groups, labels: Labels, totals: Moments) -> dict[int, st
         arm = totals[[place]]
         figures = Measurements(count[place], arm.mean[0, 0], arm.covariance[0, 0, 0] ** 0.5)
         checked = Counts(total[place], count[place]) if groups.kind == "conversions" else figures
-        problems[place] = _reason(checked_arm, labels.names[labels.codes[place]], checked)
+        problems[place] = _complaint(checked_arm, labels.names[labels.codes[place]], checked)
     return problems
 
 
@@ -136,15 +134,15 @@ def _are_controls(
     found = np.array([find(name) is not None for name in names])[codes]
     # Only a second candidate, or a name such as holdout, can change an experiment's choice.
     rivals = found | np.array([may_be_control(name) for name in names])[codes]
-    contests: dict[int, dict[str, int]] = {}
+    rivals_by_experiment: dict[int, dict[str, int]] = {}
     for arm in (rivals & (np.bincount(experiment, rivals)[experiment] > 1)).nonzero()[0].tolist():
-        contests.setdefault(experiment[arm], {})[names[codes[arm]]] = arm
-    for contest in contests.values():
+        rivals_by_experiment.setdefault(experiment[arm], {})[names[codes[arm]]] = arm
+    for contest in rivals_by_experiment.values():
         for name, arm in contest.items():
             found[arm] = name == find(*contest)
     if not found.any():
-        hint = " If each experiment lists it first, give --first-is-control." * request.archive
-        raise BettestError(f"{which_control(used)}{hint}")
+        hint = " If each experiment lists it first, give --first-is-control."
+        raise BettestError(f"{which_control(used)}{hint if request.archive else ''}")
     return found
 
 
@@ -153,7 +151,7 @@ def build_archive(groups: Groups, arms: Arms, usable: Codes) -> Archive:
     place = np.full(len(arms.experiment), -1)
     place[usable] = np.arange(len(usable))
     experiment = np.cumsum(arms.is_control[usable]) - 1
-    with_days = _has_days(groups, place[arms.of_group] >= 0)
+    with_days = _check_days(groups, place[arms.of_group] >= 0)
     trimmed = None
     if groups.without_outliers is not None:
         rest = replace(groups, moments=groups.without_outliers)
@@ -173,7 +171,10 @@ def build_breakdowns(groups: Groups, arms: Arms, usable: Codes, whole: Archive) 
     place = np.argsort(usable)[arms.of_group]
     breakdowns = []
     for column, (codes, names) in groups.segments.items():
-        present = sorted(np.unique(codes).tolist(), key=lambda code: _natural_order(names[code]))
+        present = sorted(
+            np.unique(codes).tolist(),
+            key=lambda code: (not names[code], natural_order(names[code])),  # blanks last
+        )
         value = np.zeros(len(names), dtype=np.int64)
         value[present] = np.arange(len(present))
         experiment = np.arange(len(present)).repeat(len(usable))
@@ -183,14 +184,8 @@ def build_breakdowns(groups: Groups, arms: Arms, usable: Codes, whole: Archive) 
     return breakdowns
 
 
-def _natural_order(label: str) -> tuple[bool, list[str]]:
-    """Blanks last, and 2 before 10."""
-    return not label, [
-        part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", label.casefold())
-    ]
-
-
-def _has_days(groups: Groups, used: Mask) -> bool:
+def _check_days(groups: Groups, used: Mask) -> bool:
+    """Whether to keep a course by day. Any users with no date are reported."""
     if groups.day is None:
         return False
     undated = np.isnan(groups.day) & used

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bettest.values.errors import BettestError, option
 
 Column = Any  # a PyArrow array
+Columns = Mapping[str, Column]
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
@@ -20,6 +21,7 @@ FLAGS = dict.fromkeys(["1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui"
 FLAGS |= dict.fromkeys(["0", "false", "f", "no", "n", "falsch", "nein", "faux", "non"], 0.0)
 # A pattern for no label. "None" and "-" are left out, since an arm may be called that.
 BLANK = r"|na|n/a|#n/a|<na>|nan|null|\\n"
+PLAIN_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # Either a thousand times larger or not, depending on the writer's country.
 TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0|REF|VALUE|NUM|NULL|SPILL|CALC)!|#NAME\?")
@@ -48,12 +50,23 @@ def as_array(column: Column) -> Any:
     return np.from_dlpack(column)
 
 
-def keep_rows(column: Column, kept: NDArray[np.bool_]) -> Column:
-    """As `column.filter(kept)`, which would import pandas to convert the mask."""
+def as_floats(column: Column, null: float = 0.0) -> Floats:
+    """An engine's numbers, of whatever type. The sum of no values is null, and stands for zero."""
+    floats = column.cast("float64", safe=False)
+    values = np.frombuffer(floats.buffers()[1], float)[floats.offset :][: len(floats)]
+    return np.where(as_array(floats.is_valid().cast("uint8")), values, null)
+
+
+def take(column: Column, rows: Any) -> Column:
+    """Some cells of a column, by a NumPy mask or by their places."""
     import pyarrow as pa
 
-    bits = pa.py_buffer(np.packbits(kept, bitorder="little"))
-    return column.filter(pa.Array.from_buffers(pa.bool_(), len(kept), [None, bits]))
+    # Built from buffers, since PyArrow would import pandas to convert the array.
+    if rows.dtype == bool:
+        bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
+        return column.filter(pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits]))
+    places = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, places]))
 
 
 def encode(column: Column) -> tuple[Codes, Column]:
@@ -81,6 +94,12 @@ def matching(column: Column, pattern: str, *, null: bool = False) -> Any:
         return nulls & null
     fits = pc.match_substring_regex(column, rf"^[\s\pZ]*({pattern})[\s\pZ]*$", ignore_case=True)
     return np.where(nulls, null, as_array(pc.coalesce(fits, pc.is_null(fits)).cast("uint8")) > 0)
+
+
+def natural_order(text: str) -> list[tuple[str, int, str]]:
+    """A key under which exp-9 comes before exp-10, and version 1.9.2 before 1.10.0."""
+    parts = re.findall(r"(\D*)0*(\d*)", text.casefold())
+    return [(letters, len(digits), digits) for letters, digits in parts]
 
 
 def is_label(column: Column) -> bool:
@@ -112,8 +131,8 @@ def read_labels(
     blanks = {text for text in texts if re.fullmatch(BLANK, text.casefold())}
     blanks -= {"NA", "na"} if keep_na else set()
     texts = ["" if text in blanks else text for text in texts]
-    for text in filter(_SPREADSHEET_ERROR.fullmatch, texts):
-        raise BettestError(f"A label is the spreadsheet error {text!r}: correct its formula.")
+    if error := next(filter(_SPREADSHEET_ERROR.fullmatch, texts), None):
+        raise BettestError(f"A label is the spreadsheet error {error!r}: correct its formula.")
     # Arms numbered from 0 turn into floats beside a blank.
     if "0.0" in texts and all(re.fullmatch(r"(\d+\.0)?", text) for text in texts):
         texts = [text.removesuffix(".0") for text in texts]
@@ -143,7 +162,7 @@ class Parsed(NamedTuple):
 
 
 def read_numbers(
-    columns: Mapping[str, Column], whole: bool, decimal: str | None, semicolons: bool
+    columns: Columns, whole: bool, decimal: str | None, semicolons: bool
 ) -> dict[str, Parsed]:
     """Read columns that were written in one style. `whole` says that they hold counts."""
     plain = {name: _plain_numbers(column, whole, decimal) for name, column in columns.items()}
@@ -174,17 +193,24 @@ def _plain_numbers(column: Column, whole: bool, decimal: str | None) -> Floats |
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    try:
-        numbers = np.array(as_array(column.cast(pa.float64(), safe=False)))
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    if pa.types.is_temporal(column.type):
         return None
-    if not is_text(column):
-        return numbers
-    points = pc.sum(pc.match_substring(column, ".")).as_py()
-    if not points:
-        return numbers
-    doubtful = pc.sum(pc.match_substring_regex(column, TWO_WAYS)).as_py()
-    return None if decimal == "," or (doubtful and (whole or doubtful == points)) else numbers
+    if is_text(column):
+        # Most cells are digits alone, which are far quicker to test for than a pattern.
+        others = column.filter(pc.invert(pc.ascii_is_decimal(column)))
+        if len(others) and not _are_plain_numbers(others, whole, decimal):
+            return None
+    return np.array(as_array(column.cast(pa.float64(), safe=False)))
+
+
+def _are_plain_numbers(texts: Column, whole: bool, decimal: str | None) -> bool:
+    import pyarrow.compute as pc
+
+    if not pc.all(pc.match_substring_regex(texts, f"^{PLAIN_NUMBER}$")).as_py():
+        return False
+    points = pc.sum(pc.match_substring(texts, ".")).as_py()
+    doubtful = pc.sum(pc.match_substring_regex(texts, TWO_WAYS)).as_py()
+    return not points or not (decimal == "," or (doubtful and (whole or doubtful == points)))
 
 
 def _normalised(values: list[Any]) -> list[str]:
@@ -221,10 +247,7 @@ def _number(text: str, point: str, grouped: bool) -> float | None:
         return FLAGS[text]
     if grouped and _GROUPED.fullmatch(text):
         return float(re.sub(r"\D", "", text))
-    if text == point or not _STYLES[point].fullmatch(text):
+    if not (re.match(r"[^e]*\d", text) and _STYLES[point].fullmatch(text)):
         return None
     digits = re.sub(rf"[^-+\de{point}]", "", text).replace(",", ".")
-    try:
-        return float(digits) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        return None
+    return float(digits) / (100 if text.endswith("%") else 1)

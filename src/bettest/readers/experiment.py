@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from bettest.evidence.experiment import Experiment
 from bettest.readers.assembly import build_archive, build_breakdowns, find_arms
-from bettest.readers.groups import ARCHIVE_ADVICE, Groups
+from bettest.readers.groups import ARCHIVE_ADVICE, Groups, raise_first
 from bettest.readers.loading import opened, read_groups
 from bettest.readers.names import listing, words
 from bettest.readers.options import ReadOptions, Source
@@ -117,17 +117,16 @@ def read_experiments(
 def _experiment(groups: Groups, request: Request, files: tuple[Path, ...]) -> Experiment:
     """An archive of one, in which any problem is an error."""
     arms = find_arms(groups, request)
-    for problem in arms.problems.values():
-        raise BettestError(problem)
+    raise_first(arms.problems)
     usable = arms.usable()
     archive = build_archive(groups, arms, usable)
     names = tuple(arms.labels.names[code] for code in arms.labels.codes[usable])
-    findings = (*groups.remarks.findings, *_lookalikes(names))
+    findings = (*groups.remarks.findings, *_similar_variants(names))
     breakdowns = tuple(build_breakdowns(groups, arms, usable, archive))
     return Experiment(names, archive, tuple(groups.remarks.notes), findings, files, breakdowns)
 
 
-def _lookalikes(names: Sequence[str]) -> list[Finding]:
+def _similar_variants(names: Sequence[str]) -> list[Finding]:
     seen: dict[str, str] = {}
     findings = []
     for name in names:

@@ -12,9 +12,9 @@ from bettest.evidence.moments import Moments
 from bettest.readers.cells import (
     Codes,
     Column,
+    Columns,
     Floats,
     encode,
-    keep_rows,
     matching,
     read_labels,
     text_of,
@@ -95,7 +95,7 @@ class Groups:
     metric: Metric | None
     kind: Kind
     keys: Keys
-    by: Mapping[str, Column]
+    by: Columns
     experiment: Codes
     arms: Labels
     moments: Moments
@@ -111,16 +111,6 @@ class Groups:
     treatment: Codes | None = None
     table_rows: Codes | None = None
     parts: tuple[tuple[str, ...], Codes] | None = None
-
-
-def take(column: Column, rows: Any) -> Column:
-    """Some cells of a column, by a mask or by their places."""
-    import pyarrow as pa
-
-    if rows.dtype == bool:
-        return keep_rows(column, rows)
-    places = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
-    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, places]))
 
 
 def number_groups(*keys: Any) -> tuple[Codes, Codes]:
@@ -139,6 +129,13 @@ def number_groups(*keys: Any) -> tuple[Codes, Codes]:
     leaders = earliest[combined]
     leads = leaders == rows
     return (np.cumsum(leads) - 1)[leaders], rows[leads]
+
+
+def max_by(group: Codes, values: Floats) -> Floats:
+    """The largest of the `values` in each group."""
+    largest = np.full(group.max() + 1, -np.inf)
+    np.maximum.at(largest, group, values)
+    return largest
 
 
 def number_rows(columns: Sequence[Column], size: int) -> tuple[Codes, Codes]:
@@ -163,7 +160,13 @@ def nameless_problems(keys: Keys, nameless: Mask) -> dict[int, str]:
     return dict.fromkeys(nameless.nonzero()[0].tolist(), problem)
 
 
-def refuse_mixture(subjects: Mapping[str, Column], experiment: Codes, request: Request) -> None:
+def raise_first(problems: Mapping[int, str]) -> None:
+    """In a single experiment, any problem is an error."""
+    if problems:
+        raise BettestError(next(iter(problems.values())))
+
+
+def refuse_mixture(subjects: Columns, experiment: Codes, request: Request) -> None:
     """Refuse a column that shows several experiments or metrics in one."""
     for name, column in subjects.items():
         filled = ~matching(column, "", null=True)
@@ -212,7 +215,7 @@ def read_days(column: Column, name: str, request: Request, remarks: Remarks) -> 
     return times
 
 
-def only(moments: Moments, kept: Mask) -> Moments:
+def keep_cells(moments: Moments, kept: Mask) -> Moments:
     """The same cells, all empty but for those kept."""
     if kept.all():
         return moments

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from bettest.readers.columns import ColumnFinder
-from bettest.readers.conditions import filtered, where_conditions
-from bettest.readers.files import Origin, connect
+from bettest.readers.files.scans import Origin, connect
+from bettest.readers.filters.where import filtered, where_conditions
 from bettest.readers.groups import Groups, Remarks
 from bettest.readers.names import USUAL, is_id, matching_columns
 from bettest.readers.options import Source
 from bettest.readers.request import Request
 from bettest.readers.shapes import has_ids, no_figures, totals_of
 from bettest.readers.sources import open_tables
-from bettest.readers.tables import SAMPLE, SourceTable
+from bettest.readers.tables import SAMPLE, Sample, SourceTable
 from bettest.readers.totals.metrics import column_of_metrics, read_listed_metrics, read_metrics
 from bettest.readers.users.grouping import group_users
-from bettest.readers.users.ids import Sample
 from bettest.readers.users.roles import open_events, open_users
 from bettest.values.errors import BettestError
 from bettest.values.metric import Metric

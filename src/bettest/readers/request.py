@@ -82,4 +82,4 @@ class Request:
 
     def row_name(self, place: int) -> str:
         """A row by its place from zero, for a message."""
-        return f"data row {place + 1:,}" + " of those kept" * bool(self.where)
+        return f"data row {place + 1:,}" + (" of those kept" if self.where else "")

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from bettest.readers.cells import encode, is_label, matching
 from bettest.readers.columns import ColumnFinder, Keys
-from bettest.readers.conditions import parse_condition
+from bettest.readers.filters.where import parse_condition
 from bettest.readers.groups import Labels, number_rows
 from bettest.readers.names import USUAL, find_column, is_id, is_tally, key
+from bettest.readers.tables import Sample
 from bettest.readers.totals.figures import Figures, find_figures, missing_figures
-from bettest.readers.users.ids import Sample, are_flags, find_unit
+from bettest.readers.users.ids import are_flags, find_unit
 from bettest.readers.users.variables import default_measure
 from bettest.values.errors import BettestError, option
 from bettest.values.metric import Metric

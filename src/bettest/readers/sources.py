@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from bettest.readers.files import Origin, Scan, connect, explain_csv_error, scan_files
+from bettest.readers.files.paths import STANDARD_INPUT, describe_path, find_paths
+from bettest.readers.files.scans import Origin, Scan, connect, explain_csv_error, scan_files
 from bettest.readers.frames import from_frame
 from bettest.readers.options import Source
-from bettest.readers.paths import STANDARD_INPUT, describe_path, find_paths
 from bettest.readers.request import Request
-from bettest.readers.tables import SourceTable, beside, to_arrow
+from bettest.readers.tables import SourceTable, in_engine_of, to_arrow
 from bettest.values.errors import BettestError, option
 
 _ENGINES = (
@@ -132,16 +132,16 @@ def _in_one_engine(
                 if kind == "object"
             ]
             frame = frame.with_columns(table.column(name)[0] for name in dict.fromkeys(mixed))
-        return replace(table, frame=beside(to_arrow(frame), host.frame), original=None)
+        return replace(table, frame=in_engine_of(to_arrow(frame), host.frame), original=None)
 
     return list(map(moved, tables, from_files))
 
 
 def _backends(table: Any) -> list[Any]:
     """The connections that an Ibis table reads from: none if its rows are in memory."""
-    from ibis.expr.operations import DatabaseTable, SQLQueryResult
+    import ibis.expr.operations as ops  # type: ignore[import-untyped]
 
-    return [node.source for node in table.op().find((DatabaseTable, SQLQueryResult))]
+    return [node.source for node in table.op().find((ops.DatabaseTable, ops.SQLQueryResult))]
 
 
 @contextmanager

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bettest.readers.cells import Column, Floats, as_column
+from bettest.readers.cells import Column, Columns, Floats, as_column
 from bettest.values.errors import BettestError
 
+Expression = Any  # of Narwhals, which is imported only when a table is read
+Sample = Columns  # the first rows
 SAMPLE = 2000  # the first rows, which show how a table is written
 _SCRATCH_VIEW = "bettest_scratch_view"
 
@@ -118,7 +120,7 @@ def collect(frame: Any) -> dict[str, Column]:
     return {name: table[name].combine_chunks() for name in frame.columns}
 
 
-def beside(rows: Any, frame: Any) -> Any:
+def in_engine_of(rows: Any, frame: Any) -> Any:
     """The PyArrow table `rows` in the engine of the lazy `frame`, on its connection or session."""
     import narwhals as nw
 
@@ -142,7 +144,7 @@ def like(source: Any, table: Any) -> Any:
 
     frame = nw.from_native(source, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        return beside(table.to_arrow(), frame).to_native()
+        return in_engine_of(table.to_arrow(), frame).to_native()
     if not isinstance(frame, nw.DataFrame):
         return table.to_pandas()
     if table.implementation == frame.implementation:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bettest.evidence.moments import sum_by
 from bettest.readers.cells import Codes, Column, Floats, is_label, is_text, matching
-from bettest.readers.groups import ARCHIVE_ADVICE, Labels, number_groups
+from bettest.readers.groups import ARCHIVE_ADVICE, Labels, max_by, number_groups
 from bettest.readers.names import find_column, is_overlapping, is_period, is_segment
 from bettest.readers.totals.rows import TotalRows
 from bettest.readers.totals.summaries import EVERYONE, LEAST_SHARE_OF_A_TOTAL
@@ -19,8 +19,9 @@ from bettest.values.errors import BettestError
 _SAME, _NEARLY_SAME = 0.001, 0.01
 _FEWEST_TO_COMPARE = 20  # smaller counts agree by chance
 _MOST_FOR_SUBSETS = 12  # labels, whose 2,048 ways to be split in two are all tried
+_MOST_FOR_RUNS = 1728  # labels, of which only each one alone and each run from the first are tried
 _MOST_UNSHARED = 0.1  # of the visitors, under labels that some arm lacks
-_MOSTLY = 0.9
+_MOSTLY = 0.9  # of the steps
 _HALVES, _KINDS = "some of them are the sum of the others", "its values are of several kinds"
 # One column with values of two of these kinds holds two breakdowns.
 _KINDS_OF_VALUE = (
@@ -49,8 +50,8 @@ def find_breakdown(
     """The columns of labels that tell the rows of one `cell` apart, and the fewest that do."""
     if cell.max() + 1 == len(rows):
         return {}, []
-    vouched = _vouched(rows)
-    columns = {name: rows.columns[name] for name in (*rows.keys.segments, *vouched)}
+    added_over = _added_over(rows)
+    columns = {name: rows.columns[name] for name in (*rows.keys.segments, *added_over)}
     # Comparisons that differ in a label may well be different experiments.
     if rows.figures.is_long:
         others = {n: column for n, column in rows.others.items() if n != date and is_label(column)}
@@ -76,7 +77,7 @@ def _holds_words(column: Column) -> bool:
     return bool(matching(column.unique(), r".*\pL.*").any())
 
 
-def _vouched(rows: TotalRows) -> list[str]:
+def _added_over(rows: TotalRows) -> list[str]:
     return [find_column(list(rows.columns), name, "add_over") for name in rows.request.add_over]
 
 
@@ -86,7 +87,7 @@ def check_breakdown(
     """Refuse labels that are not one full breakdown of each arm's visitors."""
     totals = rows.sides[-1]
     outcomes = np.nan_to_num(totals.values * (1 if totals.sd is None else totals.visitors))
-    unchecked = [name for name in dividers if name not in _vouched(rows)]
+    unchecked = [name for name in dividers if name not in _added_over(rows)]
     for name in sorted(unchecked, key=is_overlapping, reverse=True):
         labels = dividers[name]
         cell, first = number_groups(arm, labels.codes)
@@ -120,9 +121,9 @@ def _doubt(name: str, margins: _Margins, dividers: Mapping[str, Labels]) -> str:
         return ""
     if is_overlapping(name) or is_period(name):
         return "one visitor may have several"
-    if _level(margins.arm, margins.visitors, _NEARLY_SAME):
+    if _are_alike_within_arms(margins.arm, margins.visitors, _NEARLY_SAME):
         return "they are of one size"
-    if _level(margins.arm, margins.conversions, _SAME):
+    if _are_alike_within_arms(margins.arm, margins.conversions, _SAME):
         return "they have the same conversions"
     for other, inner in dividers.items():
         pairs = len(number_groups(labels.codes, inner.codes)[1])
@@ -154,8 +155,7 @@ def _total_among(margins: _Margins, labels: Labels, is_named: bool) -> str | Non
     for code in labels.called(f"|-|na|none|{EVERYONE}").nonzero()[0]:
         own = margins.label == code
         size, rest = (np.bincount(margins.arm, margins.visitors * rows) for rows in (own, ~own))
-        largest = np.zeros(len(size))
-        np.maximum.at(largest, margins.arm, margins.visitors * ~own)
+        largest = max_by(margins.arm, margins.visitors * ~own)
         possible = (size >= largest) & (largest > 0)
         # A blank is a segment of its own, for one who asks for segments, unless it fits the sum.
         if is_named and labels.names[code] in ("", "NA"):
@@ -174,7 +174,7 @@ def _splits_in_equal_halves(margins: _Margins) -> bool:
         return False
     if size <= _MOST_FOR_SUBSETS:
         halves = np.arange(1, 2 ** (size - 1))[:, None] >> np.arange(size) & 1
-    elif size <= _MOST_FOR_SUBSETS**3:
+    elif size <= _MOST_FOR_RUNS:
         halves = np.vstack([np.eye(size), np.tri(size)])
     else:
         return False
@@ -198,7 +198,7 @@ def _unshared(margins: _Margins) -> bool:
     return bool(margins.visitors[lacking].sum() > _MOST_UNSHARED * margins.visitors.sum())
 
 
-def _level(arm: Codes, figure: Floats, tolerance: float) -> bool:
+def _are_alike_within_arms(arm: Codes, figure: Floats, tolerance: float) -> bool:
     """Whether most figures are the same as the others of their arm."""
     count = np.bincount(arm)[arm]
     mean = np.bincount(arm, figure)[arm] / count

@@ -84,10 +84,11 @@ def check_figures(figures: Figures, finder: ColumnFinder) -> None:
     if len(set(figures.names)) < len(figures.names):
         raise BettestError(f"One column cannot play two parts, as in {listing(figures.names)}.")
     for side in figures.sides:
-        for name in filter(is_percent, [side.get("visitors", ""), side.get("conversions", "")]):
-            raise BettestError(
-                f"The column {name!r} holds percentages: give the counts themselves."
-            )
+        for role, name in side.items():
+            if role in ("visitors", "conversions") and is_percent(name):
+                raise BettestError(
+                    f"The column {name!r} holds percentages: give the counts themselves."
+                )
     visitors, mean = (figures.sides[0].get(role, "") for role in ("visitors", "mean"))
     if (
         "visitors" not in finder.named

@@ -11,10 +11,11 @@ from bettest.readers.groups import (
     Groups,
     Labels,
     Remarks,
+    keep_cells,
     nameless_problems,
     number_experiments,
     number_groups,
-    only,
+    raise_first,
     read_segments,
     refuse_mixture,
 )
@@ -22,10 +23,10 @@ from bettest.readers.names import key, words
 from bettest.readers.totals.repeats import Repeats, read_repeats
 from bettest.readers.totals.rows import TotalRows, Totals
 from bettest.readers.totals.series import gains
-from bettest.readers.totals.side_by_side import follows_time, with_controls, with_unit_controls
+from bettest.readers.totals.side_by_side import follows_time, with_controls, with_stand_in_controls
 from bettest.readers.totals.summaries import summed_arms, without_summaries
 from bettest.values.distribution import Mask
-from bettest.values.errors import BettestError, option
+from bettest.values.errors import option
 from bettest.values.findings import finding
 from bettest.values.metric import Metric
 
@@ -51,9 +52,9 @@ def group_totals(
             if len(subjects[name].unique()) > 1:
                 pick = f"{option('where')} picks some"
                 remarks.notes.append(f"The comparisons differ in {name!r}: {pick}.")
-    blanks = _blanks(rows, nameless) if rows.figures.is_long else {}
-    if blanks and not rows.request.archive:
-        raise BettestError(next(iter(blanks.values())))
+    blanks = _blank_keys(rows, nameless) if rows.figures.is_long else {}
+    if not rows.request.archive:
+        raise_first(blanks)
     repeats = read_repeats(rows, experiment, arm, remarks)
     groups = Groups(
         metric,
@@ -70,17 +71,15 @@ def group_totals(
         segments={name: read_segments(name, rows.columns[name]) for name in keys.segments},
         carried=None if keys.carry is None else Labels.of(rows.columns[keys.carry]),
     )
-    treatments = _checked(groups, rows, -1, arm, repeats)
+    treatments = _checked_side(groups, rows, -1, arm, repeats)
     if rows.figures.is_long:
-        problems = {
-            **treatments.problems,
-            **summed_arms(treatments, arm),
-            **blanks,
-        }
+        problems = {**treatments.problems, **summed_arms(treatments, arm), **blanks}
         return replace(treatments, problems=problems)
     if rows.figures.are_lifts:
-        return with_unit_controls(treatments, rows)
-    controls = _checked(replace(groups, moments=rows.sides[0].moments()), rows, 0, arm, repeats)
+        return with_stand_in_controls(treatments, rows)
+    controls = _checked_side(
+        replace(groups, moments=rows.sides[0].moments()), rows, 0, arm, repeats
+    )
     return with_controls(treatments, controls, rows, arm, repeats.last)
 
 
@@ -106,14 +105,17 @@ def _control_first(rows: TotalRows) -> TotalRows:
     return replace(rows, figures=figures, sides=rows.sides[::-1])
 
 
-def _checked(groups: Groups, rows: TotalRows, side: int, arm: Codes, repeats: Repeats) -> Groups:
+def _checked_side(
+    groups: Groups, rows: TotalRows, side: int, arm: Codes, repeats: Repeats
+) -> Groups:
     """The groups of one side, with the problems of the rows that count."""
     totals = rows.sides[side]
-    unsound = totals.unsound() | np.isin(rows.places, list(rows.unreadable)) & np.isnan(totals[1])
+    unreadable = np.isin(rows.places, list(rows.unreadable)) & np.isnan(totals.values)
+    unsound = totals.unsound() | unreadable
     if totals.sd is None:
         # An arm of one row is checked as a whole, like one that was typed.
         excess = (totals.values > totals.visitors) & (np.bincount(arm)[arm] > 1)
-        unsound |= excess & ~_late(rows, totals, excess, arm, repeats, groups.remarks)
+        unsound |= excess & ~_late_conversions(rows, totals, excess, arm, repeats, groups.remarks)
     elif rows.figures.are_lifts:
         unsound |= totals.sd == 0
     counted = np.ones(len(rows), dtype=bool) if repeats.last is None else repeats.last
@@ -124,11 +126,11 @@ def _checked(groups: Groups, rows: TotalRows, side: int, arm: Codes, repeats: Re
     daily = None
     if repeats.last is not None and repeats.day is not None:
         daily = gains(groups.moments, repeats.series, repeats.order, ~unsound)
-    moments = only(groups.moments, counted & ~unsound)
+    moments = keep_cells(groups.moments, counted & ~unsound)
     return replace(groups, moments=moments, daily=daily, problems=problems)
 
 
-def _late(
+def _late_conversions(
     rows: TotalRows, totals: Totals, excess: Mask, arm: Codes, repeats: Repeats, remarks: Remarks
 ) -> Mask:
     """On a day of little traffic, the conversions may be those of earlier days' visitors."""
@@ -143,7 +145,7 @@ def _late(
     return late
 
 
-def _blanks(rows: TotalRows, nameless: Mask) -> dict[int, str]:
+def _blank_keys(rows: TotalRows, nameless: Mask) -> dict[int, str]:
     """The problems of rows that belong to no arm or to no experiment."""
     keys, problems = rows.keys, {}
     if "" in rows.arms.names:

@@ -1,12 +1,12 @@
 """The rows and the figures of each metric in a table of totals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from bettest.readers.cells import BLANK, Codes, Column, label_of, matching
+from bettest.readers.cells import BLANK, Codes, Columns, label_of, matching, take
 from bettest.readers.columns import ColumnFinder
-from bettest.readers.groups import ARCHIVE_ADVICE, Groups, Labels, Remarks, take
+from bettest.readers.groups import ARCHIVE_ADVICE, Groups, Labels, Remarks
 from bettest.readers.names import key, listing
 from bettest.readers.tables import SourceTable
 from bettest.readers.totals.figures import Figures, check_figures, find_figures
@@ -14,8 +14,6 @@ from bettest.readers.totals.grouping import group_totals
 from bettest.readers.totals.rows import TotalRows
 from bettest.values.errors import BettestError, option
 from bettest.values.metric import Metric
-
-Columns = Mapping[str, Column]
 
 
 def read_metrics(
@@ -36,7 +34,7 @@ def read_metrics(
 
 
 def column_of_metrics(finder: ColumnFinder, sample: Columns) -> str | None:
-    """In a table of totals, the column that says which metric each row is of, if it is to."""
+    """In a table of totals, the column that says which metric each row is of, if one is needed."""
     names, metrics = finder.usual("metrics"), finder.request.metrics
     if not names or (finder.request.archive and not metrics) or not find_figures(finder, None):
         return None

@@ -7,7 +7,15 @@ import numpy as np
 
 from bettest.readers.cells import Codes, Floats, encode, matching, text_of
 from bettest.readers.dates import DATE_LIKE, Times
-from bettest.readers.groups import ARCHIVE_ADVICE, Labels, Remarks, number_groups, read_days
+from bettest.readers.groups import (
+    ARCHIVE_ADVICE,
+    Labels,
+    Remarks,
+    max_by,
+    number_groups,
+    raise_first,
+    read_days,
+)
 from bettest.readers.names import is_period, is_running, is_segment, listing, words
 from bettest.readers.totals.breakdowns import check_breakdown, find_breakdown
 from bettest.readers.totals.rows import TotalRows
@@ -17,6 +25,7 @@ from bettest.values.errors import BettestError, option
 
 # Rows with fewer visitors may have the same figures by chance.
 _FEWEST_FOR_A_COPY = 100
+_MOST_ALIKE_BY_CHANCE = 0.25  # of the rows
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,9 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
         times = read_days(rows.columns[date], date, rows.request, remarks)
         moment = Labels.of(rows.columns[date]).codes
         moment = moment if times is None else number_groups(times.days)[0]
-    outcome = encode(rows.columns[rows.figures.names[-1]])[0] * rows.figures.tallied
+    outcome = np.zeros(len(rows), dtype=np.int64)
+    if rows.figures.tallied:
+        outcome = encode(rows.columns[rows.figures.names[-1]])[0]
     dividers, needed = find_breakdown(rows, number_groups(arm, moment, outcome)[0], date)
     labels = [dividers[name].codes for name in needed]
     series = number_groups(arm, outcome, *labels)[0]
@@ -52,8 +63,8 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
     if date is None and rows.request.cumulative is None:
         is_running_total = all(map(is_running, rows.figures.names))
     problems = _repeated_rows(rows, series, moment, date, is_running_total)
-    if problems and not rows.request.archive:
-        raise BettestError(next(iter(problems.values())))
+    if not rows.request.archive:
+        raise_first(problems)
     if date is not None and len(number_groups(arm, moment)[1]) > arm.max() + 1:
         _refuse_undated_totals(rows, arm, date, times)
         is_running_total = are_running_totals(rows, arm, date, times)
@@ -70,7 +81,7 @@ def read_repeats(rows: TotalRows, experiment: Codes, arm: Codes, remarks: Remark
         last[last_rows(series, np.nan_to_num(order, nan=-np.inf))] = True
         remarks.notes.append("The totals are cumulative, so the last row of each counts.")
     elif not rows.figures.tallied or needed or date:
-        over = f" over {listing(needed, 4)}" * bool(needed)
+        over = f" over {listing(needed, 4)}" if needed else ""
         remarks.notes.append(
             f"Added up the {len(rows):,} rows{over}, taking each to count new visitors."
         )
@@ -83,9 +94,9 @@ def _date_column(rows: TotalRows, arm: Codes) -> str | None:
     """The column of dates or, failing that, one of periods that tells an arm's rows apart."""
     if rows.keys.date is not None or "date" in rows.request.named:
         return rows.keys.date
-    vouched = set(map(words, rows.request.add_over))
+    added_over = set(map(words, rows.request.add_over))
     for name, column in rows.others.items():
-        if words(name) in vouched or is_segment(name):
+        if words(name) in added_over or is_segment(name):
             continue
         is_dates = matching(column.cast("string"), f"{DATE_LIKE}.*").mean() > 0.5
         if is_dates or is_period(name):
@@ -106,8 +117,7 @@ def _refuse_undated_totals(rows: TotalRows, arm: Codes, date: str, times: Times 
         undated = ~numbered
     if not undated.any():
         return
-    largest = np.zeros(arm.max() + 1)
-    np.maximum.at(largest, arm, rows.visitors * ~undated)
+    largest = max_by(arm, rows.visitors * ~undated)
     possible = (np.bincount(arm, rows.visitors * undated) >= largest) & (largest > 0)
     if (suspects := undated & possible[arm]).any():
         row = int(suspects.argmax())
@@ -130,7 +140,7 @@ def _repeated_rows(
         totals = rows.sides[-1]
         copy, first = number_groups(cell, totals.visitors, totals.values)
         repeated = (first[copy] != np.arange(len(rows))) & (date is not None)
-        if repeated.mean() < 0.25:
+        if repeated.mean() < _MOST_ALIKE_BY_CHANCE:
             repeated &= rows.visitors >= _FEWEST_FOR_A_COPY
         advice = "remove the copy"
     elif not rows.figures.is_long:

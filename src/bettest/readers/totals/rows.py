@@ -9,9 +9,19 @@ import numpy as np
 
 from bettest.evidence.arms import MAX_VISITORS
 from bettest.evidence.moments import Moments
-from bettest.readers.cells import Codes, Column, Floats, Parsed, matching, read_numbers, text_of
+from bettest.readers.cells import (
+    Codes,
+    Column,
+    Columns,
+    Floats,
+    Parsed,
+    matching,
+    read_numbers,
+    take,
+    text_of,
+)
 from bettest.readers.columns import Keys
-from bettest.readers.groups import Labels, take
+from bettest.readers.groups import Labels
 from bettest.readers.names import is_percent
 from bettest.readers.request import Request
 from bettest.readers.tables import SourceTable
@@ -76,7 +86,7 @@ class TotalRows:
     request: Request
     keys: Keys
     figures: Figures
-    columns: Mapping[str, Column]  # all of the table's
+    columns: Columns  # all of the table's
     sides: tuple[Totals, ...]
     places: Codes  # of each row in the table
     unreadable: Mapping[int, str]  # by place
@@ -85,7 +95,7 @@ class TotalRows:
     def parse(
         cls,
         table: SourceTable,
-        columns: Mapping[str, Column],
+        columns: Columns,
         places: Codes,
         figures: Figures,
         keys: Keys,
@@ -153,7 +163,7 @@ class TotalRows:
         """Where a row is, for a message."""
         texts = {name: text_of(self.columns[name][row].as_py()) for name in self.keys.names}
         keys = ", ".join(f"{name} {text!r}" for name, text in texts.items() if text)
-        return self.request.row_name(self.places[row]) + f" ({keys})" * bool(keys)
+        return self.request.row_name(self.places[row]) + (f" ({keys})" if keys else "")
 
     def problem(self, row: int, side: int) -> str:
         """What makes one side of a row unsound."""
@@ -185,7 +195,7 @@ def _of_tally(visitors: Floats, outcome: Floats) -> list[Floats]:
     return [visitors, outcome, np.zeros(len(outcome))]
 
 
-def _as_fractions(columns: Mapping[str, Column], figures: list[Floats]) -> list[Floats]:
+def _as_fractions(columns: Columns, figures: list[Floats]) -> list[Floats]:
     """Lifts and their standard errors, where a header may say that they are in percent."""
     if not any(map(is_percent, columns)):
         return figures

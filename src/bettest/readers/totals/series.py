@@ -7,7 +7,7 @@ import numpy as np
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, Floats
 from bettest.readers.dates import Times
-from bettest.readers.groups import number_groups, only
+from bettest.readers.groups import keep_cells, number_groups
 from bettest.readers.names import is_rolling, is_running, is_snapshot, words
 from bettest.readers.totals.rows import TotalRows
 from bettest.values.distribution import Mask
@@ -160,9 +160,7 @@ def gains(running: Moments, series: Codes, times: Floats, usable: Mask) -> Momen
     order = np.lexsort((times, series))
     order = order[usable[order]]
     follows = np.diff(series[order]) == 0
-    previous, has_previous = (
-        np.zeros(len(series), dtype=np.int64),
-        np.zeros(len(series), dtype=bool),
-    )
+    previous = np.zeros(len(series), dtype=np.int64)
+    has_previous = np.zeros(len(series), dtype=bool)
     previous[order[1:]], has_previous[order[1:]] = order[:-1], follows
-    return only(running, usable).without(only(running[previous], has_previous))
+    return keep_cells(running, usable).without(keep_cells(running[previous], has_previous))

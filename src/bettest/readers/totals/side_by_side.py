@@ -7,7 +7,7 @@ import numpy as np
 from bettest.evidence.archive import Archive
 from bettest.evidence.control import find_control
 from bettest.evidence.moments import Moments
-from bettest.readers.cells import Codes, encode, text_of
+from bettest.readers.cells import Codes, encode, take, text_of
 from bettest.readers.groups import (
     ARCHIVE_ADVICE,
     Groups,
@@ -15,7 +15,6 @@ from bettest.readers.groups import (
     Remarks,
     number_groups,
     read_days,
-    take,
 )
 from bettest.readers.names import is_elapsed, is_running, words
 from bettest.readers.totals.rows import TotalRows
@@ -79,7 +78,7 @@ def with_controls(
     return replace(joined, table_rows=table_rows)
 
 
-def with_unit_controls(lifts: Groups, rows: TotalRows) -> Groups:
+def with_stand_in_controls(lifts: Groups, rows: TotalRows) -> Groups:
     """Each lift as an experiment of its own, in the form that `Archive.of_estimates` gives it."""
     _, lift, error = rows.sides[0]
     assert error is not None
@@ -102,12 +101,8 @@ def _joined(
     sources = np.append(np.arange(size), shared)
     is_control = np.arange(len(sources)) >= size
     control_name, names = _arm_names(rows)
-    place = (
-        dict(zip(shared.tolist(), range(size, len(sources)), strict=True))
-        if controls.problems
-        else {}
-    )
-    problems = {place[row]: text for row, text in controls.problems.items() if row in place}
+    faulty = np.isin(shared, list(controls.problems)).nonzero()[0].tolist()
+    problems = {size + place: controls.problems[shared[place]] for place in faulty}
     daily = None
     if treatments.daily is not None and controls.daily is not None:
         daily = Moments.concatenate([treatments.daily, controls.daily[shared]])

@@ -1,12 +1,10 @@
 """Rows that sum up a table and are no part of its data: totals, differences and footers."""
 
-from typing import Any
-
 import numpy as np
 
 from bettest.evidence.control import is_arm_name
-from bettest.readers.cells import BLANK, Codes, Floats, matching
-from bettest.readers.groups import Groups, Remarks, number_groups, number_rows, take
+from bettest.readers.cells import BLANK, Codes, matching, take
+from bettest.readers.groups import Groups, Remarks, max_by, number_groups, number_rows
 from bettest.readers.totals.rows import TotalRows
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError
@@ -95,7 +93,8 @@ def _summary_arms(rows: TotalRows) -> tuple[Mask, Mask]:
     )
     real = ~(total | average | sure_difference | difference)
     arms, whole = (np.bincount(experiment, real * each)[experiment] for each in (1, visitors))
-    largest, smallest = _largest(experiment, real, visitors), -_largest(experiment, real, -visitors)
+    largest = max_by(experiment, np.where(real, visitors, -np.inf))[experiment]
+    smallest = -max_by(experiment, np.where(real, -visitors, -np.inf))[experiment]
 
     # Subtotals, such as "A Total" and "B Total", are the sum only when taken together.
     claimed = np.bincount(experiment, total * visitors)[experiment]
@@ -108,12 +107,6 @@ def _summary_arms(rows: TotalRows) -> tuple[Mask, Mask]:
     total = total & (arms >= 2) | sure_total
     difference = (difference | sure_difference) & (arms >= 2)
     return total[arm], difference[arm]
-
-
-def _largest(group: Codes, chosen: Mask, values: Any) -> Floats:
-    largest = np.full(len(group), -np.inf)
-    np.maximum.at(largest, group[chosen], values[chosen])
-    return largest[group]
 
 
 def summed_arms(groups: Groups, arm: Codes) -> dict[int, str]:

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bettest.readers.cells import Codes, Column, as_array
-from bettest.readers.groups import Labels, take
-from bettest.readers.tables import beside
-from bettest.readers.users.sums import as_floats
+from bettest.readers.cells import Codes, Column, as_array, as_floats, take
+from bettest.readers.groups import Labels
+from bettest.readers.tables import in_engine_of
 
 UNSEEN = -1  # the code of a spelling that was not among the cells
 _LONGEST_CHAIN = 16  # of tests, beyond which a join is quicker
@@ -17,7 +16,7 @@ _LONGEST_CHAIN = 16  # of tests, beyond which a join is quicker
 class ArmCodes(NamedTuple):
     """The spellings in some cells, each with its arm's place among the sorted names."""
 
-    written: Column
+    spellings: Column
     labels: Labels
 
     @classmethod
@@ -36,13 +35,15 @@ class ArmCodes(NamedTuple):
         import pyarrow as pa
 
         arm = nw.col("arm")
-        if len(self.written) > _LONGEST_CHAIN:
-            lookup = beside(pa.table({"arm": self.written, "code": self.labels.codes}), frame)
+        if len(self.spellings) > _LONGEST_CHAIN:
+            lookup = in_engine_of(
+                pa.table({"arm": self.spellings, "code": self.labels.codes}), frame
+            )
             frame, code = frame.join(lookup, on="arm", how="left"), nw.col("code").fill_null(UNSEEN)
         else:
             code = nw.lit(UNSEEN)
             for cell, number in zip(
-                self.written.to_pylist(), self.labels.codes.tolist(), strict=True
+                self.spellings.to_pylist(), self.labels.codes.tolist(), strict=True
             ):
                 code = code if cell is None else nw.when(arm == cell).then(number).otherwise(code)
         frame = frame.with_columns(arm=nw.when(~arm.is_null()).then(code.cast(nw.Int32)))

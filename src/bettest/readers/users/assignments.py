@@ -65,7 +65,8 @@ def assigned_units(events: UserRows, users: UserRows, by: Sequence[str], *, time
     shared = [name for name in by if name in events.labels.values()]
     early = {}
     if timed or len(shared) < len(by):
-        starts = assigned.select(*by, "unit", *[nw.col("time").alias("start")] * timed)
+        start = {"start": nw.col("time")} if timed else {}
+        starts = assigned.select(*by, "unit", **start)
         rows = rows.join(starts, on=[*shared, "unit"], how="left")
     if timed:
         is_early = (nw.col("time") < nw.col("start")).fill_null(False)
@@ -73,9 +74,9 @@ def assigned_units(events: UserRows, users: UserRows, by: Sequence[str], *, time
             name: nw.when(is_early).then(0.0).otherwise(nw.col(name))
             for name in events.variables.values()
         }
-        rows = rows.with_columns(early=nw.when(is_early).then(1), **values)
-        early = {"early_events": nw.col("early").count()}
-    rows = rows.select(*by, "unit", *events.variables.values(), *["early"] * timed)
+        rows = rows.with_columns(early_events=nw.when(is_early).then(1), **values)
+        early = {"early_events": nw.col("early_events").count()}
+    rows = rows.select(*by, "unit", *events.variables.values(), *early)
     sums = events.combined(rows, by, **early).rename({"rows": "events"})
     joined = assigned.join(sums, on=[*by, "unit"], how="full", suffix="_of_events")
     zeros = ["events", *early, *events.variables.values()]

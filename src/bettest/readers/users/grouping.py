@@ -7,23 +7,22 @@ from typing import Any
 import numpy as np
 
 from bettest.evidence.moments import Moments
-from bettest.readers.cells import Floats
+from bettest.readers.cells import Floats, take
 from bettest.readers.groups import (
     Groups,
     Labels,
     Remarks,
+    keep_cells,
     nameless_problems,
     number_experiments,
-    only,
     read_days,
     read_segments,
     refuse_mixture,
-    take,
 )
 from bettest.readers.request import Request
 from bettest.readers.users.arm_codes import UNSEEN
 from bettest.readers.users.assignments import assigned_units
-from bettest.readers.users.dates import says_joining
+from bettest.readers.users.date_columns import says_joining
 from bettest.readers.users.outcomes import check_outcome, unreadable_cell
 from bettest.readers.users.outliers import without_outliers
 from bettest.readers.users.roles import UserTables
@@ -39,7 +38,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
         raise BettestError(f"A row a user is not cumulative: drop {option('cumulative')}.")
     if request.first_is_control:
         raise BettestError(f"Users come in no order: name the control with {option('control')}.")
-    units, keys, counts, found, caps = _sum_until_sure(tables)
+    units, keys, counts, found, caps = _sum_units(tables)
     counts.report(tables, remarks)
     kept, columns = counts.kept, tables.users.labels
     labels = {name: take(counts.cells[alias], kept) for name, alias in columns.items()}
@@ -49,8 +48,10 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
     remarks.concerns |= counts.concerns([columns[name] for name in by])
 
     times, date = None, tables.keys.date
-    is_sure = "date" in request.named or tables.events is not None or says_joining(date or "")
-    if date is not None and not is_sure and counts.are_even():
+    is_day_of_joining = (
+        "date" in request.named or tables.events is not None or says_joining(date or "")
+    )
+    if date is not None and not is_day_of_joining and counts.are_even():
         # Even arms show no ramp, and days that came after the assignment would bias the lift.
         remarks.notes.append(
             f"Ignored the dates. If users joined on {date!r}, name it with {option('date')}."
@@ -81,7 +82,7 @@ def group_users(tables: UserTables, request: Request, remarks: Remarks) -> list[
     ]
 
 
-def _sum_until_sure(
+def _sum_units(
     tables: UserTables,
 ) -> tuple[Any, list[str], UnitCounts, list[tuple[Formula, Sums]], dict[str, Floats]]:
     """Aggregate the units, and again if the first rows misled about how the rest is written."""
@@ -112,7 +113,7 @@ def _units(tables: UserTables) -> tuple[Any, list[str], list[str]]:
     import narwhals as nw
 
     users = tables.users
-    keys = [*tables.by, "arm", *["day"] * (tables.keys.date is not None)]
+    keys = [*tables.by, "arm"] if tables.keys.date is None else [*tables.by, "arm", "day"]
     keys += [alias for alias in users.labels.values() if alias not in keys]
     totals = []
     if tables.events is None:
@@ -120,7 +121,7 @@ def _units(tables: UserTables) -> tuple[Any, list[str], list[str]]:
     else:
         units = assigned_units(tables.events, users, tables.by, timed=tables.timed)
         keys.append("is_assigned")
-        totals += ["events", *["early_events"] * tables.timed]
+        totals += ["events", "early_events"] if tables.timed else ["events"]
     if users.repeats:
         in_one_arm = nw.col("arm") == nw.col("other_arm")
         units = units.with_columns(has_id=~nw.col("unit").is_null(), in_one_arm=in_one_arm)
@@ -213,7 +214,7 @@ def _of_metric(
     def finished(moments: Moments) -> Moments:
         used = [*range(own), *marks]
         comoment = moments.comoment[:, used][:, :, used]
-        return only(Moments(moments.count, moments.total[:, used], comoment), is_finite)
+        return keep_cells(Moments(moments.count, moments.total[:, used], comoment), is_finite)
 
     return replace(
         shared,

@@ -1,19 +1,17 @@
 """Which column tells users apart."""
 
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bettest.readers.bounds import Expression
 from bettest.readers.cells import BLANK, FLAGS, Codes, Column, as_array, encode, matching
 from bettest.readers.columns import ColumnFinder, Keys
 from bettest.readers.groups import Labels, number_groups
 from bettest.readers.names import is_id, is_order_id, is_usual, person_ids
+from bettest.readers.tables import Expression, Sample
 from bettest.values.errors import BettestError, option
 
-Sample = Mapping[str, Column]  # the first rows of each column
 # An id has at least this many distinct values for each of the first rows.
 _LEAST_VARIED = 0.02
 # So many repeated values would not all stay in their arm by chance.

@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bettest.readers.bounds import Expression
-from bettest.readers.cells import FLAGS, MISSING, TWO_WAYS, Column, read_numbers, text_of
-from bettest.readers.tables import collect
-from bettest.readers.users.sums import as_floats
+from bettest.readers.cells import FLAGS, MISSING, TWO_WAYS, Column, as_floats, read_numbers, text_of
+from bettest.readers.tables import Expression, collect
 from bettest.values.errors import BettestError
 
 _INTEGER = r"^-?\d+$"

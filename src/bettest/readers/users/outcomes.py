@@ -6,7 +6,7 @@ import numpy as np
 
 from bettest.evidence.arms import MAX_ARMS
 from bettest.readers.cells import BLANK, matching
-from bettest.readers.conditions import where_conditions
+from bettest.readers.filters.where import where_conditions
 from bettest.readers.groups import Labels, Remarks
 from bettest.readers.names import is_amount, is_of_an_order, is_overlapping, listing
 from bettest.readers.request import Request
@@ -141,7 +141,7 @@ def unreadable_cell(tables: UserTables, measure: Measure, request: Request) -> s
         if (unreadable := rows.numbers[variable].unreadable) is not None:
             cell, complaint = unreadable
             place = rows.table.fetch([variable.column], _SEARCHED_ROWS)[variable.column].index(cell)
-            where = f" (first in {request.row_name(place.as_py())})" * (place.as_py() >= 0)
+            where = f" (first in {request.row_name(place.as_py())})" if place.as_py() >= 0 else ""
             return f"{complaint[0].upper()}{complaint[1:]}{where}. Correct or remove it."
     names = " or ".join(map(repr, dict.fromkeys(variable.column for variable in measure.variables)))
     return (

@@ -1,26 +1,26 @@
 """The few units that carry a continuous metric, and the moments without them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bettest.evidence.moments import Moments
-from bettest.readers.cells import Codes, Column, Floats
-from bettest.readers.groups import number_rows, take
+from bettest.readers.cells import Codes, Columns, Floats, take
+from bettest.readers.groups import number_rows
 from bettest.readers.users.sums import Formula, Sums, aggregate, by_experiment
 from bettest.values.distribution import Mask
 
 # A unit is extreme if its squared deviation is this share of its experiment's total, and it is
 # this many sds out. In a small experiment every unit has a large share.
-LEAST_SHARE, LEAST_SDS = 0.04, 6
+_LEAST_SHARE, _LEAST_SDS = 0.04, 6
 
 
 def without_outliers(
     units: Any,
     keys: Sequence[str],
-    by: Mapping[str, Column],
+    by: Columns,
     kept: Mask,
     found: Sequence[tuple[Formula, Sums]],
 ) -> list[Moments | None]:
@@ -65,7 +65,7 @@ def _bounds(sums: Sums, experiment: Codes, experiments: int) -> tuple[Floats, Fl
         weights[:, 1] = -centre
     squares = pooled.combine(weights).comoment[:, 0, 0]
     limit = np.sqrt(
-        squares * np.maximum(LEAST_SHARE, LEAST_SDS**2 / np.maximum(pooled.count - 1, 1))
+        squares * np.maximum(_LEAST_SHARE, _LEAST_SDS**2 / np.maximum(pooled.count - 1, 1))
     )
     limit = np.where(limit > 0, limit, np.inf)
     reach = np.zeros(len(experiment))

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bettest.evidence.arms import MAX_ARMS, check_arm_count
-from bettest.readers.cells import BLANK, encode, matching
+from bettest.readers.cells import BLANK, encode, matching, take
 from bettest.readers.columns import ColumnFinder, Keys, describe_roles
-from bettest.readers.conditions import where_conditions
-from bettest.readers.groups import Labels, Remarks, read_segments, take
-from bettest.readers.names import is_order_id, matching_columns
+from bettest.readers.filters.where import where_conditions
+from bettest.readers.groups import Labels, Remarks, read_segments
+from bettest.readers.names import find_column, is_order_id, matching_columns
 from bettest.readers.request import Request
-from bettest.readers.tables import SourceTable
+from bettest.readers.tables import Sample, SourceTable
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.assignments import match_id_types
-from bettest.readers.users.dates import date_of_events, date_of_joining
-from bettest.readers.users.ids import Sample, Unit, find_unit, refuse_clusters
+from bettest.readers.users.date_columns import date_of_events, date_of_joining
+from bettest.readers.users.ids import Unit, find_unit, refuse_clusters
 from bettest.readers.users.times import TimeColumn, comparable
 from bettest.readers.users.units import UserRows
 from bettest.readers.users.variables import Measure, Variable, default_measure, measure_of
@@ -62,7 +62,7 @@ def open_users(
     ]
     variables = [variable for measure in measures for variable in measure.variables]
     keys = finder.keys([variable.column for variable in variables], long=True)
-    sample = _of_arms(sample, keys, request)
+    sample = _rows_of_arms(sample, keys, request)
     keys = keys._replace(date=date_of_joining(finder, sample, of_assignments=False))
     measures = measures or [default_measure(finder, sample, keys)]
     unit = find_unit(finder, sample, keys.variant)
@@ -74,7 +74,7 @@ def open_users(
                 raise BettestError(
                     f"Every row has an {name!r}: this is a table of orders, {ONLY_BUYERS}"
                 )
-    users = _rows(table, sample, keys, unit, _named(measures), request)
+    users = _user_rows(table, sample, keys, unit, _aliases(measures), request)
     _prepare(users, _time_column(users, request, remarks), request, connection, remarks)
     users.unit = None if unit is None or unit.is_doubtful else unit
     tables = UserTables(users, None, measures)
@@ -92,7 +92,8 @@ def open_events(
     """Prepare a table of events and then the table of assignments."""
     names = [*tables[0].names, *(name for name in tables[1].names if name not in tables[0].names)]
     for role in ("unit", "date"):
-        ColumnFinder(names, request).one(role, [])
+        if named := request.named.get(role):
+            find_column(names, named, role)  # one of the tables must have it
     finders = [_finder(table, request) for table in tables]
     for name in request.segments:
         if finders[0].has(name) and not finders[1].has(name):
@@ -103,7 +104,7 @@ def open_events(
     event_keys = Keys(date=date_of_events(finders[0], samples[0]) if keys.date else None, by=shared)
     measures = [measure_of(metric, names, request.named.get("unit")) for metric in request.metrics]
     measures = measures or [default_measure(finders[0], samples[0], event_keys)]
-    variables = _named(measures)
+    variables = _aliases(measures)
     of_events = {}
     for variable, alias in variables.items():
         if variable.combine == "max" and variable.column not in tables[1].names:
@@ -114,9 +115,11 @@ def open_events(
         variable: alias for variable, alias in variables.items() if variable not in of_events
     }
 
-    units = _units(finders, samples)
+    units = _id_columns(finders, samples)
     refuse_clusters(finders[1], samples[1], keys, units[1])
-    users = _rows(tables[1], _of_arms(samples[1], keys, request), keys, units[1], of_users, request)
+    users = _user_rows(
+        tables[1], _rows_of_arms(samples[1], keys, request), keys, units[1], of_users, request
+    )
     labels = {name: users.labels[name] for name in shared}
     events = UserRows(tables[0], samples[0], event_keys, units[0], labels, of_events, request)
     event_time, time = (_time_column(rows, request, remarks) for rows in (events, users))
@@ -152,7 +155,7 @@ def _only_among_events(name: str, role: str) -> BettestError:
     )
 
 
-def _units(finders: Sequence[ColumnFinder], samples: Sequence[Sample]) -> list[Unit]:
+def _id_columns(finders: Sequence[ColumnFinder], samples: Sequence[Sample]) -> list[Unit]:
     """The column of ids in each table: one that both have, if possible."""
     common = ColumnFinder([name for name in finders[1].names if finders[0].has(name)], Request())
     shared = None if "unit" in finders[1].named else find_unit(common, samples[1], None)
@@ -167,12 +170,12 @@ def _units(finders: Sequence[ColumnFinder], samples: Sequence[Sample]) -> list[U
     return units
 
 
-def _named(measures: Sequence[Measure]) -> dict[Variable, str]:
+def _aliases(measures: Sequence[Measure]) -> dict[Variable, str]:
     variables = dict.fromkeys(variable for measure in measures for variable in measure.variables)
     return {variable: f"v{place}" for place, variable in enumerate(variables)}
 
 
-def _of_arms(sample: Sample, keys: Keys, request: Request) -> Sample:
+def _rows_of_arms(sample: Sample, keys: Keys, request: Request) -> Sample:
     """The first rows without totals and footers. Ids in place of arms or segments are refused."""
     assert keys.variant is not None
     if not request.archive and len(encode(sample[keys.variant])[1]) > 2 * MAX_ARMS:
@@ -183,7 +186,7 @@ def _of_arms(sample: Sample, keys: Keys, request: Request) -> Sample:
     return {name: take(column, kept) for name, column in sample.items()} if kept.any() else sample
 
 
-def _rows(
+def _user_rows(
     table: SourceTable,
     sample: Sample,
     keys: Keys,

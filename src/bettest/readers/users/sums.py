@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bettest.evidence.moments import Moments
-from bettest.readers.bounds import Expression
-from bettest.readers.cells import Column, Floats, as_array
+from bettest.readers.cells import Column, Columns, Floats, as_floats
 from bettest.readers.groups import without_spread
-from bettest.readers.tables import beside, collect
+from bettest.readers.tables import Expression, collect, in_engine_of
 
 
 class Term(NamedTuple):
@@ -64,9 +63,10 @@ class Formula:
     def _names(self) -> list[str]:
         """The name of each variable's column. Metrics that take one as it is share its sums."""
         terms = (*self.measured, *self.covariates)
-        is_own = self.cap is not None or bool(self._tests())
-        names = [f"{self.name * is_own}{term.column}{'f' * term.has_blanks}" for term in terms]
-        return names + [f"{self.name}{term.column}b" for term in self.covariates if term.has_blanks]
+        prefix = self.name if self.cap is not None or self._tests() else ""
+        names = [prefix + term.column + ("_filled" if term.has_blanks else "") for term in terms]
+        marks = [f"{self.name}{term.column}_blank" for term in self.covariates if term.has_blanks]
+        return names + marks
 
     def _tests(self) -> list[Expression]:
         """What a unit must meet to be used."""
@@ -89,7 +89,8 @@ class Formula:
         for term in self.covariates:
             value = nw.col(term.column)
             values.append(value.fill_null(term.origin) if term.has_blanks else value)
-            marks += [value.is_null().cast(nw.Float64)] * term.has_blanks
+            if term.has_blanks:
+                marks.append(value.is_null().cast(nw.Float64))
         origins = self.origins
         values = [x - at if at else x for x, at in zip(values + marks, origins, strict=True)]
         if tests := self._tests():
@@ -109,7 +110,7 @@ class Formula:
             sums |= {f"min_{name}": nw.col(name).min(), f"max_{name}": nw.col(name).max()}
         return columns, sums
 
-    def read(self, cells: Mapping[str, Column]) -> Sums:
+    def read(self, cells: Columns) -> Sums:
         """Make moments of the aggregates."""
         names, origins = self._names, np.array(self.origins)
         count = as_floats(cells.get(f"{self.name}_count", cells["units"]))
@@ -131,13 +132,6 @@ class Formula:
         return Sums(moments, lowest, highest, table("sum", [f"{self.name}_capped"])[:, 0])
 
 
-def as_floats(column: Column, null: float = 0.0) -> Floats:
-    """An engine's numbers, of whatever type. The sum of no values is null, and stands for zero."""
-    floats = column.cast("float64", safe=False)
-    values = np.frombuffer(floats.buffers()[1], float)[floats.offset :][: len(floats)]
-    return np.where(as_array(floats.is_valid().cast("uint8")), values, null)
-
-
 def aggregate(
     units: Any, keys: Sequence[str], counts: Sequence[str], formulas: Sequence[Formula]
 ) -> dict[str, Column]:
@@ -155,7 +149,7 @@ def aggregate(
 
 
 def by_experiment(
-    units: Any, by: Mapping[str, Column], figures: Mapping[str, Floats]
+    units: Any, by: Columns, figures: Mapping[str, Floats]
 ) -> tuple[Any, dict[str, Expression]]:
     """Give each unit the `figures` of its experiment, which has the values `by`."""
     import narwhals as nw
@@ -163,7 +157,7 @@ def by_experiment(
 
     if not by:
         return units, {name: nw.lit(float(column[0])) for name, column in figures.items()}
-    lookup = beside(pa.table({**by, **figures}), units)
+    lookup = in_engine_of(pa.table({**by, **figures}), units)
     return units.join(lookup, on=list(by), how="left"), {name: nw.col(name) for name in figures}
 
 
@@ -181,5 +175,5 @@ def quantiles(
     values = units.select(*by, **nonzero)
     found = collect(values.group_by(*by).agg(**wanted) if by else values.select(**wanted))
     caps = {name: np.array(found[name].to_pylist(), dtype=float) for name in columns}
-    never = {name: np.where(np.isnan(cap), np.inf, cap) for name, cap in caps.items()}
-    return {name: found[name] for name in by}, never
+    unlimited_if_empty = {name: np.where(np.isnan(cap), np.inf, cap) for name, cap in caps.items()}
+    return {name: found[name] for name in by}, unlimited_if_empty

@@ -6,13 +6,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from bettest.readers.bounds import Expression
 from bettest.readers.cells import MISSING, Column, text_of
 from bettest.readers.dates import CLOCK, DATE_LIKE, ISO_DAY, ticks_a_day
 from bettest.readers.groups import Remarks, read_days
 from bettest.readers.names import key
 from bettest.readers.request import Request
-from bettest.readers.tables import SourceTable, beside, collect
+from bettest.readers.tables import Expression, SourceTable, collect, in_engine_of
 from bettest.values.errors import BettestError, option
 
 _NUMBER = r"^\d+\.?\d*$"
@@ -47,7 +46,6 @@ class TimeColumn:
         cls, table: SourceTable, name: str, sample: Column, request: Request, remarks: Remarks
     ) -> Self | None:
         """None if the column was only guessed to hold times, and does not."""
-
         dtype = table.column(name)[1]
         texts = [text_of(cell) for cell in sample.unique().to_pylist()]
         texts = [text for text in texts if text.casefold() not in MISSING]
@@ -138,7 +136,7 @@ class TimeColumn:
             day = day.cast(pa.int32()).cast(pa.date32())
             ticks = pa.array(np.round(moments * _MICROSECONDS_A_DAY), mask=blank).cast(pa.int64())
             time = ticks.cast(pa.timestamp("us", "UTC" if self.as_instant else None))
-        lookup = beside(pa.table({"written": cells, "day": day, "time": time}), frame)
+        lookup = in_engine_of(pa.table({"written": cells, "day": day, "time": time}), frame)
         return frame.join(lookup, on="written", how="left").drop("written")
 
 

@@ -1,18 +1,17 @@
 """Which groups of units count, and what to say or ask about the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
-from bettest.readers.cells import Column, Floats
+from bettest.readers.cells import Columns, Floats, as_floats
 from bettest.readers.groups import Labels, Remarks, number_rows
 from bettest.readers.names import is_running
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.arm_codes import ArmCodes
 from bettest.readers.users.assignments import describe_ids
 from bettest.readers.users.roles import UserTables
-from bettest.readers.users.sums import as_floats
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.findings import finding
@@ -28,7 +27,7 @@ FEWEST_TO_JUDGE = 30  # users: of fewer, any share may be chance
 class UnitCounts:
     """The groups that the engine returned, sorted by whether their units count."""
 
-    def __init__(self, cells: Mapping[str, Column], arm_codes: ArmCodes | None) -> None:
+    def __init__(self, cells: Columns, arm_codes: ArmCodes | None) -> None:
         self.cells, self.units = cells, as_floats(cells["units"])
         self.rows = self._sum("rows", self.units)
         arm = cells["arm"]

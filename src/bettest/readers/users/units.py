@@ -5,17 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bettest.readers.bounds import Expression
 from bettest.readers.cells import BLANK
 from bettest.readers.columns import Keys
-from bettest.readers.conditions import condition_test
+from bettest.readers.filters.predicates import condition_test
 from bettest.readers.names import matching_columns
 from bettest.readers.request import Request
-from bettest.readers.tables import SourceTable, beside, collect
+from bettest.readers.tables import Expression, Sample, SourceTable, collect, in_engine_of
 from bettest.readers.totals.summaries import NOT_AN_ARM
 from bettest.readers.users.arm_codes import ArmCodes
 from bettest.readers.users.first_rows import from_first_rows, with_places
-from bettest.readers.users.ids import Sample, Unit, are_plainly_distinct, tidy_ids
+from bettest.readers.users.ids import Unit, are_plainly_distinct, tidy_ids
 from bettest.readers.users.numbers import Numbers, Style, guess_numbers, survey_numbers
 from bettest.readers.users.variables import Variable
 
@@ -119,7 +118,7 @@ class UserRows:
         schema, style = self.frame.collect_schema(), self._style
         if self.repeats and self.keys.variant and schema["arm"] == nw.String:
             self.arm_codes = ArmCodes.of(self.sample[self.keys.variant])
-            if len(self.arm_codes.written) < 2:  # as in a table that is sorted by arm
+            if len(self.arm_codes.spellings) < 2:  # as in a table that is sorted by arm
                 self.survey_arms()
         for variable in self.variables:
             source, name = self._source(variable), variable.column
@@ -141,7 +140,6 @@ class UserRows:
 
     def survey(self, variable: Variable) -> None:
         """Settle how a variable is read in the light of all rows, but for totals and footers."""
-
         frame, style = self.frame, self._style
         if self.keys.variant is not None:
             # A user's arm may be on one of their rows alone, as in a log of events.
@@ -179,7 +177,9 @@ class UserRows:
         for variable, alias in self.variables.items():
             numbers = self.numbers[variable]
             if numbers.lookup is not None:
-                frame = frame.join(beside(numbers.lookup, frame), self._source(variable), "left")
+                frame = frame.join(
+                    in_engine_of(numbers.lookup, frame), self._source(variable), "left"
+                )
             value = numbers.expression
             # A blank row is no part of a mean for each row, unless blanks are zeros.
             if variable.combine == "rows" and not self.request.blank_as_zero:
@@ -197,7 +197,11 @@ class UserRows:
         return frame.with_columns(**values) if values else frame
 
     def combined(self, frame: Any, by: Sequence[str], **others: Expression) -> Any:
-        """`values` as a row for each unit, with its number of `rows` and its `other_arm`."""
+        """`values` as a row for each unit, with its number of `rows` and its `other_arm`.
+
+        `others` are further aggregates. Each must replace a column of its own name, which stands
+        as it is if no unit has several rows.
+        """
         import narwhals as nw
 
         present = frame.collect_schema().names()

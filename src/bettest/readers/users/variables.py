@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from bettest.readers.columns import ColumnFinder, Keys
-from bettest.readers.conditions import Condition, parse_condition
+from bettest.readers.filters.condition import Condition
+from bettest.readers.filters.where import parse_condition
 from bettest.readers.names import (
     find_column,
     is_id,
@@ -13,7 +14,8 @@ from bettest.readers.names import (
     person_ids,
     words,
 )
-from bettest.readers.users.ids import Sample, are_flags
+from bettest.readers.tables import Sample
+from bettest.readers.users.ids import are_flags
 from bettest.values.errors import BettestError
 from bettest.values.metric import Metric
 

@@ -7,12 +7,19 @@ row is passed over for its style.
 
 import datetime
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bettest.readers.bounds import PLAIN_NUMBER, Condition, Expression, compare_numeric_times
-from bettest.readers.cells import BLANK, FLAGS, MISSING, TWO_WAYS, Column, read_numbers
+from bettest.readers.cells import (
+    BLANK,
+    FLAGS,
+    MISSING,
+    PLAIN_NUMBER,
+    TWO_WAYS,
+    Column,
+    natural_order,
+    read_numbers,
+)
 from bettest.readers.dates import (
     CLOCK,
     DATE_LIKE,
@@ -21,11 +28,10 @@ from bettest.readers.dates import (
     days_since_epoch,
     read_times,
 )
+from bettest.readers.filters.condition import Condition, compare_numeric_times
 from bettest.readers.request import Request
+from bettest.readers.tables import Expression, SourceTable
 from bettest.values.errors import BettestError
-
-if TYPE_CHECKING:
-    from bettest.readers.tables import SourceTable
 
 # The distinct values that meet a condition go back to the engine as a list in the query.
 _MOST_DISTINCT = 200_000
@@ -35,7 +41,7 @@ def is_blank(column: Expression) -> Expression:
     return column.is_null() | _fits(column.str.strip_chars().str.to_lowercase(), BLANK)
 
 
-def text_test(table: "SourceTable", condition: Condition, request: Request) -> Expression:
+def text_test(table: SourceTable, condition: Condition, request: Request) -> Expression:
     column = table.column(condition.column)[0].str.strip_chars()
     sample = [cell for cell in table.sample(column) if cell.casefold() not in MISSING]
     numeric = bool(sample) and all(re.fullmatch(PLAIN_NUMBER, cell) for cell in sample)
@@ -53,8 +59,8 @@ def text_test(table: "SourceTable", condition: Condition, request: Request) -> E
     if sample and all(re.match(DATE_LIKE, cell) for cell in sample):
         raise condition.mismatch("dates")
     labels = _distinct(table, column, ~is_blank(column), condition).to_pylist()
-    bound = _natural_order(condition.value)
-    return _among(column, [x for x in labels if condition.compare(_natural_order(x), bound)])
+    bound = natural_order(condition.value)
+    return _among(column, [x for x in labels if condition.compare(natural_order(x), bound)])
 
 
 def _equality_test(column: Expression, value: str, sample: list[str]) -> Expression:
@@ -69,7 +75,7 @@ def _equality_test(column: Expression, value: str, sample: list[str]) -> Express
 
 
 def _number_test(
-    table: "SourceTable", column: Expression, condition: Condition, request: Request
+    table: SourceTable, column: Expression, condition: Condition, request: Request
 ) -> Expression:
     import pyarrow as pa
 
@@ -83,14 +89,14 @@ def _number_test(
     # The plain cells show which mark is the decimal one.
     cells = {condition.column: pa.array(others + table.sample(column), pa.string())}
     parsed = read_numbers(cells, False, request.decimal, table.semicolons)[condition.column]
-    for reason in parsed.unreadable.values():
+    if reason := next(iter(parsed.unreadable.values()), None):
         raise BettestError(f"Cannot tell where {condition}: {reason}.")
     meets = condition.compare(parsed.numbers[: len(others)], condition.number)
     return test | _among(column, [others[row] for row in np.flatnonzero(meets)])
 
 
 def _date_test(
-    table: "SourceTable", column: Expression, condition: Condition, request: Request
+    table: SourceTable, column: Expression, condition: Condition, request: Request
 ) -> Expression:
     """Dates are compared as they are written, whatever their offset from UTC."""
     moment = condition.moment
@@ -130,7 +136,7 @@ def _among(column: Expression, cells: list[str]) -> Expression:
 
 
 def _distinct(
-    table: "SourceTable", key: Expression, rows: Expression, condition: Condition
+    table: SourceTable, key: Expression, rows: Expression, condition: Condition
 ) -> Column:
     cells = table.distinct(key, rows, most=_MOST_DISTINCT + 1)
     if len(cells) > _MOST_DISTINCT:
@@ -139,9 +145,3 @@ def _distinct(
             "are not plain numbers or ISO dates. Convert it, or give the decimal mark."
         )
     return cells
-
-
-def _natural_order(text: str) -> list[tuple[str, int, str]]:
-    """A key under which exp-9 comes before exp-10, and version 1.9.2 before 1.10.0."""
-    parts = re.findall(r"(\D*)0*(\d*)", text.casefold())
-    return [(letters, len(digits), digits) for letters, digits in parts]

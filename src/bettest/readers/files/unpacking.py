@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from bettest.readers.paths import STANDARD_INPUT
+from bettest.readers.files.paths import STANDARD_INPUT
 from bettest.values.errors import BettestError
 
 # What the decompressors raise for a file that is cut off or corrupt.

@@ -7,11 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from bettest.readers.cells import PLAIN_NUMBER
 from bettest.readers.dates import ISO_DAY, days_since_epoch, numeric_time
+from bettest.readers.tables import Expression
 from bettest.values.errors import BettestError
 
-Expression = Any  # of Narwhals, which is imported only when a table is read
-PLAIN_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _COMPARISONS = {
     "=": operator.eq,
     "!=": operator.ne,

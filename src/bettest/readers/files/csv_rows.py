@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from bettest.readers.headers import NUMBER, Header
+from bettest.readers.files.headers import NUMBER, Header
 from bettest.values.errors import BettestError
 
 if TYPE_CHECKING:

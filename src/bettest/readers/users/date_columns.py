@@ -10,7 +10,7 @@ from bettest.readers.cells import Column, matching, text_of
 from bettest.readers.columns import ColumnFinder
 from bettest.readers.dates import DATE_LIKE, is_numeric_time
 from bettest.readers.names import USUAL, is_moment, is_weeks, key, listing
-from bettest.readers.users.ids import Sample
+from bettest.readers.tables import Sample
 
 _OF_JOINING = re.compile("assign|expos|enrol|bucket|first|ent(ry|ered)|joined", re.IGNORECASE)
 # Dates that have nothing to do with the test, or that may depend on a user's arm.

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bettest.readers.cells import TWO_WAYS
-from bettest.readers.csv_rows import CsvFile, write_rows
-from bettest.readers.headers import TOP_ROWS, find_header
+from bettest.readers.files.csv_rows import CsvFile, write_rows
+from bettest.readers.files.headers import TOP_ROWS, find_header
 from bettest.readers.names import listing
 from bettest.readers.request import Request
 from bettest.values.errors import BettestError, option

@@ -12,8 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.readers.csv_rows import ALIGNED, RULE, CsvFile, rows_below, split_lines, write_rows
-from bettest.readers.headers import TOP_ROWS, Header, find_header
+from bettest.readers.files.csv_rows import (
+    ALIGNED,
+    RULE,
+    CsvFile,
+    rows_below,
+    split_lines,
+    write_rows,
+)
+from bettest.readers.files.headers import TOP_ROWS, Header, find_header
 from bettest.readers.request import Request
 from bettest.values.errors import BettestError, option
 

@@ -1,21 +1,18 @@
 """A condition as a Narwhals expression, which runs inside the table's own engine."""
 
 import datetime
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bettest.readers.bounds import Condition, Expression, compare_numeric_times
 from bettest.readers.cells import FLAGS
+from bettest.readers.filters.condition import Condition, compare_numeric_times
+from bettest.readers.filters.text_predicates import is_blank, text_test
 from bettest.readers.request import Request
-from bettest.readers.text_predicates import is_blank, text_test
+from bettest.readers.tables import Expression, SourceTable
 from bettest.values.errors import BettestError
 
-if TYPE_CHECKING:
-    from bettest.readers.tables import SourceTable
 
-
-def condition_test(table: "SourceTable", condition: Condition, request: Request) -> Expression:
+def condition_test(table: SourceTable, condition: Condition, request: Request) -> Expression:
     """Which rows meet the condition. It is never null: a blank meets `!=` and no comparison."""
     import narwhals as nw
 
@@ -46,7 +43,7 @@ def condition_test(table: "SourceTable", condition: Condition, request: Request)
     return test.fill_null(False).cast(nw.Boolean)
 
 
-def _timestamp_test(table: "SourceTable", condition: Condition) -> Expression:
+def _timestamp_test(table: SourceTable, condition: Condition) -> Expression:
     """A date is compared with each row's day, so that it covers the whole of that day."""
     import narwhals as nw
 

@@ -3,19 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from bettest.readers.bounds import Condition, Expression
 from bettest.readers.cells import text_of
+from bettest.readers.filters.condition import Condition
+from bettest.readers.filters.predicates import condition_test
 from bettest.readers.names import find_column, listing
-from bettest.readers.predicates import condition_test
 from bettest.readers.request import Request
+from bettest.readers.tables import Expression, SourceTable
 from bettest.values.errors import BettestError, option
-
-if TYPE_CHECKING:
-    from bettest.readers.tables import SourceTable
-
-__all__ = ["Condition", "condition_test", "filtered", "parse_condition", "where_conditions"]
 
 _OPERATOR = re.compile(r"==|!=|<>|<=|>=|[=<>≠≤≥]")
 _SPELLINGS = {"==": "=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
@@ -66,12 +61,8 @@ def where_columns(where: object) -> list[str]:
     return [_OPERATOR.split(text)[0] for text in _texts(where)]
 
 
-def filtered(
-    table: "SourceTable", request: Request, conditions: Sequence[Condition] | None = None
-) -> "SourceTable":
-    """The rows that meet all of `conditions`, which are those of `request.where` unless given."""
-    if conditions is None:
-        conditions = where_conditions(request.where, table.names)
+def filtered(table: SourceTable, request: Request, conditions: Sequence[Condition]) -> SourceTable:
+    """The rows that meet all of `conditions`."""
     for condition in conditions:
         test = condition_test(table, condition, request)
         if not _any_row(table, test):
@@ -125,14 +116,14 @@ def _equality(names: Sequence[str], wanted: str, value: object) -> Condition:
     return Condition(column, "=", text_of(value))
 
 
-def _any_row(table: "SourceTable", test: Expression) -> bool:
+def _any_row(table: SourceTable, test: Expression) -> bool:
     import narwhals as nw
 
     met = table.frame.select(met=test).filter(nw.col("met")).head(1)
     return bool(len(met.lazy().collect(backend="pyarrow")))
 
 
-def _no_row(table: "SourceTable", condition: Condition) -> BettestError:
+def _no_row(table: SourceTable, condition: Condition) -> BettestError:
     column = condition.column
     values = table.distinct(table.column(column)[0], most=_LISTED_VALUES).to_pylist()
     found = listing(sorted(map(text_of, values)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from bettest.readers.conditions import where_columns
+from bettest.readers.filters.where import where_columns
 from bettest.readers.names import USUAL, key, listing
 from bettest.readers.request import Request
 from bettest.values.errors import BettestError

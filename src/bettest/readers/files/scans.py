@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from bettest.readers.csv_rows import CsvFile
-from bettest.readers.delimited import prepare_text
+from bettest.readers.files.csv_rows import CsvFile
+from bettest.readers.files.delimited import prepare_text
+from bettest.readers.files.paths import describe_path, partitions, short_names
+from bettest.readers.files.sheets import prepare_sheets
+from bettest.readers.files.unpacking import DAMAGE, unpack
 from bettest.readers.names import listing
-from bettest.readers.paths import describe_path, partitions, short_names
 from bettest.readers.request import Request
-from bettest.readers.sheets import prepare_sheets
-from bettest.readers.unpacking import DAMAGE, unpack
 from bettest.values.errors import BettestError
 
 # A column that says which file or sheet each row is from.
@@ -80,8 +80,9 @@ def scan_files(
                 part.constants["file"] = short_name
             scans.append(_with_constants(part))
     first = scans[0]
-    joined = [f"Joined {len(scans)} {'sheets' if origin == 'sheet' else 'files'}."]
-    notes = joined * (len(scans) > 1) + [note for scan in scans for note in scan.notes]
+    notes = [note for scan in scans for note in scan.notes]
+    if len(scans) > 1:
+        notes.insert(0, f"Joined {len(scans)} {'sheets' if origin == 'sheet' else 'files'}.")
     return first._replace(
         query=_union([_select_like(scan, first) for scan in scans]),
         semicolons=any(scan.semicolons for scan in scans),

@@ -1,0 +1,1 @@
+"""Files and standard input, made ready for DuckDB to stream. Start at `scans.scan_files`."""

@@ -1,0 +1,1 @@
+"""Conditions on rows: `where` parses and applies them, `predicates` puts them to an engine."""
