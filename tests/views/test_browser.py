@@ -1,7 +1,6 @@
 """Real reports, opened in Chromium."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -22,17 +21,6 @@ COMMANDS = {
     "plan": "plan --baseline 2.4% --per-day 5000",
     "learn": "learn archive.csv --by experiment",
 }
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("no Chromium on the PATH, so reports are not opened in a browser")
-    api = pytest.importorskip("playwright.sync_api", reason="Playwright is in the dev extra")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

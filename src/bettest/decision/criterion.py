@@ -15,6 +15,8 @@ from bettest.values.distribution import Array, Distribution, Index, Mask, gain_o
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
 from bettest.values.rules import ChanceRule, RopeRule, Rule
 
+AnalysisMethod = Literal["exact", "normal"]
+
 
 @dataclass(frozen=True)
 class Criterion:
@@ -27,11 +29,16 @@ class Criterion:
     prior: Prior
     rule: Rule
     lower_is_better: bool
-    method: Literal["exact", "normal"] = "exact"
+    method: AnalysisMethod = "exact"
 
     def reversed(self) -> "Criterion":
         """The criterion that ships where this one keeps the control."""
         return replace(self, lower_is_better=not self.lower_is_better)
+
+    @property
+    def gain_sign(self) -> int:
+        """The factor that turns a lift into a gain."""
+        return -1 if self.lower_is_better else 1
 
     @property
     def claims_evidence(self) -> bool:

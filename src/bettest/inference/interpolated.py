@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.inference.rows import TableRows, plain
+from bettest.inference.rows import TableRows, float_if_scalar
 from bettest.inference.tabulated import Link
 from bettest.values.distribution import LEAST_MODE_MASS, Array, Index, Numbers
 
@@ -41,23 +41,23 @@ class Interpolated(TableRows):
         return scaled if self.shape else scaled[0]
 
     def mean(self) -> Numbers:
-        return plain(self._mean[self._rows])
+        return float_if_scalar(self._mean[self._rows])
 
     def expected_loss(self) -> Numbers:
         values, below = self._values[self._rows], special.ndtr(self._scores[self._rows])
         # The area under the distribution function left of zero, by trapezoids.
         below = np.minimum(below, np.expand_dims(self.cdf(0.0), -1))
         areas = np.diff(np.minimum(values, 0.0)) * (below[..., 1:] + below[..., :-1]) / 2
-        return plain(areas.sum(axis=-1) + np.maximum(-values[..., -1], 0.0))
+        return float_if_scalar(areas.sum(axis=-1) + np.maximum(-values[..., -1], 0.0))
 
     def expected_gain(self) -> Numbers:
         return self.times(-1).expected_loss()
 
     def cdf(self, x: ArrayLike) -> Numbers:
-        return plain(special.ndtr(self._score(x)))
+        return float_if_scalar(special.ndtr(self._score(x)))
 
     def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
-        return plain(special.ndtr(-self._score(x)))
+        return float_if_scalar(special.ndtr(-self._score(x)))
 
     def pdf(self, x: ArrayLike) -> Numbers:
         x, row = self._with_rows(x)
@@ -67,12 +67,12 @@ class Interpolated(TableRows):
         values, scores = self._values[row, edges], self._scores[row, edges]
         left, right = (scores[2:] - scores[:2]) / np.maximum(values[2:] - values[:2], 1e-300)
         height = np.exp(-(self._score(x) ** 2) / 2) / math.sqrt(math.tau)
-        return plain(height * (left + share * (right - left)))
+        return float_if_scalar(height * (left + share * (right - left)))
 
     def quantile(self, q: ArrayLike) -> Numbers:
         q, row = self._with_rows(self._checked_shares(q))
         cell, share = _locate(self._scores, row, special.ndtri(q))
-        return plain(_between(self._values, row, cell, share))
+        return float_if_scalar(_between(self._values, row, cell, share))
 
     def has_two_modes(self) -> Numbers:
         below = special.ndtr(self._scores[self._rows])

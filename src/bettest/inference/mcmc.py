@@ -11,6 +11,7 @@ import numpy as np
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Data
 from bettest.inference.containers import LIFT, level_names
+from bettest.inference.diagnostics import HIGHEST_R_HAT, LEAST_ESS, diagnose, scalars_of
 from bettest.inference.draws import Draws
 from bettest.inference.models import pymc_model
 from bettest.inference.posterior import (
@@ -26,8 +27,6 @@ from bettest.values.distribution import Array, Distribution
 from bettest.values.errors import BettestError, RandomSeed, seeded, whole
 from bettest.values.priors import Prior
 
-_HIGHEST_R_HAT = 1.01
-_LEAST_ESS = 400
 # A run that fails its checks is tried once more, with smaller steps and this many times the draws.
 _ATTEMPTS = ((0.9, 1), (0.99, 4))
 
@@ -40,7 +39,7 @@ class SampledPosterior(Posterior):
         super().__init__(prior, data, lower_is_better)
         self.trace, self.diagnostics = _sample(prior, data, how)
         self._lifts = _by_arm(self.trace["posterior"][LIFT])
-        self.lifts = [Draws(lift) for lift in self._lifts]
+        self.lifts = tuple(map(Draws, self._lifts))
         self._refuse_missed_mass()
 
     def _refuse_missed_mass(self) -> None:
@@ -103,29 +102,20 @@ def _sample(prior: Prior, data: Data, how: Sampling) -> tuple[Any, Diagnostics]:
         except pm.exceptions.SamplingError as error:
             raise BettestError("NUTS failed: it found no start. Use the exact method.") from error
         found = _diagnose(trace, [variable.name for variable in model.free_RVs])
-        if found.divergences == 0 and found.r_hat <= _HIGHEST_R_HAT and found.ess >= _LEAST_ESS:
+        if found.divergences == 0 and found.r_hat <= HIGHEST_R_HAT and found.ess >= LEAST_ESS:
             return trace, found
     raise BettestError(
         f"NUTS failed its checks: {found.divergences:,} divergences (none allowed), R-hat "
-        f"{found.r_hat:.3f} (at most {_HIGHEST_R_HAT}), effective sample size {found.ess:.0f} "
-        f"(at least {_LEAST_ESS}). Use the exact method, or raise draws and tune."
+        f"{found.r_hat:.3f} (at most {HIGHEST_R_HAT}), effective sample size {found.ess:.0f} "
+        f"(at least {LEAST_ESS}). Use the exact method, or raise draws and tune."
     )
 
 
 def _diagnose(trace: Any, names: list[str]) -> Diagnostics:
-    from bettest.inference.stack import az
-
-    def over_variables(statistic: Any, **options: Any) -> Array:
-        found = statistic(trace, var_names=list({*names, LIFT}), **options)
-        return np.concatenate([np.ravel(found[name]) for name in found.data_vars])
-
+    posterior = trace["posterior"]
+    others = [draws for name in names if name != LIFT for draws in scalars_of(posterior[name])]
     with _quiet():
-        r_hat = over_variables(az.rhat).max()
-        ess = min(over_variables(az.ess, method=method).min() for method in ("bulk", "tail"))
-    wins = _by_arm(trace["posterior"][LIFT]) > 0
-    error = np.sqrt(wins.var(axis=1).max() / ess)
-    divergences = int(trace["sample_stats"]["diverging"].sum())
-    return Diagnostics(wins.shape[1], divergences, float(r_hat), float(ess), float(error))
+        return diagnose(trace, scalars_of(posterior[LIFT]), others)
 
 
 @contextmanager

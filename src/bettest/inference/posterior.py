@@ -102,10 +102,10 @@ class ExactPosterior(Posterior):
         self._pairs = likelihood_for(data).pairs
         if exact.are_related(prior, len(self._pairs[0])):
             assert isinstance(self.joint, RelatedArms)
-            self.lifts = [self.joint.lifts[arm] for arm in range(len(self._pairs[0]))]
+            self.lifts = tuple(self.joint.lifts[arm] for arm in range(len(self._pairs[0])))
         else:
             self._alone = [exact.posterior(prior, pair) for pair in single_pairs(self._pairs)]
-            self.lifts = [posterior.lift for posterior in self._alone]
+            self.lifts = tuple(posterior.lift for posterior in self._alone)
 
     @cached_property
     def joint(self) -> Joint | IndependentRates | RelatedArms:
@@ -159,10 +159,10 @@ class NormalPosterior(Posterior):
         super().__init__(prior, data, lower_is_better)
         self._pairs = pairs = likelihood_for(data).pairs
         if len(pairs[0]) == 1:
-            self.lifts = [normal.posterior(prior, *single_pairs(pairs))]
+            self.lifts = (normal.posterior(prior, *single_pairs(pairs)),)
         else:
             lifts = normal.joint_lifts(prior, type(pairs)(*np.array(pairs)[:, None]))
-            self.lifts = [lifts[arm] for arm in range(len(pairs[0]))]
+            self.lifts = tuple(lifts[arm] for arm in range(len(pairs[0])))
 
     @property
     def means(self) -> Sequence[float | None]:

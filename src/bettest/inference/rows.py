@@ -37,6 +37,6 @@ class TableRows(Distribution):
         return values, rows
 
 
-def plain(values: Numbers) -> Numbers:
+def float_if_scalar(values: Numbers) -> Numbers:
     """A float in place of an array with no dimensions."""
     return values if values.ndim else float(values)

@@ -9,7 +9,7 @@ from numpy.polynomial import polynomial
 from numpy.typing import ArrayLike
 
 from bettest.inference.quadrature import ORDER, TO_POWERS, WEIGHTS, Panels, to_integrals
-from bettest.inference.rows import TableRows, plain
+from bettest.inference.rows import TableRows, float_if_scalar
 from bettest.values.distribution import LEAST_MODE_MASS, Array, Index, Numbers
 
 # A straight line over one of this many cells of a panel is close enough for Newton's method.
@@ -55,27 +55,27 @@ class Tabulated(TableRows):
         self._gain = gain if mean is None else np.maximum(self._mean + self._loss, 0.0)
 
     def mean(self) -> Numbers:
-        return plain(self._mean[self._rows])
+        return float_if_scalar(self._mean[self._rows])
 
     def expected_loss(self) -> Numbers:
-        return plain(self._loss[self._rows])
+        return float_if_scalar(self._loss[self._rows])
 
     def expected_gain(self) -> Numbers:
-        return plain(self._gain[self._rows])
+        return float_if_scalar(self._gain[self._rows])
 
     def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
         if isinstance(x, float) and x == 0:
-            return plain(np.minimum(self._chances[1, self._rows], 1.0))
+            return float_if_scalar(np.minimum(self._chances[1, self._rows], 1.0))
         return super().prob_above(x)
 
     def cdf(self, x: ArrayLike) -> Numbers:
         if isinstance(x, float) and x == 0:
-            return plain(np.minimum(self._chances[0, self._rows], 1.0))
+            return float_if_scalar(np.minimum(self._chances[0, self._rows], 1.0))
         x, row = self._with_rows(x)
         with np.errstate(all="ignore"):
             panel, place = self._panels.locate(self._link.axis(x.ravel()), row.ravel())
         inside, _ = _evaluate(self._polynomials(panel), place)
-        return plain((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
+        return float_if_scalar((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
 
     def pdf(self, x: ArrayLike) -> Numbers:
         x, row = self._with_rows(x)
@@ -84,7 +84,8 @@ class Tabulated(TableRows):
             panel, place = self._panels.locate(axis, row.ravel())
             _, density = _evaluate(self._polynomials(panel), place)
             density /= self._stretch(axis, panel)
-        return plain(np.where(density > 0, np.nan_to_num(density, posinf=0), 0).reshape(x.shape))
+        density = np.where(density > 0, np.nan_to_num(density, posinf=0), 0)
+        return float_if_scalar(density.reshape(x.shape))
 
     def quantile(self, q: ArrayLike) -> Numbers:
         q, row = self._with_rows(self._checked_shares(q))
@@ -112,7 +113,7 @@ class Tabulated(TableRows):
 
         v = panels.left[panel] + panels.half[panel] * (place + 1)
         axis = panels.centre[row] + panels.width[row] * np.sinh(v)
-        return plain(self._link.value(axis).reshape(q.shape))
+        return float_if_scalar(self._link.value(axis).reshape(q.shape))
 
     def has_two_modes(self) -> Numbers:
         panels = self._panels

@@ -10,13 +10,13 @@ import numpy as np
 from bettest.inference.containers import LIFT
 from bettest.inference.selection import (
     ImpossibleDraws,
+    Variable,
     listed,
     names_read,
     position_of,
     select,
     share_in_words,
 )
-from bettest.inference.selection import Variable as Variable
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, one_of
 

@@ -25,7 +25,7 @@ def normal_chance(criterion: Criterion, baseline: float, error: float) -> ShipCh
     conjugate = isinstance(lift, Normal) and not approximate.ships_without_data(False)
     if not (conjugate and isinstance(rule, ChanceRule)):
         return exact_chance(trial, approximate, 1.0)
-    sign = -1.0 if criterion.lower_is_better else 1.0
+    sign = criterion.gain_sign
     precision = lift.sigma**-2 + error**-2
     needed = sign * special.ndtri(rule.level) * math.sqrt(precision) - lift.mu / lift.sigma**2
     threshold = 1 + error**2 * needed

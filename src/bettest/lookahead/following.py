@@ -1,6 +1,5 @@
 """Following a stopping policy: where a running test stands in its corridor."""
 
-import datetime
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -9,8 +8,10 @@ import numpy as np
 from scipy import special
 
 from bettest.decision.criterion import Criterion
+from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.evidence.experiment import Day
 from bettest.evidence.pairs import CountPairs, Pairs, as_means, rows_of
+from bettest.evidence.traffic import day_numbers, recent_traffic
 from bettest.lookahead.design import Design
 from bettest.lookahead.remaining import visitors_left
 from bettest.lookahead.scores import chance_to_beat, probit
@@ -18,6 +19,7 @@ from bettest.values import words
 from bettest.values.distribution import Array, Mask
 from bettest.values.errors import BettestError
 from bettest.values.findings import Finding, finding
+from bettest.values.plain import plain
 from bettest.values.policy import StoppingPolicy
 
 PolicyVerdict = Literal["continue", "ship", "keep_control"]
@@ -25,8 +27,6 @@ PolicyVerdict = Literal["continue", "ship", "keep_control"]
 # A baseline or a standard error is far off when it is this factor from the plan's, either way.
 _FAR_OFF = 1.3
 _BEYOND_CHANCE = 3.0  # standard errors
-_RECENT_DAYS = 7  # over which today's traffic is measured
-_CROSSED = {"ship": "ship", "keep_control": "keep the control"}
 
 
 class PathPoint(NamedTuple):
@@ -85,7 +85,7 @@ class PolicyStatus:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for strict JSON."""
-        path = [point._asdict() | {"day": _plain_day(point.day)} for point in self.path]
+        path = [plain(point._asdict()) for point in self.path]
         return {
             **path[-1],
             "goal": self.policy.goal,
@@ -120,7 +120,7 @@ def follow(
     visitors = np.atleast_1d(np.asarray(visitors, dtype=float))
     criterion = Criterion(policy.prior, policy.rule, policy.lower_is_better)
     points = tuple(_points(policy, criterion, path, visitors, days))
-    today, per_day = points[-1], _recent_traffic(visitors, days) or policy.per_day
+    today, per_day = points[-1], recent_traffic(days or (), visitors) or policy.per_day
 
     left = [0.0, 0.0, 0.0]
     if today.verdict == "continue":
@@ -182,22 +182,6 @@ def _is_look(policy: StoppingPolicy, visitors: Array) -> Mask:
     return is_look
 
 
-def _recent_traffic(visitors: Array, days: Sequence[Day] | None) -> float:
-    """Visitors a day, or zero if unknown. As a median, it ignores a part day or a stray row."""
-    if days is None or len(days) < 2:
-        return 0.0
-    recent = slice(-_RECENT_DAYS - 1, None)
-    return float(np.median(np.diff(visitors[recent]) / np.diff(_numbered(days[recent]))))
-
-
-def _numbered(days: Sequence[Day]) -> list[float]:
-    return [day.toordinal() if isinstance(day, datetime.date) else day for day in days]
-
-
-def _plain_day(day: Day | None) -> str | float | None:
-    return day.isoformat() if isinstance(day, datetime.date) else day
-
-
 def _crossed_earlier(points: Sequence[PathPoint]) -> Iterator[Finding]:
     first = next((point for point in points[:-1] if point.verdict != "continue"), None)
     if first is not None and first.day is not None:
@@ -206,7 +190,7 @@ def _crossed_earlier(points: Sequence[PathPoint]) -> Iterator[Finding]:
             "crossed_earlier" if same else "crossed_earlier.since_left",
             day=words.day(first.day),
             visitors=f"{first.visitors:,}",
-            action=_CROSSED[first.verdict],
+            action=VERDICT_WORDS[first.verdict],
         )
 
 
@@ -214,7 +198,7 @@ def _ahead_of_the_calendar(
     policy: StoppingPolicy, today: PathPoint, days: Sequence[Day] | None
 ) -> Iterator[Finding]:
     if days and today.verdict != "continue":
-        first, last = _numbered([days[0], days[-1]])
+        first, last = day_numbers([days[0], days[-1]])
         if (covered := last - first + 1) < policy.looks[0].day:
             yield finding(
                 "ahead_of_the_calendar",

@@ -126,7 +126,7 @@ class _Today:
         for chance, given in zip(chances, self._control.chances(lifts), strict=True):
             likely = given > 0
             ships[likely] += given[likely] * chance(lifts[likely])
-        sign = -1 if criterion.lower_is_better else 1
+        sign = criterion.gain_sign
         if_shipped, if_not = (
             sign * shipped_mean(self.lift, lifts, weights, share) for share in (ships, 1 - ships)
         )

@@ -44,7 +44,7 @@ def visitors_left(
     walk = ScoreWalk(design.information(sizes), corridor)
     truth = lift_given(policy.prior, policy.baseline if policy.sd is None else None)
     lifts, weights = walk.true_lifts(design, truth)
-    masses = walk.masses(scale.sign * design.effect_size(lifts), weights[:, None])
+    masses = walk.masses(criterion.gain_sign * design.effect_size(lifts), weights[:, None])
     running = walk.exits(corridor, masses).continues[:, 0]
     running /= max(running[0], np.finfo(float).tiny)
     sizes[0] = visitors

@@ -40,11 +40,6 @@ class ScoreScale:
     design: Design
     criterion: Criterion
 
-    @property
-    def sign(self) -> int:
-        """The factor that turns a lift into a gain."""
-        return -1 if self.criterion.lower_is_better else 1
-
     def chance(self, visitors: Array, score: Array) -> Array:
         """The chance to beat the control at each score."""
         return chance_to_beat(self.criterion, self._pairs(visitors, score))
@@ -68,7 +63,7 @@ class ScoreScale:
     def _pairs(self, visitors: Array, score: Array) -> Pairs:
         spread = as_lift_prior(self.criterion.prior, self.design.level).sigma
         believed = 1 / (1 + (self.design.lift_error(visitors) / spread) ** 2)
-        return self.design.pairs_at(visitors, self.sign * score, believed)
+        return self.design.pairs_at(visitors, self.criterion.gain_sign * score, believed)
 
 
 def _first_positive(function: Callable[..., Array], *columns: Array) -> Array:

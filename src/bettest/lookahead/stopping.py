@@ -66,19 +66,19 @@ class StoppingProblem:
         self._backwards = [bridge.T for bridge in self._walk.bridges]
 
         lifts, weights = self._walk.true_lifts(scale.design, truth)
-        gains = scale.sign * lifts
+        sign = scale.criterion.gain_sign
+        gains = sign * lifts
         columns = np.zeros((len(lifts) + 1, 5))
         columns[:-1, _ANY], columns[:-1, _HARM] = weights, weights * (gains < 0)
         columns[:-1, _GAIN] = weights * gains
         columns[:-1, _VALUED_GAIN] = weights * (np.minimum(gains, CAP) if capped else gains)
         columns[-1, _NO_LIFT] = 1
-        effect_sizes = scale.sign * scale.design.effect_size(np.r_[lifts, 0.0])
+        effect_sizes = sign * scale.design.effect_size(np.r_[lifts, 0.0])
         self._masses = self._walk.masses(effect_sizes, columns)
         # The part of a very heavy tail that lies past the last node, and is sure to ship.
         wins = (gains > 0).astype(float)
-        self._far_gain = scale.sign * shipped_mean(truth, lifts, weights, wins) - weights @ (
-            gains * wins
-        )
+        whole_gain = sign * shipped_mean(truth, lifts, weights, wins)
+        self._far_gain = whole_gain - weights @ (gains * wins)
 
     def best_corridor(self, day_price: float, harm_price: float) -> Corridor:
         """The corridor with the highest expected payoff at these prices."""

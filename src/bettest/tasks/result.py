@@ -1,12 +1,10 @@
 """What every result can do: become a dict or a dataframe, and show itself."""
 
-import datetime
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+from bettest.values.plain import plain
 from bettest.values.version import VERSION
 
 
@@ -65,18 +63,3 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return self.display.html(self)
-
-
-def plain(value: Any) -> Any:
-    """A value as strict JSON holds it."""
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if value is None or isinstance(value, (str, int)):
-        return value
-    if isinstance(value, (list, tuple)):
-        return [plain(item) for item in value]
-    if isinstance(value, (dict, Mapping)):  # the first spares most the slow abstract check
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    return plain(value.tolist()) if hasattr(value, "tolist") else value

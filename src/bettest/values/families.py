@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, fields
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,8 @@ from scipy import special
 
 from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError, finite, positive
+
+FamilyName = Literal["student_t", "normal"]  # of a lift
 
 # The ranges over which the exact method is tested. The centre stays above -100% even though the
 # lift of a mean may fall below that, so that every prior also serves a conversion rate.

@@ -1,15 +1,30 @@
-"""Writing a file whole or not at all, and never over an input."""
+"""Reading a TOML file; and writing any file whole or not at all, and never over an input."""
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeVar
 
 from bettest.values.errors import BettestError
 
 FilePath = str | PathLike[str]
+Built = TypeVar("Built")
+
+
+def load_toml(path: FilePath, what: str, build: Callable[[dict[str, Any]], Built]) -> Built:
+    """Build something from a TOML file. Every error names the file, as "the {what} {path}"."""
+    try:
+        return build(tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise BettestError(f"Cannot read the {what} {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise BettestError(f"The {what} {path} is not TOML in UTF-8: {error}.") from None
+    except BettestError as error:
+        raise BettestError(f"In the {what} {path}: {error}") from None
 
 
 def same_file(first: FilePath, second: FilePath) -> bool:

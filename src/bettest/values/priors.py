@@ -1,6 +1,5 @@
 """The three priors, and the files that hold them."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from os import PathLike
@@ -9,7 +8,7 @@ from typing import Any, ClassVar
 
 from bettest.values.errors import BettestError, one_of
 from bettest.values.families import Beta, LiftFamily, Normal, StudentT, as_family
-from bettest.values.files import FilePath, replacing
+from bettest.values.files import FilePath, load_toml, replacing
 
 FORMAT = 1
 UNIFORM = Beta(1, 1)
@@ -172,15 +171,7 @@ def load_prior(path: FilePath) -> Prior:
         ...     print(bt.load_prior(f"{folder}/prior.toml"))
         lift StudentT(3, 0, 0.05), control rate Beta(1, 1)
     """
-    try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
-        return prior_from_dict(tomllib.loads(text))
-    except OSError as error:
-        raise BettestError(f"Cannot read the prior file {path}: {error.strerror}.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise BettestError(f"The prior file {path} is not TOML in UTF-8: {error}.") from None
-    except BettestError as error:
-        raise BettestError(f"In the prior file {path}: {error}") from None
+    return load_toml(path, "prior file", prior_from_dict)
 
 
 def prior_from_dict(table: Mapping[str, Any]) -> Prior:

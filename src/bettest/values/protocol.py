@@ -1,13 +1,12 @@
 """Protocols: an analysis written down before the test, as a TOML file."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bettest.values.errors import BettestError, one_of
-from bettest.values.files import FilePath
+from bettest.values.files import FilePath, load_toml
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric
 from bettest.values.priors import PriorLike, prior_files, prior_from_dict
@@ -59,14 +58,7 @@ class Protocol:
 def load_protocol(path: FilePath) -> Protocol:
     """Read a protocol file."""
     file = Path(path).expanduser().absolute()
-    try:
-        return _protocol(file, tomllib.loads(file.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise BettestError(f"Cannot read the protocol {path}: {error.strerror}.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise BettestError(f"The protocol {path} is not TOML in UTF-8: {error}.") from None
-    except BettestError as error:
-        raise BettestError(f"In the protocol {path}: {error}") from None
+    return load_toml(path, "protocol", lambda layout: _protocol(file, layout))
 
 
 def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:

@@ -4,6 +4,7 @@ import datetime
 import math
 import re
 import reprlib
+from collections.abc import Sequence
 
 from bettest.values.errors import BettestError
 
@@ -22,6 +23,13 @@ def printable(text: str) -> str:
 def counted(number: float, noun: str) -> str:
     """As in "1 day" and "1,200 days"."""
     return f"{number:,.15g} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """As in "a, b and c". A long list names the first `most`, and says how many more there are."""
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def day(when: datetime.date | float) -> str:

@@ -15,7 +15,6 @@ import numpy as np
 
 from bettest.decision.bets import Belief, as_belief
 from bettest.tasks.check.elicitation import (
-    FamilyName,
     control_prior,
     lift_around,
     lift_bounds,
@@ -27,6 +26,7 @@ from bettest.tasks.plan.planning import plan
 from bettest.values import words
 from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError, fraction, option, positive
+from bettest.values.families import FamilyName
 from bettest.values.files import FilePath, refuse_overwrite, replacing
 from bettest.values.priors import CorrelatedPrior, Prior, PriorLike, prior_files
 from bettest.values.progress import track

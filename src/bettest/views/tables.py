@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bettest.tasks.result import plain
 from bettest.values.errors import BettestError
 from bettest.values.files import FilePath, replacing
+from bettest.values.plain import plain
 
 _CHUNK = 20_000  # rows that are held as Python objects at a time
 # What a spreadsheet would run as a formula, and the signed numbers among it, which it would not.

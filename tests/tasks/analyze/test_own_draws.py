@@ -81,3 +81,11 @@ def test_draws_are_a_row_of_a_scorecard():
 def test_what_needs_data_is_refused(extra):
     with pytest.raises(bt.BettestError, match="does not apply to the draws"):
         bt.analyze(trace(posterior={"lift": lifts(0.1)}), lift="lift", **extra)
+
+
+def test_draws_outside_their_container_are_refused():
+    import xarray
+
+    draws = xarray.Dataset({"relative_lift": ("sample", np.linspace(0, 0.1, 100))})
+    with pytest.raises(bt.BettestError, match="out of their container"):
+        bt.analyze(draws)

@@ -228,3 +228,9 @@ def test_the_result_is_repeatable_and_can_be_pickled_and_drawn(simulate, few_dra
 def test_refusals(arguments, message):
     with pytest.raises(bt.BettestError, match=message):
         bt.total_impact(long_table(["a"]), by="experiment", **arguments)
+
+
+def test_tests_that_the_table_does_not_name_get_their_row_numbers():
+    table = pd.DataFrame({"lift": [0.2, 0.0, 0.25, -0.01], "standard_error": 0.02, "team": "web"})
+    names = [test.name for test in bt.total_impact(table).tests]
+    assert [name.partition(" / ")[0] for name in names] == ["row 1", "row 3"]

@@ -6,7 +6,8 @@ from typing import Literal
 
 from bettest.evidence.experiment import DataLike, Experiment, arm_names, as_data
 from bettest.inference.posterior import Sampling
-from bettest.inference.variables import Names, Variable
+from bettest.inference.selection import Variable
+from bettest.inference.variables import Names
 from bettest.tasks.analyze.cross_check import METHODS, cross_check_of, fit
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.analyze.keep_running import keep_running_of
@@ -126,6 +127,11 @@ def analyze(
         )
         return Analysis(Decision(own, decider, own.names), None, summaries, measured)
 
+    if type(data).__module__.startswith("xarray."):
+        raise BettestError(
+            "These draws were taken out of their container, so the sampler cannot be checked: give "
+            "all that pm.sample returned, and name the variable with lift=."
+        )
     _refuse("anything but the draws of a model", treatment=treatment, lift=lift, kind=kind)
     if prior is None and measured is not None:
         prior = measured.prior

@@ -15,6 +15,7 @@ from bettest.evidence.comparisons import ComparisonTable
 from bettest.evidence.likelihood import likelihood_of
 from bettest.readers.archive import read_archive
 from bettest.readers.options import ArchiveOptions, Source
+from bettest.readers.tables import like
 from bettest.tasks.result import Result
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import flag
@@ -79,7 +80,7 @@ def analyze_many(
     # A dataframe has no place for a message.
     for finding in batch.findings:
         warnings.warn(f"{finding.code}: {finding.message}", stacklevel=2)
-    return _like(archive, batch.table)
+    return like(archive, batch.table)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -246,16 +247,3 @@ def _joined(table: Any, columns: dict[str, Any]) -> Any:
         table = table.rename({name: spare})
     added = nw.from_arrow(pa.table(columns), backend=table.implementation)
     return table.with_columns(*added.iter_columns())
-
-
-def _like(source: Any, table: Any) -> Any:
-    """The table in the library of `source`."""
-    import narwhals as nw
-
-    frame = nw.from_native(source, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        return table.to_native()
-    if not isinstance(frame, nw.LazyFrame):
-        return table.to_pandas()
-    session = source.sparkSession if frame.implementation.is_spark_like() else None
-    return table.lazy(frame.implementation, session=session).to_native()

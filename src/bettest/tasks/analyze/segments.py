@@ -21,7 +21,7 @@ from bettest.values.split import Split
 
 # The chance beyond each end of a 95% interval, and of the other side for a segment that differs.
 _TAIL = 0.025
-_MOST_NAMED = 5  # in a sentence
+MOST_NAMED = 5  # in a sentence
 MOST_ROWS = 30  # in a chart that names each segment
 
 
@@ -175,11 +175,5 @@ def _split_finding(breakdown: Breakdown, segments: list[Segment]) -> Finding:
         for segment, sizes in zip(segments, _arm_sizes(breakdown), strict=True)
         if segment.split_mismatch
     ]
-    return finding("segment_split_mismatch", column=breakdown.column, segments=listed(named))
-
-
-def listed(names: list[str]) -> str:
-    """The first few names in a sentence, and how many more there are."""
-    if len(names) > _MOST_NAMED + 1:
-        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    listed = words.listed(named, MOST_NAMED)
+    return finding("segment_split_mismatch", column=breakdown.column, segments=listed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from bettest.tasks.check.result import PriorCheck
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.errors import BettestError, finite, fraction, one_of
-from bettest.values.families import Beta, LiftFamily, Normal, StudentT
+from bettest.values.families import Beta, FamilyName, LiftFamily, Normal, StudentT
 from bettest.values.priors import DEFAULT_PRIOR, UNIFORM, CorrelatedPrior
 
 Bounds = tuple[float, float]
-FamilyName = Literal["student_t", "normal"]
 _CLOSE_ENOUGH = 1e-4
 _LEAST_MASS = 0.05
 # How far a lift's scale may be changed to make up for truncation. Under a flat control prior it

@@ -16,13 +16,12 @@ from bettest.tasks.learn.model import (
     LOWEST,
     SCALE,
     TAILS,
-    FamilyName,
     Model,
     parameters,
     starting_point,
 )
 from bettest.values.distribution import Array, Index, Mask
-from bettest.values.families import Beta, LiftFamily, StudentT
+from bettest.values.families import Beta, FamilyName, LiftFamily, StudentT
 from bettest.values.progress import track
 
 FAMILIES: tuple[FamilyName, ...] = get_args(FamilyName)

@@ -19,11 +19,11 @@ from bettest.tasks.learn.fitting import (
 )
 from bettest.tasks.learn.history import history_of
 from bettest.tasks.learn.learnt import LearntPrior
-from bettest.tasks.learn.model import FARTHEST_CENTRE, FamilyName, refuse_implausible
+from bettest.tasks.learn.model import FARTHEST_CENTRE, refuse_implausible
 from bettest.values import words
 from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, RandomSeed, finite, flag, one_of, option, seeded
-from bettest.values.families import LiftFamily, Normal
+from bettest.values.families import FamilyName, LiftFamily, Normal
 from bettest.values.findings import Finding, finding
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import MetricLike

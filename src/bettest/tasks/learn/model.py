@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from bettest.tasks.learn.split_half import lift_of_score, score_of_data
 from bettest.values import words
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
-from bettest.values.families import LiftFamily, Normal, StudentT
-
-FamilyName = Literal["student_t", "normal"]
+from bettest.values.families import FamilyName, LiftFamily, Normal, StudentT
 
 CENTRE, SCALE, TAILS = range(3)  # the places in a point
 DEFAULT_TAILS = math.log(3 - 1)  # the default prior's

@@ -5,10 +5,10 @@ from typing import Any, TypedDict, cast, get_args
 
 import numpy as np
 
-from bettest.decision.criterion import Criterion
+from bettest.decision.criterion import AnalysisMethod, Criterion
 from bettest.evidence.arms import MAX_ARMS, MAX_VISITORS
 from bettest.lookahead.design import Design
-from bettest.tasks.plan.setting import AnalysisMethod, Method, Setting
+from bettest.tasks.plan.setting import PlanMethod, Setting
 from bettest.values.errors import (
     BettestError,
     RandomSeed,
@@ -66,7 +66,7 @@ class PlanOptions(TypedDict, total=False):
     rule: RuleLike
     lower_is_better: bool
     analysis_prior: PriorLike
-    method: Method | None
+    method: PlanMethod | None
     analysis_method: AnalysisMethod | None
     draws: int
     random_seed: RandomSeed
@@ -111,13 +111,13 @@ def refuse_too_many_draws(setting: Setting, count: int, things: str) -> None:
 
 def _methods(
     options: PlanOptions, design: Design, rule_is_function: bool
-) -> tuple[Method, AnalysisMethod]:
+) -> tuple[PlanMethod, AnalysisMethod]:
     method, analysis = options.get("method"), options.get("analysis_method")
     several_arms = len(design.split) > 2
     if method is None:
         needs_sampling = analysis is not None or rule_is_function or several_arms
         method = "simulate" if needs_sampling else "exact" if design.sd is None else "normal"
-    if one_of(method, "method", get_args(Method)) != "simulate":
+    if one_of(method, "method", get_args(PlanMethod)) != "simulate":
         if several_arms:
             raise BettestError(f"Over two arms can only be simulated: drop {option('method')}.")
         if analysis not in (None, method):

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bettest.decision.criterion import AnalysisMethod
 from bettest.inference.normal import Gaussian
 from bettest.lookahead.closed_form import in_closed_form
 from bettest.lookahead.impact import CAP, Ceiling, Impact, ceiling_of, impact_of
-from bettest.tasks.plan.setting import AnalysisMethod, Method, Setting
+from bettest.tasks.plan.setting import PlanMethod, Setting
 from bettest.tasks.plan.sizing import SizeSearch
 from bettest.values.distribution import Array, Numbers
 
@@ -93,7 +94,7 @@ class Planner:
         visitors = (self.setting.per_day or 0) * (self.horizon or 0) or self.population or 0
         return (self.value or 0) * abs(self.setting.design.level) * visitors
 
-    def by(self, method: Method, analysis_method: AnalysisMethod = "exact") -> "Planner":
+    def by(self, method: PlanMethod, analysis_method: AnalysisMethod = "exact") -> "Planner":
         """The same plan by another method."""
         criterion = replace(self.setting.criterion, method=analysis_method)
         return replace(self, setting=replace(self.setting, method=method, criterion=criterion))

@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+from bettest.decision.criterion import AnalysisMethod
 from bettest.evidence.arms import MAX_VISITORS
 from bettest.tasks.plan import findings
 from bettest.tasks.plan.arguments import OneOrSeveral, PlanOptions, make_setting, sizes_of
@@ -9,7 +10,7 @@ from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.result import Plan, PointByMethod
 from bettest.tasks.plan.schedule import Schedule
 from bettest.tasks.plan.sequential import sequential_plan
-from bettest.tasks.plan.setting import AnalysisMethod, Method, Setting
+from bettest.tasks.plan.setting import PlanMethod, Setting
 from bettest.values.errors import BettestError, flag, fraction, option, positive, whole
 from bettest.values.priors import PriorLike
 from bettest.values.progress import track
@@ -19,7 +20,7 @@ _DEFAULT_HORIZON = 365.0
 _LEAST_CHANCE_OF_GAIN = 1e-6
 _WEEKS_SHOWN = (1, 2, 3, 4, 6, 8, 12)
 _MULTIPLES_SHOWN = (0.1, 0.25, 0.5, 2, 4)  # of the answer's size, when the traffic is unknown
-_CROSS_CHECKS: tuple[tuple[Method, AnalysisMethod], ...] = (
+_CROSS_CHECKS: tuple[tuple[PlanMethod, AnalysisMethod], ...] = (
     ("exact", "exact"),
     ("simulate", "exact"),
     ("normal", "normal"),

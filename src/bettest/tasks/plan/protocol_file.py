@@ -1,6 +1,5 @@
 """Writing a stopping policy into a protocol, and keeping all else that is there."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from bettest.evidence.control import control_of_listed
 from bettest.values.errors import BettestError, flag, one_of, option
-from bettest.values.files import FilePath, replacing
+from bettest.values.files import FilePath, load_toml, replacing
 from bettest.values.metric import Metric
 from bettest.values.policy import StoppingPolicy
 from bettest.values.priors import as_prior
@@ -93,7 +92,7 @@ def _existing(path: FilePath) -> Protocol | None:
 
 
 def _top_level(file: Path) -> dict[str, Any]:
-    return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    return load_toml(file, "protocol", dict)
 
 
 def _goals(protocol: Protocol) -> dict[str, Metric]:

@@ -5,12 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bettest.decision.criterion import AnalysisMethod
 from bettest.evidence.arms import MAX_VISITORS
 from bettest.tasks.plan.choices import WayToDecide, choices_for
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.protocol_file import save_policy
 from bettest.tasks.plan.sequential import SequentialPlan
-from bettest.tasks.plan.setting import AnalysisMethod, Method, Setting
+from bettest.tasks.plan.setting import PlanMethod, Setting
 from bettest.tasks.result import Result
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, option, whole
@@ -24,7 +25,7 @@ _ALWAYS = ("visitors", "expected_impact", "ship_probability", "harm_probability"
 class PointByMethod(NamedTuple):
     """One size, worked out by one of the methods of a cross-check."""
 
-    method: Method
+    method: PlanMethod
     analysis_method: AnalysisMethod
     point: Point
 

@@ -20,8 +20,7 @@ from bettest.values.distribution import Array, Distribution, Index, Mask, gain_o
 from bettest.values.families import Normal
 from bettest.values.priors import CorrelatedPrior, Prior
 
-Method = Literal["exact", "normal", "simulate"]
-AnalysisMethod = Literal["exact", "normal"]
+PlanMethod = Literal["exact", "normal", "simulate"]
 # Separate streams of random numbers, so that one kind of draw never shifts another.
 _LIFTS, _OUTCOMES, DAILY_OUTCOMES = range(3)
 
@@ -45,7 +44,7 @@ class Setting:
     criterion: Criterion
     design: Design
     per_day: float | None
-    method: Method
+    method: PlanMethod
     draws: int
     seed: int
     files: tuple[Path, ...]
@@ -71,7 +70,7 @@ class Setting:
     @property
     def gain_sign(self) -> int:
         """The factor that turns a lift into a gain."""
-        return -1 if self.criterion.lower_is_better else 1
+        return self.criterion.gain_sign
 
     def days(self, visitors: int) -> int | None:
         """The whole days that this many visitors take, if the traffic is known."""

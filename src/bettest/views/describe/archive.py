@@ -9,7 +9,7 @@ from bettest.tasks.analyze.many import Batch
 from bettest.tasks.labels import comparison_labels
 from bettest.values import words
 from bettest.values.distribution import Index
-from bettest.values.findings import TABLE
+from bettest.values.findings import TABLE, code_of
 from bettest.views.describe import description
 from bettest.views.describe.cells import LIFT_HEADER, lift_cells
 from bettest.views.describe.listing import PAGE_ROWS, TERMINAL_ROWS, listing
@@ -63,7 +63,7 @@ def _batch(batch: Batch) -> Document:
 def _flag(name: str, count: int) -> str:
     """A finding of many comparisons, with the table's advice for archives if it has any."""
     row, advice = TABLE[name], TABLE.get(f"{name}.archive")
-    text = f"In {count:,} ({name.partition('.')[0]}), {row.test}.{_EFFECTS[row.effect]}"
+    text = f"In {count:,} ({code_of(name)}), {row.test}.{_EFFECTS[row.effect]}"
     return f"{text} {advice.wording}" if advice else text
 
 

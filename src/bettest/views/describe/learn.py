@@ -7,7 +7,7 @@ from bettest.tasks.learn.learnt import LearntPrior
 from bettest.tasks.learn.scoring import Score, Shipping
 from bettest.values import words
 from bettest.views.describe import description
-from bettest.views.describe.check import prior_blocks
+from bettest.views.describe.check.parts import prior_blocks
 from bettest.views.document import (
     Block,
     Bullets,

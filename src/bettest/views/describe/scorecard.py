@@ -63,9 +63,7 @@ def _having(card: Scorecard, role: str, *statuses: str) -> list[Line]:
 
 
 def _joined(phrases: Sequence[str]) -> str:
-    if len(phrases) > _NAMED_IN_A_SENTENCE + 1:
-        phrases = [*phrases[:_NAMED_IN_A_SENTENCE], f"{len(phrases) - _NAMED_IN_A_SENTENCE} more"]
-    return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
+    return words.listed(phrases, _NAMED_IN_A_SENTENCE)
 
 
 def _effects(card: Scorecard, lines: Sequence[Line]) -> str:

@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from bettest.tasks.analyze.segments import MOST_ROWS, Segment, Segments, listed
+from bettest.tasks.analyze.segments import MOST_NAMED, MOST_ROWS, Segment, Segments
 from bettest.values import words
 from bettest.views.describe import description
 from bettest.views.document import Block, Chart, Document, Notice, Section, Table
@@ -43,7 +43,7 @@ def _headline(result: Segments) -> str:
         for segment in sorted(result.differing, key=lambda segment: -segment.visitors)
     ]
     subject = "This segment differs" if len(named) == 1 else "These segments differ"
-    return f"{subject} from the overall lift: {listed(named)}."
+    return f"{subject} from the overall lift: {words.listed(named, MOST_NAMED)}."
 
 
 def _blocks(result: Segments, column: str) -> list[Block]:

@@ -20,7 +20,7 @@ _METHODS = {
 
 def bets(result: Analysis) -> Section:
     """The prior and the posterior as bets."""
-    from bettest.views.describe.check import prior_blocks
+    from bettest.views.describe.check.parts import prior_blocks
 
     blocks: list[Block] = []
     if (before := result.prior_lift) is not None:

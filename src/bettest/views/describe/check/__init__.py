@@ -32,8 +32,6 @@ from bettest.views.document import (
     Tone,
 )
 
-__all__ = ["prior_blocks"]
-
 
 def _headline(check: PriorCheck) -> str:
     test = check.bet_test
