@@ -9,7 +9,7 @@ import numpy as np
 
 from bettest.decision.criterion import Criterion
 from bettest.decision.review import Group, review, solve
-from bettest.decision.verdicts import KEEP_CONTROL, SHIP, UNDECIDED, WITHHELD, lift_figures
+from bettest.decision.verdicts import SHIP, WITHHELD, lift_figures
 from bettest.evidence.archive import Archive
 from bettest.evidence.faults import Fault
 from bettest.evidence.likelihood import Likelihood
@@ -150,8 +150,9 @@ def _decide(
     rows, ruling = group.comparisons, found.ruling
     for name, figure in lift_figures(lifts, criterion.lower_is_better).items():
         decided.figures[name][rows.ravel()] = figure
-    own = np.where(ruling.wins, SHIP, np.where(ruling.loses, KEEP_CONTROL, UNDECIDED))
-    decided.verdict[rows] = np.where(found.verdict[:, None] == WITHHELD, WITHHELD, own)
+    decided.verdict[rows] = np.where(
+        found.verdict[:, None] == WITHHELD, WITHHELD, ruling.by_treatment
+    )
     decided.candidate[rows[:, 0] + ruling.candidate] = True
     for name, flags in found.flags.items():
         decided.flags[name][rows] = flags

@@ -32,6 +32,11 @@ class Ruling(NamedTuple):
     verdict: Index  # ship the candidate, keep the control if every treatment loses, or neither
 
     @property
+    def by_treatment(self) -> Index:
+        """The verdict that each treatment would get on its own."""
+        return np.where(self.wins, SHIP, np.where(self.loses, KEEP_CONTROL, UNDECIDED))
+
+    @property
     def action(self) -> Index:
         """What would be done, as a number: two rulings agree where this is equal."""
         return np.where(self.verdict == SHIP, len(VERDICTS) + self.candidate, self.verdict)

@@ -161,6 +161,7 @@ def test_an_outlier_cannot_hide_the_harm_of_an_arm_that_is_not_the_guardrails_be
     assert card.metrics[1].statuses == ("holds", "withheld")
     assert (card.candidate, card.verdict) == ("c", "withheld")
     assert "extreme units" in text(card).partition("Metric")[0]
+    assert 'the posterior lift of "c" is -10.0%' in text(card)
 
 
 def test_a_guardrail_that_holds_with_and_without_an_outlier_is_not_withheld():

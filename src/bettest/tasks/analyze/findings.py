@@ -18,7 +18,7 @@ from bettest.evidence.pairs import lift_with_error, observed_lift, single_pairs
 from bettest.tasks.analyze.course import day_of_split_change
 from bettest.tasks.analyze.decision import Decision
 from bettest.values import words
-from bettest.values.distribution import Distribution, gain_of
+from bettest.values.distribution import gain_of
 from bettest.values.findings import Finding, finding
 from bettest.values.split import Split
 
@@ -73,24 +73,32 @@ def worded(decision: Decision, split: Split | None, found: Review) -> tuple[Find
     return (*own, *(data.findings if isinstance(data, Experiment) else ()))
 
 
-def second_lift(found: Review, name: str) -> tuple[int, Distribution]:
-    """The candidate of a finding's second look, and its lift."""
-    look = found.second_looks[name]
-    candidate = int(look.ruling.candidate[0])
-    return candidate, look.lifts[candidate]
+def _other_arm_changed(case: _Case) -> int | None:
+    """A treatment that the second look judges otherwise, although the verdict is the same."""
+    first, second = case.found.ruling, case.found.second_looks[case.name].ruling
+    changed = ((first.wins != second.wins) | (first.loses != second.loses))[0]
+    return int(changed.argmax()) if changed.any() and first.action == second.action else None
 
 
 def _second_look(case: _Case) -> str:
-    candidate, lift = second_lift(case.found, case.name)
+    look = case.found.second_looks[case.name]
+    treatment, outcome = int(look.ruling.candidate[0]), "the verdict the same"
+    if case.name in case.found.withholding or case.name == "prior_decides.stands":
+        outcome = f"the verdict {_quoted_verdict(look.ruling.verdict[0])} instead"
+    elif (other := _other_arm_changed(case)) is not None:
+        own = _quoted_verdict(look.ruling.by_treatment[0, other])
+        treatment, outcome = other, f"the rule's answer for that arm {own} instead"
+    lift = look.lifts[treatment]
     gain = gain_of(lift, case.decision.posterior.lower_is_better)
-    verdict = VERDICTS[case.found.second_looks[case.name].ruling.verdict[0]]
-    differs = case.name in case.found.withholding or case.name == "prior_decides.stands"
     return (
-        f"the posterior lift of {case.quoted(candidate + 1)} is "
+        f"the posterior lift of {case.quoted(treatment + 1)} is "
         f"{words.lift(central_lift(lift)[1])} ({words.lift_range(*lift.interval())}), its "
-        f"chance to beat the control {words.chance(gain.prob_above())}, and the verdict "
-        + (f"{words.quoted(VERDICT_WORDS[verdict])} instead" if differs else "the same")
+        f"chance to beat the control {words.chance(gain.prob_above())}, and {outcome}"
     )
+
+
+def _quoted_verdict(place: int) -> str:
+    return words.quoted(VERDICT_WORDS[VERDICTS[place]])
 
 
 def _evidence(p_value: float) -> str:
@@ -170,7 +178,9 @@ def _imbalance(case: _Case) -> dict[str, object]:
 
 
 def _outliers(case: _Case) -> dict[str, object]:
-    trimmed, treatment = case.likelihood.without_outliers, case.decision.candidate
+    trimmed, treatment = case.likelihood.without_outliers, _other_arm_changed(case)
+    if treatment is None:
+        treatment = case.decision.candidate
     assert trimmed is not None
     return {
         "units": words.counted(trimmed.units[0], "extreme unit"),

@@ -19,7 +19,7 @@ from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.tasks.analyze.course import Course, course_of
 from bettest.tasks.analyze.cross_check import CrossCheck, cross_check_of
 from bettest.tasks.analyze.decision import Decision
-from bettest.tasks.analyze.findings import review_of, second_lift, worded
+from bettest.tasks.analyze.findings import review_of, worded
 from bettest.tasks.analyze.keep_running import KeepRunning, keep_running_of
 from bettest.tasks.analyze.options import Summaries
 from bettest.tasks.analyze.own_draws import OwnPosterior
@@ -325,11 +325,12 @@ class Analysis(Result):
             fields["standard_error"] = self._observed[0][1]
         found = self._review[0]
         for name in filter(found.second_looks.__contains__, _SECOND_LOOKS):
-            treatment, lift = second_lift(found, name)
+            lifts, ruling = found.second_looks[name]
+            treatment = int(ruling.candidate[0])
             fields[_SECOND_LOOKS[name]] = {
-                "verdict": VERDICTS[found.second_looks[name].ruling.verdict[0]],
+                "verdict": VERDICTS[ruling.verdict[0]],
                 "arm": self.decision.names[treatment + 1],
-                **lift_figures(lift, self.lower_is_better),
+                **lift_figures(lifts[treatment], self.lower_is_better),
             }
         if self.posterior.diagnostics:
             fields["diagnostics"] = self.posterior.diagnostics._asdict()

@@ -31,9 +31,8 @@ def under_policy(card: Scorecard, policy: StoppingPolicy) -> Scorecard:
         path = type(path)(*(np.r_[past[:-1], now] for past, now in zip(earlier, path, strict=True)))
     standing = follow(policy, path, visitors, days)
     lines = card.metrics
-    goes_on = standing.verdict == "continue" and not goal.withheld_by
-    if goes_on or (standing.verdict == "keep_control" and goal.statuses == ("wins",)):
-        # The rule alone may be met where the policy's threshold is not.
+    if standing.verdict == "continue" and not goal.withheld_by:
+        # The rule alone may be met long before the policy's threshold is.
         lines = tuple(
             replace(one, statuses=("undecided",)) if one is goal else one for one in lines
         )
