@@ -191,22 +191,23 @@ def read_numbers(
 def _plain_numbers(column: Column, whole: bool, decimal: str | None) -> Floats | None:
     """The column, if it is numeric or its text can mean nothing else."""
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     if pa.types.is_temporal(column.type):
         return None
-    if is_text(column):
-        # Most cells are digits alone, which are far quicker to test for than a pattern.
-        others = column.filter(pc.invert(pc.ascii_is_decimal(column)))
-        if len(others) and not _are_plain_numbers(others, whole, decimal):
-            return None
+    if is_text(column) and not _are_plain_numbers(column, whole, decimal):
+        return None
     return np.array(as_array(column.cast(pa.float64(), safe=False)))
 
 
 def _are_plain_numbers(texts: Column, whole: bool, decimal: str | None) -> bool:
     import pyarrow.compute as pc
 
-    if not pc.all(pc.match_substring_regex(texts, f"^{PLAIN_NUMBER}$")).as_py():
+    # Digits, with or without a point, are far quicker to test for than a pattern.
+    if pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py():
+        return True
+    digits = pc.replace_substring(texts, ".", "", max_replacements=1)
+    others = texts.filter(pc.invert(pc.ascii_is_decimal(digits)))
+    if not pc.all(pc.match_substring_regex(others, f"^{PLAIN_NUMBER}$"), min_count=0).as_py():
         return False
     points = pc.sum(pc.match_substring(texts, ".")).as_py()
     doubtful = pc.sum(pc.match_substring_regex(texts, TWO_WAYS)).as_py()
