@@ -142,9 +142,10 @@ class BatchSampler:
 
     def _with_named_dimensions(self, node: Apply, inputs: list[Value]) -> list[Value]:
         """An operation of `pymc.dims`, whose one result PyTensor rewrites in ordinary tensors."""
-        single = node.op.make_node(*(variable.type() for variable in node.inputs))
+        placeholders = [variable.type() for variable in node.inputs]
+        single = node.op.make_node(*placeholders)
         lowered = rewrite_graph(single.outputs[-1].values, include=["lower_xtensor"])
-        results = self._evaluate([lowered], dict(zip(single.inputs, inputs, strict=True)))
+        results = self._evaluate([lowered], dict(zip(placeholders, inputs, strict=True)))
         return [_NO_VALUE] * (len(node.outputs) - 1) + results
 
     def _draw_by_draw(self, node: Apply, inputs: list[Value]) -> list[Value]:

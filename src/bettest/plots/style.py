@@ -38,7 +38,7 @@ def canvas(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> A
 
         _, ax = pyplot.subplots(figsize=(7.2, 4.2), layout="constrained", facecolor="white")
     ax.set_facecolor("white")
-    ax.set_title(title, loc="left", fontsize=12.5, fontweight=700, color=INK, pad=10)
+    ax.set_title(title, loc="left", fontsize=12.5, fontweight="bold", color=INK, pad=10)
     ax.set_xlabel(xlabel, fontsize=11, fontweight="normal", color=INK, labelpad=4)
     ax.set_ylabel(ylabel, fontsize=11, fontweight="normal", color=INK, labelpad=4)
     ax.spines[["top", "right"]].set_visible(False)
