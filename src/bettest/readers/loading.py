@@ -25,8 +25,8 @@ def opened(source: Source, assignments: Source, request: Request) -> Iterator[li
     """The table and any assignments, each without the rows that `where` leaves out of it."""
     origins: dict[str, Origin] = {"file": "file", "sheet": "sheet"}
     origin = origins.get(request.named.get("variant", ""))
-    with open_tables(request, source, assignments, origin=origin) as found:
-        tables = [table for table in found if table is not None]
+    sources = [source] if assignments is None else [source, assignments]
+    with open_tables(request, *sources, origin=origin) as tables:
         names = list(dict.fromkeys(name for table in tables for name in table.names))
         conditions = where_conditions(request.where, names)
         yield [

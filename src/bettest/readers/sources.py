@@ -38,8 +38,8 @@ _TWO_CONNECTIONS = (
 @contextmanager
 def open_tables(
     request: Request, *sources: Source, origin: Origin | None = None
-) -> Iterator[list[Any]]:
-    """Yield a `SourceTable` for each source, or None for None, while their files are open.
+) -> Iterator[list[SourceTable]]:
+    """Yield a `SourceTable` for each source, while their files are open.
 
     Tables that are all in memory stay as they are. Otherwise they all join the engine of the first
     that is not, so that they can be joined. `origin` adds a column to the first source, which
@@ -52,7 +52,7 @@ def open_tables(
     # Bad cells flow through as NaN or infinity until they are named.
     with _naming_engine_errors(sources[0], labels), np.errstate(all="ignore"), ExitStack() as stack:
         connection = stack.enter_context(connect()) if labels else None
-        tables: list[SourceTable | None] = []
+        tables: list[SourceTable] = []
         formats: set[str] = set()
         for source, own in zip(sources, paths, strict=True):
             if own:
@@ -62,7 +62,7 @@ def open_tables(
                 formats |= scan.formats
                 tables.append(_from_files(own, connection, scan))
             else:
-                tables.append(None if source is None and tables else from_frame(source))
+                tables.append(from_frame(source))
         _refuse_idle_options(request, formats)
         yield _in_one_engine(tables, [bool(own) for own in paths])
 
@@ -98,43 +98,34 @@ def _from_files(paths: list[Path], connection: Any, scan: Scan) -> SourceTable:
     )
 
 
-def _in_one_engine(
-    tables: list[SourceTable | None], from_files: list[bool]
-) -> list[SourceTable | None]:
+def _in_one_engine(tables: list[SourceTable], from_files: list[bool]) -> list[SourceTable]:
     import narwhals as nw
 
-    lazy = [
-        place
-        for place, table in enumerate(tables)
-        if table is not None and isinstance(table.frame, nw.LazyFrame)
-    ]
-    host = tables[lazy[0]] if lazy else None
-    if host is None:
+    lazy = [place for place, table in enumerate(tables) if isinstance(table.frame, nw.LazyFrame)]
+    if not lazy:
         return tables
-    in_ibis = [table.frame for table in tables if table and table.frame.implementation.is_ibis()]
+    in_ibis = [table.frame for table in tables if table.frame.implementation.is_ibis()]
     # Ibis would look for both tables in one database, and might find another of the same name.
     if len({id(backend) for frame in in_ibis for backend in _backends(frame.to_native())}) > 1:
         raise BettestError(_TWO_CONNECTIONS)
+    # Files are on a DuckDB connection of our own, which is not that of the caller's relation.
+    engines = [(table.frame.implementation, from_files[n]) for n, table in enumerate(tables)]
+    host = lazy[0]
+    return [
+        table if n in lazy and engines[n] == engines[host] else _moved(table, tables[host])
+        for n, table in enumerate(tables)
+    ]
 
-    def moved(table: SourceTable | None, is_file: bool) -> SourceTable | None:
-        if table is None or (
-            isinstance(table.frame, nw.LazyFrame)
-            and table.frame.implementation == host.frame.implementation
-            and is_file == from_files[lazy[0]]
-        ):
-            return table
-        frame = table.frame
-        if frame.implementation.is_pandas():
-            # PyArrow cannot take a column of mixed objects, which `column` turns into text.
-            mixed = [
-                n
-                for n, kind in zip(table.names, frame.to_native().dtypes, strict=True)
-                if kind == "object"
-            ]
-            frame = frame.with_columns(table.column(name)[0] for name in dict.fromkeys(mixed))
-        return replace(table, frame=in_engine_of(to_arrow(frame), host.frame), original=None)
 
-    return list(map(moved, tables, from_files))
+def _moved(table: SourceTable, host: SourceTable) -> SourceTable:
+    """A copy of `table` in the engine of `host`."""
+    frame = table.frame
+    if frame.implementation.is_pandas():
+        # PyArrow cannot take a column of mixed objects, which `column` turns into text.
+        kinds = zip(table.names, frame.to_native().dtypes, strict=True)
+        mixed = dict.fromkeys(name for name, kind in kinds if kind == "object")
+        frame = frame.with_columns(table.column(name)[0] for name in mixed)
+    return replace(table, frame=in_engine_of(to_arrow(frame), host.frame), original=None)
 
 
 def _backends(table: Any) -> list[Any]:
