@@ -24,7 +24,7 @@ _LEAST_FALL = 0.25  # for each visitor of rise
 _LEAST_RISE = 0.1  # for each visitor of fall, where traffic more than halves
 # A quarter of the steps between counts of new visitors are over 1.15 Poisson sds.
 _LEAST_NOISE = 0.3
-_MOST_RECOUNTED = 0.03  # the share by which two counts of the same visitors may differ
+_MOST_RECOUNTED = 0.015  # the share by which two counts of the same visitors typically differ
 # In standard errors. The means of separate samples differ by more three times in four.
 _LEAST_MOVE = 0.3
 _LEAST_RETURN = 0.15  # of the moves one way, for those the other way: less is a trend
