@@ -142,3 +142,10 @@ def test_a_long_file_gives_each_treatment_against_its_control(tmp_path):
     assert_same(table.iloc[0], jointly)
     assert table["lift_mean"][1] == pytest.approx(jointly.lifts["c"].mean())
     assert "only one" in table["problem"][2]
+
+
+def test_a_duckdb_result_is_on_the_callers_connection():
+    connection = duckdb.connect()
+    archive = connection.sql("SELECT * FROM (VALUES (0.1, 0.01)) AS t(lift, standard_error)")
+    bt.analyze_many(archive).create("decided")
+    assert connection.sql("SELECT verdict FROM decided").fetchall() == [("ship",)]
