@@ -67,8 +67,7 @@ frame = {library}.DataFrame(dict(
 ))
 """
 _OUR_METRICS = """
-from bettest import Metric
-from bettest.readers.experiment import read_experiments
+from bettest import Metric, scorecard
 metrics = [
     Metric("converted"), Metric("sessions"), Metric("orders", per="sessions"),
     Metric("revenue", per="orders"), Metric("revenue", covariates=["before"]),
@@ -131,7 +130,7 @@ def scorecard(users: int = 10_000_000) -> None:
     """Five metrics, two of them ratios and one with a covariate, from a frame in memory."""
     for library in ("pandas", "polars"):
         data = _USERS_IN_MEMORY.format(library=library, users=users)
-        ours = Job(data + _OUR_METRICS, "read_experiments(frame, metrics)")
+        ours = Job(data + _OUR_METRICS, "scorecard(frame, metrics).to_dict()")
         setup = data + _THEIR_METRICS.format(folder=str(peers.FOLDER))
         theirs = Job(setup, "experiment.analyze(frame)")
         _compare(f"5 metrics, {users:,} users in {library}", ours, "tea-tasting", theirs, "", 5)
@@ -148,6 +147,12 @@ def events(folder: Path, rows: int = 100_000_000) -> None:
     ours = _read("assignments=path + '.users.parquet'")
     label = f"Parquet, {rows:,} events of {users:,} users"
     _compare(label, ours, "DuckDB", _query(_JOINED, "2GB"), path, 1)
+    tables = "duckdb.read_parquet(path), assignments=duckdb.read_parquet(path + '.users.parquet')"
+    limited = Job(
+        f"import bettest; {_DUCKDB.format('2GB')}",
+        f"bettest.read_experiment({tables}, metric='revenue')",
+    )
+    _compare("  the same in DuckDB under 2 GB", limited, "DuckDB", _query(_JOINED, "2GB"), path, 1)
 
 
 def with_ids(folder: Path, rows: int = 10_000_000) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bettest.decision.criterion import Criterion
 from bettest.evidence.arms import MAX_VISITORS
-from bettest.evidence.pairs import CountPairs, Pairs
+from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.inference import exact
 from bettest.lookahead.boundary import find_boundary
 from bettest.lookahead.control_level import ControlGivenLift
@@ -60,7 +60,7 @@ def value_of_more_data(
     gain = gain_of(today.lift, lower_is_better)
     criterion = Criterion(prior, rule, lower_is_better)
     by_mean = replace(criterion, rule=MeanRule())
-    ships_now, keeps_now = bool(rule.ships(gain)), bool(rule.ships(-gain))
+    ships_now, keeps_now = (bool(now[0]) for now in criterion.verdicts(rows_of(pairs, None)))
     impact_now = float(gain.mean()) if ships_now else 0.0
     perfect = float(min(gain.expected_gain(), gain.expected_loss()))
 

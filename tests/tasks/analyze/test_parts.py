@@ -81,3 +81,10 @@ def test_a_split_that_fails_both_ways_is_a_finding_though_the_totals_pass():
 def test_a_stray_late_row_does_not_set_the_traffic():
     data = daily([1000] * 9, (datetime.date(2026, 6, 1), "a", 1, 0))
     assert bt.analyze(data).course.recent_per_day == 2000
+
+
+def test_keep_running_does_not_count_a_withheld_verdict_as_shipped():
+    optimist = bt.CorrelatedPrior(lift=bt.Normal(0.06, 0.015))
+    result = bt.analyze({"a": (630, 21_000), "b": (630, 21_000)}, optimist, per_day=3000)
+    assert result.verdict == "withheld"
+    assert all(horizon.added_impact > 0 for horizon in result.keep_running.horizons)
