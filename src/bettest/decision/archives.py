@@ -33,6 +33,8 @@ FIGURES = (
 )
 NO_VERDICT = -1
 _MOST_THREADS = 4
+# Larger groups of pairs spend less of their time in the interpreter and in getting fresh memory.
+_LARGEST_GROUP = 8192
 # A joint posterior costs about as much as this many pairs for each of its treatments.
 _JOINT_COST = 8
 
@@ -127,7 +129,9 @@ def groups_of(likelihood: Likelihood, faulty: Sequence[int] = ()) -> Iterator[Gr
     sizes[list(faulty)] = 0
     for size in np.unique(sizes[sizes > 0]).tolist():
         alike = (sizes == size).nonzero()[0]
-        step = exact.BATCH if size == 2 else max(exact.BATCH // (_JOINT_COST * (size - 1)), 1)
+        step = max(exact.BATCH // (_JOINT_COST * (size - 1)), 1)
+        if size == 2:
+            step = min(max(len(alike) // (2 * _MOST_THREADS), exact.BATCH), _LARGEST_GROUP)
         for start in range(0, len(alike), step):
             yield Group.of(likelihood, alike[start : start + step], size)
 
