@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,3 +81,10 @@ def test_long_names_that_differ_in_the_middle_stay_apart():
     names = [f"Checkout page redesign with the {word} button, variant v2" for word in "abcde"]
     ax = bt.plots.arms(bt.analyze(dict.fromkeys(["control", *names], (20, 100))))
     assert len({label.get_text() for label in ax.get_yticklabels()}) == 5
+
+
+def test_a_ratio_is_not_labelled_as_a_mean_for_a_visitor():
+    table = Path(__file__).parents[2] / "examples" / "users.csv"
+    data = bt.read_experiment(table, metric=bt.Metric("revenue", per="converted"))
+    ax = bt.plots.rates(bt.analyze(data), ax=Figure().add_subplot())
+    assert ax.get_xlabel() == "revenue per converted"

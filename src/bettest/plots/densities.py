@@ -78,7 +78,10 @@ def rates(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
     title = f"What the prior says about each {noun}"
     if isinstance(result, Analysis):
         title = f"Each arm's true {noun}"
-    ax = style.canvas(ax, title, "Conversion rate" if noun == "rate" else "Mean for a visitor")
+    label = "Conversion rate" if noun == "rate" else "Mean for a visitor"
+    if isinstance(result, Analysis) and result.definition and result.definition.per:
+        label = style.short(result.metric)
+    ax = style.canvas(ax, title, label)
     _label_axis(ax.xaxis, result)
     if len(exact) > _MOST_CURVES:
         rows = {name: (rate.mean(), *rate.interval()) for name, rate in exact.items()}
