@@ -42,6 +42,13 @@ def test_under_a_rule_that_claims_no_evidence_it_stands_with_the_finding():
     assert "shrunk" not in text(result.in_full())
 
 
+@pytest.mark.parametrize("prior", ["flat", bt.IndependentPrior(bt.Beta(2, 40))])
+def test_independent_rates_lean_to_a_gain_under_the_rule_mean(prior):
+    arms = {"control": (5, 100), "new": (5, 101)}
+    assert codes(bt.analyze(arms, prior, rule="mean")) == ["prior_decides"]
+    assert codes(bt.analyze(arms, prior)) == []
+
+
 def test_an_optimist_may_ship_what_the_data_bear_out():
     result = bt.analyze({**SAME, "new": (790, 21_000)}, OPTIMIST)
     assert result.verdict == "ship"

@@ -86,5 +86,5 @@ def test_long_names_that_differ_in_the_middle_stay_apart():
 def test_a_ratio_is_not_labelled_as_a_mean_for_a_visitor():
     table = Path(__file__).parents[2] / "examples" / "users.csv"
     data = bt.read_experiment(table, metric=bt.Metric("revenue", per="converted"))
-    ax = bt.plots.rates(bt.analyze(data), ax=Figure().add_subplot())
+    ax = bt.plots.rates(bt.analyze(data))
     assert ax.get_xlabel() == "revenue per converted"

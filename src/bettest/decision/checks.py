@@ -5,19 +5,16 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from bettest.decision.criterion import lift_before_data
+from bettest.decision.criterion import integrable, lift_before_data
 from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact
 from bettest.values.distribution import Array, Numbers
-from bettest.values.families import Beta
 from bettest.values.priors import CorrelatedPrior, FlatPrior, IndependentPrior, Prior
 
 MISMATCH_BELOW = 0.001
 _LIFT_TAIL = 0.005
 _BASELINE_TAIL = 0.025
-# Smaller Beta parameters spread the lift too far to integrate with no data.
-_LEAST_SHAPE = 0.2
 
 # Quantiles of the prior that crowd into both tails, with the mass that each stands for.
 _LEVELS = special.expit(np.linspace(-9, 9, 181))
@@ -70,7 +67,7 @@ def lift_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
 def _prior_lifts(prior: Prior, conversions: bool) -> Array:
     """The lift at the prior's quantiles. Only a rate has a floor."""
     if not isinstance(prior, CorrelatedPrior):
-        rates = IndependentPrior(_integrable(prior.control_rate))
+        rates = IndependentPrior(integrable(prior.control_rate))
         lifts = lift_before_data(rates, True).quantile(_LEVELS)
     else:
         lost = prior.lift.cdf(-1.0) if conversions else 0.0
@@ -112,7 +109,7 @@ def baseline_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
     # P(count <= x) is the chance that the rate is below a Beta(x + 1, n - x) variable. A Beta(a, b)
     # is the posterior of a flat prior after a - 1 conversions of a + b - 2 visitors.
     hits, visitors, low = np.array([hits, visitors, low])[:, suspect]
-    rate = _integrable(rate)
+    rate = integrable(rate)
     counts = np.broadcast_arrays(
         rate.alpha - 1, rate.alpha + rate.beta - 2, hits + low - 1, visitors - 1
     )
@@ -120,7 +117,3 @@ def baseline_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
     conflict = np.array(suspect)
     conflict[suspect] = low * lift.prob_above(0.0) + (1 - low) * lift.cdf(0.0) < _BASELINE_TAIL
     return conflict
-
-
-def _integrable(rate: Beta) -> Beta:
-    return Beta(max(rate.alpha, _LEAST_SHAPE), max(rate.beta, _LEAST_SHAPE))

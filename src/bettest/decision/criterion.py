@@ -12,10 +12,13 @@ from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.inference.outcomes import lift_given
 from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
-from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
+from bettest.values.families import Beta
+from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, IndependentPrior, Prior
 from bettest.values.rules import ChanceRule, RopeRule, Rule
 
 AnalysisMethod = Literal["exact", "normal"]
+
+_LEAST_SHAPE = 0.2
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ class Criterion:
         return replace(self, prior=DEFAULT_PRIOR)
 
 
+def integrable(rate: Beta) -> Beta:
+    """The Beta with its parameters raised to where a lift can be integrated with no data."""
+    return Beta(max(rate.alpha, _LEAST_SHAPE), max(rate.beta, _LEAST_SHAPE))
+
+
 def lift_before_data(prior: Prior, conversions: bool) -> Distribution:
     """The prior's lift: between two conversion rates, or with no bounds."""
     if conversions:
@@ -103,8 +111,11 @@ def lift_before_data(prior: Prior, conversions: bool) -> Distribution:
 
 @lru_cache(maxsize=256)
 def _ships_without_data(prior: Prior, rule: Rule, lower_is_better: bool, conversions: bool) -> bool:
-    # Rates with the same prior, and a lift centred on zero, favour neither arm.
-    if not isinstance(prior, CorrelatedPrior) or prior.lift.mu == 0:
+    if not isinstance(prior, CorrelatedPrior):
+        # Either arm is as likely to lead, but the mean of their ratio is above one.
+        rates = IndependentPrior(integrable(prior.control_rate))
+        return bool(rule.ships(gain_of(lift_before_data(rates, True), lower_is_better)))
+    if prior.lift.mu == 0:
         return False
     # A flat control prior reaches baselines near 100%, whose ceiling would hide the prior's lean.
     lift = lift_before_data(prior, conversions and prior.control_rate.informative)
