@@ -10,6 +10,11 @@ from bettest.inference import exact, likelihood_panels
 from bettest.inference.likelihood_tables import LikelihoodTables
 
 
+def pairs_of_estimates(lift, standard_error):
+    """A lift with its standard error is a mean of 1 + lift against a control of exactly 1."""
+    return MeanPairs(0 * lift + 1.0, 0 * lift + 0.0, 1.0 + lift, standard_error**2)
+
+
 def against_wide(evidence, lift):
     """Evidence is known up to a constant a row, which a second prior takes out."""
     return evidence(lift) - evidence(bt.Normal(0, 0.15))
@@ -20,7 +25,7 @@ def test_priors_far_narrower_or_wider_than_the_noise_match_the_closed_form(mu, l
     errors = np.geomspace(1e-5, 0.1, 9)
     sigma = 10**log_sigma
     seen = mu + np.hypot(errors, sigma) * np.linspace(-3, 3, 9)
-    reduced = LikelihoodTables(MeanPairs.of_estimates(seen, errors))
+    reduced = LikelihoodTables(pairs_of_estimates(seen, errors))
     found = against_wide(lambda lift: reduced.log_evidence([lift])[:, 0], bt.Normal(mu, sigma))
     expected = against_wide(
         lambda lift: stats.norm.logpdf(seen, lift.mu, np.hypot(errors, lift.sigma)),
@@ -31,7 +36,7 @@ def test_priors_far_narrower_or_wider_than_the_noise_match_the_closed_form(mu, l
 
 def test_outliers_keep_their_weight_far_in_a_normal_tail():
     seen, errors = np.array([0.6, 0.12]), np.array([1e-4, 0.01])
-    reduced = LikelihoodTables(MeanPairs.of_estimates(seen, errors))
+    reduced = LikelihoodTables(pairs_of_estimates(seen, errors))
     found = against_wide(lambda lift: reduced.log_evidence([lift])[:, 0], bt.Normal(0, 0.01))
     expected = against_wide(
         lambda lift: stats.norm.logpdf(seen, 0, np.hypot(errors, lift.sigma)), bt.Normal(0, 0.01)
@@ -84,5 +89,5 @@ def test_quantiles_are_those_of_the_exact_posterior(pairs, lift, monkeypatch):
 
 def test_absurd_estimates_stay_finite():
     seen, errors = np.array([[-3, -1, 0, 0.1, 1e6], [0.01, 1e-3, 1e-12, 1e4, 1]])
-    reduced = LikelihoodTables(MeanPairs.of_estimates(seen, errors))
+    reduced = LikelihoodTables(pairs_of_estimates(seen, errors))
     assert np.isfinite(reduced.log_evidence([bt.StudentT(3, 0, 0.05)])).all()

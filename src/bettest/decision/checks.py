@@ -5,12 +5,12 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from bettest.decision.criterion import integrable, lift_before_data
+from bettest.decision.criterion import integrable, lift_between_rates
 from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact
 from bettest.values.distribution import Array, Numbers
-from bettest.values.priors import CorrelatedPrior, FlatPrior, IndependentPrior, Prior
+from bettest.values.priors import CorrelatedPrior, FlatPrior, Prior
 
 MISMATCH_BELOW = 0.001
 _LIFT_TAIL = 0.005
@@ -67,8 +67,7 @@ def lift_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
 def _prior_lifts(prior: Prior, conversions: bool) -> Array:
     """The lift at the prior's quantiles. Only a rate has a floor."""
     if not isinstance(prior, CorrelatedPrior):
-        rates = IndependentPrior(integrable(prior.control_rate))
-        lifts = lift_before_data(rates, True).quantile(_LEVELS)
+        lifts = lift_between_rates(prior.control_rate).quantile(_LEVELS)
     else:
         lost = prior.lift.cdf(-1.0) if conversions else 0.0
         lifts = prior.lift.quantile(lost + (1 - lost) * _LEVELS)

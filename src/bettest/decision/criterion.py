@@ -109,12 +109,16 @@ def lift_before_data(prior: Prior, conversions: bool) -> Distribution:
     return lift_given(prior, None)
 
 
+def lift_between_rates(rate: Beta) -> Distribution:
+    """The lift, before any data, between two independent rates that have this prior."""
+    return lift_before_data(IndependentPrior(integrable(rate)), True)
+
+
 @lru_cache(maxsize=256)
 def _ships_without_data(prior: Prior, rule: Rule, lower_is_better: bool, conversions: bool) -> bool:
     if not isinstance(prior, CorrelatedPrior):
         # Either arm is as likely to lead, but the mean of their ratio is above one.
-        rates = IndependentPrior(integrable(prior.control_rate))
-        return bool(rule.ships(gain_of(lift_before_data(rates, True), lower_is_better)))
+        return bool(rule.ships(gain_of(lift_between_rates(prior.control_rate), lower_is_better)))
     if prior.lift.mu == 0:
         return False
     # A flat control prior reaches baselines near 100%, whose ceiling would hide the prior's lean.

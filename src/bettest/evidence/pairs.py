@@ -27,11 +27,6 @@ class MeanPairs(NamedTuple):
     treatment_mean: Numbers
     treatment_variance: Numbers
 
-    @classmethod
-    def of_estimates(cls, lift: Numbers, standard_error: Numbers) -> "MeanPairs":
-        """A lift with its standard error is a mean of 1 + lift against a control of exactly 1."""
-        return cls(0 * lift + 1.0, 0 * lift + 0.0, 1.0 + lift, standard_error**2)
-
 
 Pairs = CountPairs | MeanPairs
 AnyPairs = TypeVar("AnyPairs", bound=Pairs)

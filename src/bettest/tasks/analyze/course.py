@@ -13,6 +13,7 @@ from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs, Pairs, rows_of, single_pairs
 from bettest.evidence.traffic import recent_traffic
 from bettest.inference import exact
+from bettest.inference.segment_pairs import is_stratified
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
 from bettest.values.distribution import Array, Mask
@@ -110,7 +111,7 @@ def course_of(data: Experiment, decision: Decision, split: Split | None) -> Cour
     days = tuple(map(DayFigures, history.days, map(int, history.visitors), figures))
 
     failed_on, visitors = None, data.archive.arms.count
-    if data.likelihood.stratified is not None and data.likelihood.stratified[0]:
+    if is_stratified(data):
         failed_on = day_of_split_change(data)
     elif split is not None and checks.split_p_value(visitors, split) < checks.MISMATCH_BELOW:
         failed_on = history.days[0]

@@ -172,8 +172,9 @@ def analyze_batch(
     flags = {name: _by_row(read, where, False) for name, where in decided.flags.items()}
     problems = _problems(read, decided, experiment)
     counts = np.bincount(verdict[verdict != NO_VERDICT], minlength=len(VERDICTS)).tolist()
+    columns = _columns(read, decided, verdict, flags | _concerns(read, experiment), problems)
     return Batch(
-        _joined(read.table, _columns(read, decided, flags | _concerns(read, experiment), problems)),
+        _joined(read.table, columns),
         read,
         criterion,
         FrozenMapping(zip(VERDICTS, counts, strict=True)),
@@ -209,12 +210,12 @@ def _problems(
 def _columns(
     read: ComparisonTable,
     decided: ArchiveDecisions,
+    verdict: Index,
     flags: Mapping[str, Mask],
     problems: tuple[str | None, ...],
 ) -> dict[str, Any]:
     import pyarrow as pa
 
-    verdict = _by_row(read, decided.verdict, NO_VERDICT)
     bad = verdict == NO_VERDICT
     # Rows share a few combinations of findings, so each is spelt out once.
     bits = sum((where << place for place, where in enumerate(flags.values())), 0 * verdict)

@@ -128,6 +128,9 @@ class Analysis(Result):
 
     def reviewed(self, margin: float) -> tuple[Review, tuple[Finding, ...]]:
         """The rule applied to the gain plus a margin, with the findings that may withhold it."""
+        return self._review_with(margin) if margin else self._review
+
+    def _review_with(self, margin: float) -> tuple[Review, tuple[Finding, ...]]:
         if isinstance(self.posterior, OwnPosterior):
             return self.posterior.review(self.rule, margin)
         found = review_of(self.decision, self.split, margin)
@@ -135,7 +138,7 @@ class Analysis(Result):
 
     @cached_property
     def _review(self) -> tuple[Review, tuple[Finding, ...]]:
-        return self.reviewed(0.0)
+        return self._review_with(0.0)
 
     @property
     def withheld_by(self) -> str | None:
