@@ -17,7 +17,7 @@ from bettest.decision.criterion import Criterion
 from bettest.evidence.likelihood import likelihood_of
 from bettest.inference import exact
 from bettest.readers.archive import read_archive
-from bettest.tasks.learn import hierarchy
+from bettest.tasks.learn import impact
 from bettest.tasks.learn.history import history_of
 from bettest.tasks.learn.impact import compounded
 from bettest.values.rules import DEFAULT_RULE
@@ -32,7 +32,7 @@ TRUE_PRIORS = [
     bt.StudentT(4, -0.005, 0.04),
 ]
 # A quarter of the usual points and draws: their noise averages out over the quarters.
-hierarchy._LOCAL_POINTS, hierarchy._DEFENSIVE_POINTS, hierarchy._MOST_DRAWS = 60, 25, 5000
+impact._LOCAL_POINTS, impact._DEFENSIVE_POINTS, impact._MOST_DRAWS = 60, 25, 5000
 
 
 def quarter(prior, rng):
@@ -59,7 +59,7 @@ def totals(prior, rng):
     z = (treatment - control) / np.sqrt(both * (1 - both / (2 * visitors)))
     verdicts = decide_archive(Criterion(bt.DEFAULT_PRIOR, DEFAULT_RULE, False), likelihood, None)
     ways = {"p < 0.05": z > 1.96, "verdicts": verdicts.shipped, "observed sign": z > 0}
-    draws = hierarchy.draw_lifts(
+    draws = impact.draw_lifts(
         history_of(read, likelihood, None), (z > 0).nonzero()[0], rng, False
     ).lifts
     expected = exact.posterior(bt.CorrelatedPrior(lift=prior), likelihood.pairs).lift.mean()

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, special
 
 import bettest as bt
-from bettest.lookahead.walk import Corridor, ScoreWalk
+from bettest.lookahead.stopping import Corridor, ScoreWalk
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from policies import chick_frazier_boundary, follow_thresholds, true_lifts

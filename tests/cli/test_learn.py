@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import bettest as bt
-from bettest.tasks.learn import scoring
+from bettest.tasks.learn import backtesting
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_json_is_to_dict(cli, archive):
 
 
 def test_backtest_with_its_report(cli, archive, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_SPLITS", 1)
+    monkeypatch.setattr(backtesting, "_MOST_SPLITS", 1)
     report, path = tmp_path / "report.html", tmp_path / "prior.toml"
     run = cli("learn", archive, "--backtest", "--report", report, "--output", path)
     assert run.text.startswith("On held-out experiments, the learnt prior has")

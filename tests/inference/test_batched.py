@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-from bettest.inference.batched import BatchSampler
+from bettest.models.batched import BatchSampler
 
 ROWS = np.random.default_rng(0).normal(size=(30, 3))
 

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 import bettest as bt
 from bettest.evidence.pairs import MeanPairs
 from bettest.inference import exact
-from bettest.inference.outcomes import lift_given
+from bettest.inference.joint import lift_given
 
 LIFTS = [bt.Normal(0.1, 0.8), bt.StudentT(3, -0.02, 0.05)]
 PAIRS = [

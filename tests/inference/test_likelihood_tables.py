@@ -6,7 +6,7 @@ from scipy import stats
 
 import bettest as bt
 from bettest.evidence.pairs import CountPairs, MeanPairs
-from bettest.inference import exact, likelihood_panels
+from bettest.inference import exact, likelihood_tables
 from bettest.inference.likelihood_tables import LikelihoodTables
 
 
@@ -50,7 +50,7 @@ def test_outliers_keep_their_weight_far_in_a_normal_tail():
 )
 def test_small_counts_match_the_exact_kernel(lift, monkeypatch):
     # With an endless spread the control rate is uniform, as it is in an analysis.
-    monkeypatch.setattr(likelihood_panels, "_variance_of_true_lifts", lambda pairs: 1e12)
+    monkeypatch.setattr(likelihood_tables, "_variance_of_true_lifts", lambda pairs: 1e12)
     rows = [(0, 900, 3, 900), (4, 500, 0, 700), (1, 800, 1, 80), (3e4, 1e6, 3.1e4, 1e6)]
     pairs = CountPairs(*np.array(rows, dtype=float).T)
     reduced = LikelihoodTables(pairs)
@@ -80,7 +80,7 @@ def test_means_of_either_sign_match_the_exact_kernel(lift):
 @pytest.mark.parametrize("pairs", [MEANS, COUNTS])
 @pytest.mark.parametrize("lift", [bt.StudentT(3, 0, 0.003), bt.StudentT(30, 0.02, 0.5)])
 def test_quantiles_are_those_of_the_exact_posterior(pairs, lift, monkeypatch):
-    monkeypatch.setattr(likelihood_panels, "_variance_of_true_lifts", lambda pairs: 1e12)
+    monkeypatch.setattr(likelihood_tables, "_variance_of_true_lifts", lambda pairs: 1e12)
     rows, levels = np.arange(len(pairs[0]))[::-1], np.array([[0.025], [0.3], [0.5], [0.975]])
     found = LikelihoodTables(pairs).quantiles(lift, rows, levels.repeat(len(rows), axis=1))
     exact_lift = exact.posterior(bt.CorrelatedPrior(lift=lift), pairs).lift[rows]

@@ -6,8 +6,8 @@ from forward import scipy_lift, true_rates
 from scipy import integrate, special, stats
 
 import bettest as bt
-from bettest.inference.models import add_binomial, add_lift
 from bettest.inference.stack import az, pm
+from bettest.models.experiment import add_binomial, add_lift
 
 NORMAL = bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(0, 0.1))
 TWO = {"control": (200, 10_000), "new": (230, 10_000)}

@@ -15,8 +15,8 @@ import bettest as bt
 from bettest.evidence.experiment import as_data
 from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.inference import exact
+from bettest.inference.many_arms import RelatedArms
 from bettest.inference.posterior import ExactPosterior
-from bettest.inference.related.mixture import RelatedArms
 
 pytestmark = pytest.mark.filterwarnings("error")
 SHARES = np.array([0.005, 0.025, 0.3, 0.5, 0.7, 0.975, 0.995])

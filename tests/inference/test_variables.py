@@ -5,7 +5,7 @@ import pytest
 import xarray
 
 import bettest as bt
-from bettest.inference.variables import named_draws
+from bettest.models.variables import named_draws
 
 SHAPE = (2, 50)
 OLD = np.random.default_rng(0).uniform(0.1, 0.2, SHAPE)

@@ -10,7 +10,7 @@ import bettest as bt
 from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.lookahead.following import follow
 from bettest.values.rules import as_rule
-from bettest.views.describe.plan.following import headline, section
+from bettest.views.describe.sequential import section, status_headline
 
 PLAN = {"baseline": 0.024, "per_day": 5000, "days": 28, "sequential": True}
 
@@ -54,7 +54,7 @@ def test_verdicts(policy, control, treatment, each, verdict, words):
     assert found["verdict"] == verdict
     assert found["prob_beats_control"] == pytest.approx(analysis["arms"][1]["prob_beats_control"])
     assert (found["days_left"] > 0) == (verdict == "continue")
-    assert words in headline(status)
+    assert words in status_headline(status)
     assert section(status).blocks
     assert not status.findings
 
@@ -94,7 +94,7 @@ def test_a_weekly_policy_waits_for_its_next_look():
     lifts = [0.1] * 7 + [0.6] * 8
     verdicts = [point.verdict for point in daily(weekly, lifts).path]
     assert verdicts == ["continue"] * 13 + ["ship"] * 2
-    assert "only at a look" in headline(daily(weekly, lifts[:12]))
+    assert "only at a look" in status_headline(daily(weekly, lifts[:12]))
 
 
 def test_a_baseline_or_a_noise_far_from_the_plan(policy):

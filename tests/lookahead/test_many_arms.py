@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 
 import bettest as bt
-from bettest.lookahead.mixture import GaussianMixture
+from bettest.lookahead.many_arms import GaussianMixture
 
 NORMAL = bt.CorrelatedPrior(lift=bt.Normal(0, 0.05))
 

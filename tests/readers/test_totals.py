@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from bettest import BettestError, Metric, read_experiment
-from bettest.evidence.control import control_of_listed
+from bettest.evidence.arms import control_of_listed
 from bettest.readers.experiment import read_experiments
 
 FIGURES = ["conversions", "users"]

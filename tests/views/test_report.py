@@ -9,7 +9,7 @@ import matplotlib.style
 import pytest
 
 import bettest as bt
-from bettest.views import page, terminal
+from bettest.views import report, terminal
 from bettest.views.document import Document, Table
 
 AWKWARD = ["control", "<script>alert(1)</script>", "$5 off $20", "[bold]", "对照", "-x=1"]
@@ -65,7 +65,7 @@ def test_the_command_in_the_report_reproduces_it(cli, tmp_path, monkeypatch, dat
 def test_a_failed_write_leaves_the_earlier_report(tmp_path, monkeypatch):
     path = tmp_path / "report.html"
     path.write_text("earlier")
-    monkeypatch.setattr(page, "whole_page", lambda *_: "half written \ud800")
+    monkeypatch.setattr(report, "whole_page", lambda *_: "half written \ud800")
     with pytest.raises(UnicodeEncodeError):
         bt.write_report(RESULT, path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
@@ -113,8 +113,8 @@ def test_a_report_is_the_same_under_any_matplotlib_style(tmp_path):
 def test_only_the_report_shows_every_row_of_a_long_table():
     table = Table(["name"], [[f"row {number}"] for number in range(5)], terminal_rows=2)
     document = Document("Title", "Headline", [table])
-    for short in (terminal.render(document), page.fragment(document)):
+    for short in (terminal.render(document), report.fragment(document)):
         assert "row 1" in short
         assert "row 2" not in short
         assert "And 3 more rows" in short
-    assert "row 4" in page.whole_page(document, None)
+    assert "row 4" in report.whole_page(document, None)

@@ -7,9 +7,9 @@ import click
 
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
-from bettest.tasks.plan.arguments import DEFAULT_DRAWS
 from bettest.tasks.plan.planning import plan
 from bettest.tasks.plan.protocol_file import stated_in
+from bettest.tasks.plan.setting import DEFAULT_DRAWS
 from bettest.values.errors import BettestError
 
 Command = TypeVar("Command", bound=Callable[..., None])

@@ -7,7 +7,7 @@ import click
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
 from bettest.cli.plan import repeatable, with_setting
-from bettest.tasks.plan.power_study import power
+from bettest.tasks.plan.power import power
 
 
 @click.command("power")

@@ -11,8 +11,7 @@ from bettest.decision.criterion import Criterion
 from bettest.decision.review import Group, review, solve
 from bettest.decision.verdicts import SHIP, WITHHELD, lift_figures
 from bettest.evidence.archive import Archive
-from bettest.evidence.faults import Fault
-from bettest.evidence.likelihood import Likelihood
+from bettest.evidence.likelihood import Fault, Likelihood
 from bettest.evidence.moments import sum_by
 from bettest.evidence.pairs import MeanPairs
 from bettest.inference import exact

@@ -10,10 +10,9 @@ import numpy as np
 from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact, normal
-from bettest.inference.outcomes import lift_given
+from bettest.inference.joint import lift_given
 from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
-from bettest.values.families import Beta
-from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, IndependentPrior, Prior
+from bettest.values.priors import DEFAULT_PRIOR, Beta, CorrelatedPrior, IndependentPrior, Prior
 from bettest.values.rules import ChanceRule, RopeRule, Rule
 
 AnalysisMethod = Literal["exact", "normal"]
@@ -42,6 +41,10 @@ class Criterion:
     def gain_sign(self) -> int:
         """The factor that turns a lift into a gain."""
         return -1 if self.lower_is_better else 1
+
+    def gain(self, lift: Distribution) -> Distribution:
+        """The lift with the sign that makes more better."""
+        return gain_of(lift, self.lower_is_better)
 
     @property
     def claims_evidence(self) -> bool:
@@ -86,7 +89,7 @@ class Criterion:
             else:
                 lift = exact.posterior(self.prior, batch).lift
             own, rows = np.split(rows, [len(batch[0])])
-            yield own, gain_of(lift, self.lower_is_better)
+            yield own, self.gain(lift)
 
     def _sceptic(self, pairs: Pairs) -> "Criterion | None":
         """The default prior's criterion, where it must agree before this one may ship."""

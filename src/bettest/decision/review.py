@@ -23,9 +23,15 @@ from bettest.evidence.likelihood import Likelihood
 from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.values.distribution import Array, Distribution, Index, Mask
-from bettest.values.families import StudentT
 from bettest.values.findings import TABLE
-from bettest.values.priors import DEFAULT_PRIOR, UNIFORM, CorrelatedPrior, FlatPrior, Prior
+from bettest.values.priors import (
+    DEFAULT_PRIOR,
+    UNIFORM,
+    CorrelatedPrior,
+    FlatPrior,
+    Prior,
+    StudentT,
+)
 
 # Far beyond chance: a covariate that fails this costs a sound experiment its verdict.
 IMBALANCE_BELOW = 1e-4

@@ -5,9 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bettest.values.distribution import Array, Distribution, Index, Mask, Numbers, gain_of
+from bettest.values.distribution import Array, Distribution, Index, Mask, Numbers, Shifted, gain_of
 from bettest.values.rules import Rule
-from bettest.values.shifted import Shifted
 
 Verdict = Literal["ship", "keep_control", "undecided", "withheld"]
 # Arrays hold a verdict as its place here.

@@ -1,14 +1,19 @@
-"""One experiment: its arms by name, with what the reader learnt on the way."""
+"""One experiment: its arms by name, with what the reader learnt on the way.
+
+The days of a running test, and the visitors that they bring.
+
+A table of many experiments as it was read: a row for each treatment against its control.
+"""
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bettest.evidence.archive import Archive, Kind
 from bettest.evidence.arms import (
@@ -18,11 +23,12 @@ from bettest.evidence.arms import (
     Measurements,
     check_arm_count,
     checked_arm,
+    control_of_listed,
 )
-from bettest.evidence.control import control_of_listed
-from bettest.evidence.likelihood import Likelihood, likelihood_of, unit_values
+from bettest.evidence.likelihood import Fault, Likelihood, likelihood_of, unit_values
 from bettest.evidence.moments import Moments
 from bettest.evidence.pairs import Pairs, single_pairs
+from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, finite, positive
 from bettest.values.findings import Finding
 from bettest.values.frozen import FrozenMapping
@@ -214,3 +220,62 @@ def likelihood_for(data: Data) -> Likelihood:
 def pairs_of(data: Data) -> list[Pairs]:
     """Each treatment against the control, after every adjustment, as plain floats."""
     return single_pairs(likelihood_for(data).pairs)
+
+
+_RECENT_DAYS = 7
+
+
+def day_numbers(days: Sequence[Day]) -> list[float]:
+    """Dates or times since the start as numbers, whose differences are in days."""
+    return [day.toordinal() if isinstance(day, datetime.date) else day for day in days]
+
+
+def recent_traffic(days: Sequence[Day], running_visitors: ArrayLike) -> float | None:
+    """Visitors a day lately, if any are known. A median ignores a part day or a stray late row."""
+    if len(days) < 2:
+        return None
+    rates = np.diff(running_visitors) / np.diff(day_numbers(days))
+    rate = float(np.median(rates[-_RECENT_DAYS:]))
+    return rate if rate > 0 else None
+
+
+@dataclass(frozen=True, eq=False)
+class ComparisonTable:
+    """What `read_archive` returns.
+
+    Attributes:
+        table: An eager Narwhals frame with the user's own columns and a row a comparison.
+        archive: The moments of the experiments that could be read.
+        comparison: For each row of the table, its place in `archive.treatments`; -1 if none.
+        problems: For each row of the table, why it has no comparison; `None` if it has one.
+        names: The name of each of the archive's arms.
+        notes: What was read as what.
+        findings: Rows and users that were left out, and why.
+        concerns: For a finding that is about only some experiments, those, by its code.
+        files: The files that it was read from.
+        keys: The columns of the table that name a comparison.
+        carried: For each row, the distinct values of the carried column on its control's rows
+            and on its treatment's. A row that is itself a comparison has only the latter.
+        by: The columns of the table that tell experiments apart, whether given or found.
+    """
+
+    table: Any
+    archive: Archive
+    comparison: Index
+    problems: list[str | None]
+    names: list[str]
+    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    files: tuple[Path, ...] = ()
+    concerns: Mapping[str, Index] = field(default_factory=dict)
+    keys: tuple[str, ...] = ()
+    carried: Sequence[tuple[tuple[str, ...], tuple[str, ...]]] = ()
+    by: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.problems)
+
+    def worded(self, experiment: int, fault: Fault) -> str:
+        """The message of one of the archive's faults, with its arm's name."""
+        control = self.archive.controls[experiment]
+        return fault.worded(self.names[control : control + fault.arm + 1])

@@ -3,24 +3,171 @@
 Ratios, covariates and strata each leave an arm with a mean and a variance. A continuous metric
 takes those as Gaussian. Conversions take the counts that would have that mean and variance, so
 that every prior and the exact kernel serve them too.
+
+Data that have no likelihood, found for every experiment of an archive at once.
+
+Allowing for variances that are estimated from few units.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from bettest.evidence.adjustment import Adjustment, ArmMeans, LinearForm, adjust
 from bettest.evidence.archive import Archive
-from bettest.evidence.covariates import adjust
-from bettest.evidence.faults import Fault, controls_near_zero, faults_of, without_visitors
-from bettest.evidence.means import ArmMeans, LinearForm
-from bettest.evidence.moments import sum_by
+from bettest.evidence.arms import is_clearly_nonzero
+from bettest.evidence.moments import TINY, sum_by
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
-from bettest.evidence.small_samples import student_factor, variances_for_small_arms
 from bettest.evidence.strata import Strata
 from bettest.values.distribution import Array, Mask
+
+
+class Fault(NamedTuple):
+    """Why an experiment has no likelihood. `{arm}` in the message stands for the arm's name."""
+
+    arm: int  # from 0 for the control
+    message: str
+    needs_more_data: bool = True
+
+    def worded(self, names: Sequence[str]) -> str:
+        """The message, for arms with these names."""
+        return self.message.replace("{arm}", repr(names[self.arm]))
+
+
+def without_visitors(archive: Archive) -> dict[int, Fault]:
+    """The experiments in which every arm is empty."""
+    if np.count_nonzero(archive.arms.count) == len(archive.arms):
+        return {}
+    empty = sum_by(archive.experiment, archive.arms.count, len(archive)) == 0
+    return dict.fromkeys(empty.nonzero()[0].tolist(), Fault(0, "No arm has any visitors."))
+
+
+def _in_arms(
+    archive: Archive, faulty: Mask, message: str, needs_more_data: bool = True
+) -> dict[int, Fault]:
+    """The fault of each experiment that has such an arm, naming its first."""
+    faults = {}
+    for arm in faulty.nonzero()[0][::-1].tolist():
+        experiment = int(archive.experiment[arm])
+        place = arm - int(archive.controls[experiment])
+        faults[experiment] = Fault(place, message, needs_more_data)
+    return faults
+
+
+def faults_of(
+    archive: Archive,
+    means: ArmMeans,
+    plain: LinearForm,
+    variance: Array,
+    adjustment: Adjustment | None,
+) -> dict[int, Fault]:
+    """Each experiment's most basic fault, which is checked last and so replaces the others."""
+    metric, present, faults = archive.metric, means.size > 0, dict[int, Fault]()
+    unadjusted = plain.variance(means)
+    if adjustment is not None and metric is not None:
+        explained = (variance == 0) & (unadjusted > 0)
+        message = (
+            "The covariates give the metric exactly in the arm {arm}: one of them is the outcome "
+            "itself, so drop it."
+        )
+        faults |= _in_arms(archive, explained, message, needs_more_data=False)
+        # The variables that mark missing values come last, and may be constant or alike.
+        for place, name in reversed(list(enumerate(metric.covariates))):
+            for flags, what in (
+                (adjustment.collinear, "is a linear function of the other covariates"),
+                (adjustment.constant, "is constant within each arm"),
+            ):
+                message = f"The covariate {name!r} {what}, so it adds nothing: drop it."
+                fault = Fault(0, message, needs_more_data=False)
+                faults |= dict.fromkeys(flags[:, place].nonzero()[0].tolist(), fault)
+    if archive.kind == "continuous":
+        message = (
+            "The arm {arm} has no variance (its sd is 0), so its mean cannot be weighed. Check the "
+            "metric, or gather more data."
+        )
+        faults |= _in_arms(archive, present & (unadjusted == 0), message)
+        message = "The number of visitors in {arm} must be at least 2 for a mean, not 1."
+        faults |= _in_arms(archive, archive.arms.count == 1, message)
+    if archive.is_ratio and metric is not None:
+        message = (
+            f"The denominator {metric.per!r} sums to zero in the arm {{arm}}, so the ratio is "
+            "undefined."
+        )
+        empty = present & (means.mean[:, 1] == 0)
+        faults |= _in_arms(archive, empty, message, needs_more_data=False)
+    return faults | without_visitors(archive)
+
+
+def controls_near_zero(
+    archive: Archive, mean: Array, variance: Array, size: Array
+) -> dict[int, Fault]:
+    """The experiments whose control has no sure sign."""
+    controls = archive.controls
+    mean, variance = mean[controls], variance[controls]
+    unclear = (size[controls] > 0) & ~is_clearly_nonzero(mean, variance)
+    return {
+        experiment: Fault(
+            0,
+            f"The mean of the control {{arm}} is {mean[experiment]:.4g} with a standard error of "
+            f"{variance[experiment] ** 0.5:.4g}, so it is not clearly positive or negative and a "
+            "relative lift means nothing. Gather more data or, if a few huge values make the "
+            "noise, winsorise with --cap 99.9% (cap=0.999 in Python).",
+        )
+        for experiment in unclear.nonzero()[0].tolist()
+    }
+
+
+# From this many degrees of freedom on, a Gaussian 95% interval covers at least 94.75%.
+_ENOUGH_DEGREES = 120
+# Welch's degrees of freedom are themselves too noisy if an arm has fewer units than this.
+_FEWEST_FOR_WELCH = 8
+# An arm may not show its own spread if it has under this share of the largest arm's units, and
+# few units or a noisy mean: a relative error of 7% is that of 200 buyers.
+_LOPSIDED, _SMALL_ARM, _NOISY_MEAN = 0.8, 100, 0.07
+
+
+def student_factor(degrees: Array) -> Array:
+    """The factor on a variance that gives a Gaussian the 95% interval of Student's t."""
+    factor: Array = (special.stdtrit(degrees, 0.975) / special.ndtri(0.975)) ** 2
+    return factor
+
+
+def variances_for_small_arms(archive: Archive, mean: Array, variance: Array, size: Array) -> Array:
+    """The variances of the arms' means, widened so that about 5% of A/A tests get a verdict."""
+    variance = _at_least_pooled(archive, mean, variance, size)
+    degrees = _degrees_of_freedom(archive, variance, size)
+    factor, few = np.ones(len(archive)), degrees < _ENOUGH_DEGREES - 1
+    factor[few] = student_factor(degrees[few])
+    widened: Array = variance * factor[archive.experiment]
+    return widened
+
+
+def _at_least_pooled(archive: Archive, mean: Array, variance: Array, size: Array) -> Array:
+    """A small arm of skewed data that misses the large values has a low mean and a low spread."""
+    experiment, freedom = archive.experiment, np.maximum(size - 1, 1)
+    pooled = sum_by(experiment, variance * size * freedom, len(archive))
+    pooled /= sum_by(experiment, freedom, len(archive))
+    as_if_pooled = pooled[experiment] / np.maximum(size, 1)
+    lopsided = size < _LOPSIDED * np.maximum.reduceat(size, archive.controls)[experiment]
+    small = (size < _SMALL_ARM) | (as_if_pooled > (_NOISY_MEAN * mean) ** 2)
+    return np.maximum(variance, (lopsided & small) * as_if_pooled)
+
+
+def _degrees_of_freedom(archive: Archive, variance: Array, size: Array) -> Array:
+    """Welch's, or the smaller arm's own. An experiment takes its comparisons' lowest."""
+    both = np.array([archive.their_controls, archive.treatments])
+    freedom, smaller = np.maximum(size - 1, 1)[both], size[both].min(axis=0)
+    share = variance[both] / np.maximum(variance[both].sum(axis=0), TINY)
+    degrees = 1 / np.maximum((share**2 / freedom).sum(axis=0), 1 / _ENOUGH_DEGREES)
+    degrees = np.where(smaller < _FEWEST_FOR_WELCH, freedom.min(axis=0), degrees)
+    degrees[smaller == 0] = _ENOUGH_DEGREES
+    lowest: Array = np.minimum.reduceat(degrees, archive.controls - np.arange(len(archive)))
+    return lowest
+
 
 # The squared relative error of a mean that says nothing, and of the control that it is set beside.
 _UNKNOWN, _KNOWN = 1e12, 1e-6

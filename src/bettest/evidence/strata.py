@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bettest.evidence.adjustment import ArmMeans, LinearForm
 from bettest.evidence.archive import Archive, Days
-from bettest.evidence.means import ArmMeans, LinearForm
 from bettest.evidence.moments import TINY, sum_by
 from bettest.values.distribution import Array, Index, Mask
 

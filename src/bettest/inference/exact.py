@@ -8,15 +8,12 @@ import numpy as np
 from bettest.evidence.pairs import AnyPairs, MeanPairs, Pairs, lift_with_error, rows_of
 from bettest.inference import gaussian
 from bettest.inference.binomial import BinomialKernel, Exponents
-from bettest.inference.guesses import Guess, lift_axis, rate_ratio, unbounded_axis
-from bettest.inference.interpolated import Interpolated
-from bettest.inference.quadrature import tabulate
-from bettest.inference.related.mixture import RelatedArms
-from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Tabulated
+from bettest.inference.many_arms import RelatedArms
+from bettest.inference.quadrature import Guess, lift_axis, rate_ratio, tabulate, unbounded_axis
+from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Interpolated, Tabulated
 from bettest.values.distribution import Array, Distribution, Index, Numbers
 from bettest.values.errors import BettestError
-from bettest.values.families import LiftFamily, StudentT
-from bettest.values.priors import CorrelatedPrior, Prior, lift_prior
+from bettest.values.priors import CorrelatedPrior, LiftFamily, Prior, StudentT, lift_prior
 
 BATCH = 1024
 # The least rate of decay, in log(1 + lift), at which a tail has ended by `quadrature.FAR`.

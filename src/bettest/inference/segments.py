@@ -8,6 +8,15 @@ Given the overall lift and the spread, segments are independent. All lifts share
 on each of which a likelihood counts as constant and the Student-t is integrated exactly, so a
 spread far below a cell's width is no trouble. The sums over segments are matrix products. Cells
 are split until every posterior is resolved.
+
+One treatment against the control in each segment, as pairs that are safe to pool.
+
+What each segment's data say about its lift, with the segment's own baseline integrated out.
+
+The baseline's prior must favour neither arm. A uniform control rate would credit the control
+with one more conversion in every segment, which hundreds of small segments add up to a false
+loss. So a rate is uniform in its logarithm, and a mean is flat in a direction that treats the
+two arms alike.
 """
 
 from typing import NamedTuple
@@ -15,11 +24,167 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bettest.evidence.pairs import CountPairs, Pairs
-from bettest.inference.segment_likelihoods import landmarks, likelihoods
-from bettest.values.distribution import Array
-from bettest.values.families import LiftFamily, StudentT
-from bettest.values.priors import CorrelatedPrior, Prior
+from bettest.evidence.adjustment import ArmMeans, LinearForm
+from bettest.evidence.arms import is_clearly_nonzero
+from bettest.evidence.experiment import Breakdown, Experiment
+from bettest.evidence.likelihood import Likelihood, likelihood_of
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
+from bettest.inference.binomial import BinomialKernel, Exponents
+from bettest.values.distribution import Array, Index, Mask
+from bettest.values.priors import CorrelatedPrior, LiftFamily, Prior, StudentT
+
+# A few values may lie close together by chance, so the experiment's noise counts as this many.
+_BORROWED_UNITS = 8
+# The arms' own variances get half the weight when the smaller arm is worth this many conversions.
+_ENOUGH_FOR_OWN_VARIANCE = 500
+
+
+def is_stratified(data: Experiment) -> bool:
+    """Whether the split changed, so that the whole experiment was compared within days."""
+    stratified = data.likelihood.stratified
+    return stratified is not None and bool(stratified[0])
+
+
+def segment_pairs(data: Experiment, breakdown: Breakdown, treatment: int) -> Pairs:
+    """A row a segment, adjusted as the whole experiment is. An infinite variance says nothing.
+
+    An arm of skewed data that misses the large values has a low mean and a low variance. Weighed
+    by such variances, many small segments add up to a false lift. So a small segment's arms share
+    the variance of all its units, which does not depend on who was in which arm.
+    """
+    archive, rows = breakdown.archive, slice(treatment, None, len(data) - 1)
+    found = likelihood_of(archive, whole=data.likelihood)
+    pairs = rows_of(found.pairs, rows)
+    if isinstance(pairs, CountPairs):
+        return pairs
+    assert found.compared is not None
+    arms = np.array([archive.controls, archive.controls + 1 + treatment])
+    units = found.compared[arms]
+    if archive.is_ratio:
+        units = units * (archive.arms.total[arms, 1] != 0)
+
+    mean, shared = _of_both_arms(data, found, arms, rows)
+    known = (units > 0).all(axis=0) & (shared > 0)
+    units, shared = np.where(known, units, 1), np.where(known, shared, 1)
+    # For outcomes of 0 and 1, `worth` is the conversions expected in the smaller arm.
+    smaller = units.min(axis=0) / units.sum(axis=0)
+    worth = smaller * np.maximum(units.sum(axis=0) * mean**2 / (mean**2 + shared), 1)
+    # Where that is below one and the arms are unequal, one buyer would count as 3 standard errors.
+    shared *= 1 + (1 - 2 * smaller) ** 2 / worth
+    own = worth / (worth + _ENOUGH_FOR_OWN_VARIANCE)
+    variance = np.where(known, own * np.array(pairs[1::2]) + (1 - own) * shared / units, np.inf)
+    return MeanPairs(pairs.control_mean, variance[0], pairs.treatment_mean, variance[1])
+
+
+def _of_both_arms(
+    data: Experiment, found: Likelihood, arms: Index, rows: slice
+) -> tuple[Array, Array]:
+    """Each segment's mean and the variance of a unit, with its two `arms` taken as one."""
+    archive = found.archive
+    both = archive.arms[arms.ravel()].pool(archive.experiment[arms.ravel()], len(archive))
+    means = ArmMeans.of(both)
+    form = LinearForm.of_metric(means, archive.is_ratio)
+    mean, variance = form.value(means), form.variance(means) * both.count
+    if found.variance_removed is not None:
+        variance *= 1 - np.nan_to_num(found.variance_removed[rows])
+    if found.dispersion is not None:
+        variance *= found.dispersion
+
+    # Noise is borrowed as a share of the mean square, so that a segment keeps its own scale.
+    whole_mean, whole_variance = rows_of(data.likelihood.pairs, 0)[:2]
+    whole_variance *= data.archive.arms.count[0]
+    borrowed = (mean**2 + variance) * whole_variance / (whole_mean**2 + whole_variance)
+    share = _BORROWED_UNITS / (_BORROWED_UNITS + both.count)
+    return mean, variance + share * np.maximum(borrowed - variance, 0)
+
+
+# Effective counts are fractions, and a segment with less than this has no conversion.
+_FEWEST_CONVERSIONS = 0.5
+# Treatment over control, where a lift is held at its floor of -100%.
+SMALLEST_RATIO = 1e-12
+# Standard errors from the observed lift. The far ones are for the slow tails of few conversions.
+_LANDMARKS = np.array([-24, -12, -6, -4, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 4, 6, 12, 24])
+_FURTHEST = 8.0  # in the log of the ratio of rates
+
+
+def informative(pairs: Pairs) -> Mask:
+    """The segments that say anything about a lift. An infinite variance is an empty arm."""
+    if isinstance(pairs, MeanPairs):
+        finite: Mask = np.isfinite(pairs.control_variance + pairs.treatment_variance)
+        return finite
+    conversions = pairs.control_conversions + pairs.treatment_conversions
+    both_arms = np.minimum(pairs.control_visitors, pairs.treatment_visitors) > 0
+    telling: Mask = both_arms & (conversions >= _FEWEST_CONVERSIONS)
+    return telling
+
+
+def likelihoods(pairs: Pairs, lifts: Array) -> Array:
+    """By (segment, lift), scaled so that each segment's highest is 1."""
+    logs, telling = np.zeros((len(pairs[0]), len(lifts))), informative(pairs)
+    if telling.any():
+        own = rows_of(pairs, telling)
+        logs[telling] = (
+            _of_counts(own, lifts) if isinstance(own, CountPairs) else _of_means(own, lifts)
+        )
+    scaled: Array = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return scaled
+
+
+def landmarks(pairs: Pairs) -> Array:
+    """For each informative segment, rising lifts that outline the peak of its likelihood."""
+    own = rows_of(pairs, (informative(pairs), None))
+    if isinstance(own, CountPairs):
+        # Half a conversion keeps the log ratio and its variance finite.
+        conversions, visitors = np.array(own[::2]) + 0.5, np.array(own[1::2]) + 1.0
+        control, treatment = np.log(conversions / visitors)
+        error = np.sqrt((1 / conversions - 1 / visitors).sum(axis=0))
+        lifts = np.expm1(treatment - control + (error * _LANDMARKS).clip(-_FURTHEST, _FURTHEST))
+    else:
+        control, control_variance, treatment, treatment_variance = own
+        size = np.maximum(np.abs(control), np.sqrt(control_variance))
+        error = np.sqrt(treatment_variance + (treatment / size) ** 2 * control_variance)
+        lifts = (treatment - control + error * _LANDMARKS) / size
+    return np.asarray(lifts)
+
+
+def control_signs(pairs: MeanPairs) -> Array:
+    """The sign of each control's mean: as observed if that is clear, else that of both arms.
+
+    A sign that is mere noise in the control alone would be correlated with the observed lift.
+    """
+    control, control_variance, treatment, treatment_variance = pairs
+    together = control / control_variance + treatment / treatment_variance
+    clear = is_clearly_nonzero(control, control_variance)
+    return np.where(np.where(clear, control, together) < 0, -1.0, 1.0)
+
+
+def _of_counts(pairs: CountPairs, lifts: Array) -> Array:
+    x0, n0, x1, n1 = pairs
+    kernel = BinomialKernel(Exponents(x0, n0 - x0 + 1.0, x1, n1 - x1 + 1.0), None)
+    log_ratio = np.log(np.maximum(1 + lifts, SMALLEST_RATIO))
+    # The kernel takes losses and gains apart.
+    sides = np.split(np.tile(log_ratio, (len(x0), 1)), [np.count_nonzero(log_ratio <= 0)], axis=1)
+    return np.hstack([kernel.log_integrals(side, np.arange(len(x0)))[0] for side in sides])
+
+
+def _of_means(pairs: MeanPairs, lifts: Array) -> Array:
+    """In standard errors, a lift and the control's sign put the two true means on a ray.
+
+    With a flat prior on the distance along it, the likelihood is Gaussian in the data's distance
+    across the ray (Fieller's statistic), times the share of that Gaussian on the ray's side of 0.
+    """
+    pairs = rows_of(pairs, (slice(None), None))
+    control, control_variance, treatment, treatment_variance = pairs
+    sign = control_signs(pairs)
+    slope = sign + lifts  # the treatment's mean, over the size of the control's
+    across = (sign * treatment - slope * control) / np.sqrt(
+        treatment_variance + slope**2 * control_variance
+    )
+    along = sign * control / control_variance + slope * treatment / treatment_variance
+    along /= np.sqrt(1 / control_variance + slope**2 / treatment_variance)
+    logs: Array = special.log_ndtr(along) - across**2 / 2
+    return logs
+
 
 DEVIATION_DEGREES = 3  # `_student_tail` is the closed form for these
 SPREAD_SHARE = 0.5  # of the lift prior's scale

@@ -3,24 +3,85 @@
 True lifts are drawn from the prior that the analysis uses for several treatments:
 lift_i = mu + sigma * s * (z_0 + z_i) / sqrt(2), where s is 1 for a Normal prior, and for a
 Student-t s² = nu / chi²(nu).
+
+A batch of mixtures of Gaussians, as the approximate posteriors of simulated tests.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from bettest.decision.criterion import Criterion
 from bettest.decision.verdicts import SHIP, UNDECIDED, Ruling, apply_rule
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.inference import exact
-from bettest.lookahead.closed_form import as_lift_prior
+from bettest.inference.normal import Gaussian
 from bettest.lookahead.design import Design
-from bettest.lookahead.mixture import GaussianMixture
-from bettest.values.distribution import Array, Distribution, Index
-from bettest.values.families import LiftFamily, StudentT
-from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
+from bettest.lookahead.impact import as_lift_prior
+from bettest.values.distribution import Array, Distribution, Index, Numbers
+from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, LiftFamily, Prior, StudentT
+
+_QUANTILE_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GaussianMixture(Distribution):
+    """Each array has a row for each experiment, and a column for each component."""
+
+    weights: Array
+    centres: Array
+    sds: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.weights.shape[:-1]
+
+    def __getitem__(self, index: Any) -> "GaussianMixture":
+        return GaussianMixture(self.weights[index], self.centres[index], self.sds[index])
+
+    def __neg__(self) -> "GaussianMixture":
+        return GaussianMixture(self.weights, -self.centres, self.sds)
+
+    def pdf(self, x: ArrayLike) -> Numbers:
+        return self._average(self._components.pdf(np.expand_dims(x, -1)))
+
+    def cdf(self, x: ArrayLike) -> Numbers:
+        return self._average(self._components.cdf(np.expand_dims(x, -1)))
+
+    def mean(self) -> Numbers:
+        return self._average(self.centres)
+
+    def expected_loss(self) -> Numbers:
+        return self._average(self._components.expected_loss())
+
+    def quantile(self, q: ArrayLike) -> Numbers:
+        from scipy.optimize.elementwise import find_root
+
+        batch = self if self.shape else self[None]
+        rows = np.arange(len(batch.weights)).reshape(self.shape)
+        ends = self._components.quantile(np.expand_dims(q, -1))
+        return find_root(
+            lambda x, row, wanted: batch[row].cdf(x) - wanted,
+            (ends.min(axis=-1) - _QUANTILE_TOLERANCE, ends.max(axis=-1) + _QUANTILE_TOLERANCE),
+            args=(rows, q),
+            tolerances={"fatol": _QUANTILE_TOLERANCE},
+        ).x
+
+    def _mass_below_shortest(self, mass: float) -> Numbers:
+        # These posteriors are nearly symmetric, and a search would take fifty times as long.
+        return np.full(self.shape, (1 - mass) / 2)
+
+    @property
+    def _components(self) -> Gaussian:
+        return Gaussian(self.centres, self.sds)
+
+    def _average(self, values: Array) -> Numbers:
+        return (self.weights * values).sum(axis=-1)
+
 
 _RAREST_SCALE = 1e-6  # the share of the prior on s that is left out at either end
 _AT_ONCE = 20_000  # simulated tests, which keeps memory flat

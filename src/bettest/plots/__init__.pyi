@@ -4,8 +4,11 @@ from .densities import rates as rates
 from .graph import model_graph as model_graph
 from .intervals import arms as arms
 from .intervals import course as course
+from .intervals import scorecard as scorecard
+from .intervals import segments as segments
 from .intervals import sensitivity as sensitivity
 from .learning import backtest_errors as backtest_errors
+from .learning import claimed_impact as claimed_impact
 from .learning import prior_fit as prior_fit
 from .learning import shrinkage as shrinkage
 from .learning import winners_curse as winners_curse
@@ -16,8 +19,5 @@ from .planning import impacts as impacts
 from .planning import power as power
 from .planning import shipping as shipping
 from .planning import total_gain as total_gain
-from .programme import claimed_impact as claimed_impact
-from .scorecards import scorecard as scorecard
-from .segment_lifts import segments as segments
 from .sequential import corridor as corridor
 from .sequential import run_times as run_times

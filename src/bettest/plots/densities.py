@@ -11,16 +11,15 @@ from matplotlib.patches import Rectangle
 from bettest.evidence.experiment import Experiment
 from bettest.inference.draws import Draws
 from bettest.plots import style
-from bettest.plots.curves import Window, draw_density, finish_density, present, window, wrong_result
 from bettest.plots.intervals import draw_rows
+from bettest.plots.style import Window, draw_density, finish_density, present, window, wrong_result
+from bettest.tasks.analyze.analysis import Analysis
 from bettest.tasks.analyze.own_draws import OwnPosterior
-from bettest.tasks.analyze.result import Analysis
-from bettest.tasks.check.result import PriorCheck
+from bettest.tasks.check.prior_check import PriorCheck
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution
 from bettest.values.errors import BettestError
-from bettest.values.families import Beta, as_family
-from bettest.values.priors import CorrelatedPrior
+from bettest.values.priors import Beta, CorrelatedPrior, as_family
 
 _MOST_CURVES = 4
 _MOST_DOTS = 1500

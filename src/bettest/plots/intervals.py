@@ -1,8 +1,13 @@
-"""The lift and its interval by arm, by prior and by day."""
+"""The lift and its interval by arm, by prior and by day.
+
+All the metrics of a scorecard on one chart.
+
+Each segment's observed lift against its partially pooled one.
+"""
 
 import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +16,13 @@ from matplotlib.axes import Axes
 
 from bettest.decision.verdicts import VERDICT_WORDS, central_lift
 from bettest.plots import style
-from bettest.plots.curves import present
-from bettest.tasks.analyze.result import Analysis
+from bettest.plots.style import present, wrong_result
+from bettest.tasks.analyze.analysis import Analysis
+from bettest.tasks.analyze.segments import MOST_ROWS, Segment, Segments
+from bettest.tasks.scorecard.result import Scorecard
 from bettest.values import words
+from bettest.values.distribution import Array
+from bettest.values.errors import one_of
 
 _VERDICT_LOOKS = {
     "ship": (style.GREEN, "^"),
@@ -163,3 +172,180 @@ def course(result: Analysis, *, ax: Axes | None = None) -> Axes:
     style.percent_axis(ax.yaxis, signed=True)
     style.legend(ax)
     return ax
+
+
+_LOOKS = {
+    "wins": (style.GREEN, "o"),
+    "holds": (style.GREEN, "o"),
+    "loses": (style.RED, "X"),
+    "breached": (style.RED, "X"),
+    "undecided": (style.GREY, "s"),
+    "withheld": (style.ORANGE, "D"),
+}
+# One very uncertain metric may not squeeze the others: its interval then runs off the chart.
+_WIDEST_BESIDE_TYPICAL = 6
+
+
+@style.literal_text
+def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
+    """Draw each metric's lift and interval for the candidate, with the guardrails' margins.
+
+    Args:
+        result: What `scorecard` returned.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> ax = bt.plots.scorecard(bt.scorecard("examples/users.csv", ["converted", "revenue"]))
+    """
+    if not isinstance(result, Scorecard):
+        raise wrong_result(result, "scorecard")
+    mass = words.stated(result.metrics[0].analysis.summaries.ci_prob)
+    title = f"{style.short(result.candidate, 20)} against the control"
+    ax = style.canvas(ax, title, f"Lift, with its {mass} interval")
+    ax.axvline(0, color=style.INK, linewidth=1)
+    names = style.distinct((line.name for line in result.metrics), 22)
+    labels, reaches, marks = [], [], [0.0]
+    for place, line in enumerate(result.metrics):
+        analysis, status = line.analysis, line.statuses[result.treatment]
+        arm = analysis.arms[result.treatment + 1]
+        centre = central_lift(analysis.posterior.lifts[result.treatment])[1]
+        colour, marker = _LOOKS[status]
+        ax.hlines(place, arm["ci_lower"], arm["ci_upper"], color=colour, linewidth=2.6, zorder=3)
+        ax.plot(centre, place, marker, color=colour, markersize=8, zorder=4)
+        reaches.append((arm["ci_lower"], arm["ci_upper"]))
+        marks.append(centre)
+        if line.margin is not None:
+            marks.append(line.margin if analysis.lower_is_better else -line.margin)
+            ax.vlines(marks[-1], place - 0.36, place + 0.36, color=style.RED, linestyle="--")
+        labels.append(
+            f"{names[line.name]}\n({line.role})" + "\nlower is better" * analysis.lower_is_better
+        )
+        look = {"color": colour, "fontsize": 11, "fontweight": "bold", "va": "center"}
+        ax.text(1.02, place, status, look, transform=ax.get_yaxis_transform())
+
+    widths = sorted(upper - lower for lower, upper in reaches)
+    most = _WIDEST_BESIDE_TYPICAL * widths[(len(widths) - 1) // 2]
+    low = max(min(*marks, *(lower for lower, _ in reaches)), min(marks) - most)
+    high = min(max(*marks, *(upper for _, upper in reaches)), max(marks) + most)
+    ax.set_xlim(low - (high - low) / 20, high + (high - low) / 20)
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.grid(axis="y", visible=False)
+    style.percent_axis(ax.xaxis, signed=True)
+    if any(line.margin is not None for line in result.metrics):
+        ax.plot([], [], color=style.RED, linestyle="--", label="the most harm that is accepted")
+        style.legend(ax)
+    return ax
+
+
+# A tiny segment's observed lift may be +500%. One that is beyond all the intervals by over this
+# many times their range is drawn at the end of the axis.
+_ROOM = 1.0
+_MOST_LABELS = 5
+
+
+@style.literal_text
+def segments(
+    result: Analysis | Segments, *, column: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Plot each segment's observed lift against its pooled lift and 95% interval.
+
+    Up to 30 segments get a row each. More are drawn against their number of visitors.
+
+    Args:
+        result: An analysis of data that were read with `segments=`, or its `segments`.
+        column: The column of segments to draw; the first if left out.
+        ax: The axes to draw on; new ones if left out.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import bettest as bt
+        >>> data = bt.read_experiment("examples/platforms.csv", segments="platform")
+        >>> bt.plots.segments(bt.analyze(data)).get_title(loc="left")
+        'The lift by platform'
+    """
+    if isinstance(result, Analysis):
+        result = present(result.segments, "read the data with segments=")
+    if not isinstance(result, Segments):
+        raise wrong_result(result, "analyze")
+    column = result.columns[0] if column is None else one_of(column, "column", result.columns)
+    own = result.of_column(column)
+    title = f"The lift by {style.short(column, 30)}"
+    of_metric = f" of {style.short(result.metric, 24)}" if result.metric else ""
+    label = f"Lift{of_metric} ({'lower' if result.lower_is_better else 'higher'} is better)"
+    if len(own) <= MOST_ROWS:
+        ax = style.canvas(ax, title, label)
+        _as_rows(ax, sorted(own, key=lambda segment: segment.lift_mean))
+    else:
+        ax = style.canvas(ax, title, "Visitors in the segment", label)
+        _by_size(ax, [segment for segment in own if segment.visitors])
+    style.legend(ax)
+    return ax
+
+
+def _as_rows(ax: Axes, own: Sequence[Segment]) -> None:
+    places = np.arange(len(own), dtype=float)
+    ax.axvline(0, color=style.INK, linewidth=1)
+    ax.axvline(own[0].typical_lift, color=style.GREY, linestyle="--", label="typical segment")
+    _draw(ax, own, places, across=True)
+    ax.set_yticks(places, list(style.distinct((segment.label for segment in own), 20).values()))
+    ax.set_ylim(-0.6, len(own) - 0.4)
+    ax.grid(axis="y", visible=False)
+    style.percent_axis(ax.xaxis, signed=True)
+
+
+def _by_size(ax: Axes, own: Sequence[Segment]) -> None:
+    visitors = np.array([segment.visitors for segment in own], dtype=float)
+    if visitors.max() > 10 * visitors.min():
+        ax.set_xscale("log")
+        ax.set_xlim(visitors.min() / 1.5, visitors.max() * 3)
+    ax.axhline(0, color=style.INK, linewidth=1)
+    ax.axhline(own[0].typical_lift, color=style.GREY, linestyle="--", label="typical segment")
+    _draw(ax, own, visitors, across=False)
+    for segment in own[:_MOST_LABELS]:
+        if segment.differs:
+            name, spot = style.short(segment.label, 20), (segment.visitors, segment.lift_mean)
+            ax.annotate(name, spot, (5, 3), textcoords="offset points", color=style.INK)
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    style.percent_axis(ax.yaxis, signed=True)
+
+
+def _draw(ax: Axes, own: Sequence[Segment], places: Array, across: bool) -> None:
+    """The marks of all segments, with the lift on the horizontal axis if `across`."""
+    observed, mean, lower, upper = np.array(
+        [(one.observed_lift, one.lift_mean, one.lift_lower, one.lift_upper) for one in own]
+    ).T
+    differs = np.array([segment.differs for segment in own])
+    size, width = (6, 2.0) if across else (3.5, 0.8)
+
+    def mark(lifts: Array, at: Array, marker: str, colour: str, label: str, zorder: int) -> None:
+        if len(lifts):
+            x, y = (lifts, at) if across else (at, lifts)
+            ax.plot(x, y, marker, color=colour, markersize=size, label=label, zorder=zorder)
+
+    lines = ax.hlines if across else ax.vlines
+    for chosen, marker, colour, label in (
+        (~differs, "o", style.BLUE, "pooled, with 95% interval"),
+        (differs, "D", style.RED, "pooled, and differs"),
+    ):
+        lines(places[chosen], lower[chosen], upper[chosen], color=colour, linewidth=width)
+        mark(mean[chosen], places[chosen], marker, colour, label, 4)
+
+    room = _ROOM * (upper.max() - lower.min())
+    near = observed[(observed >= lower.min() - room) & (observed <= upper.max() + room)]
+    ends = np.r_[near, lower, upper, 0.0]
+    shown = observed.clip(ends.min() - 0.05 * np.ptp(ends), ends.max() + 0.05 * np.ptp(ends))
+    inside, low, high = shown == observed, shown > observed, shown < observed
+    mark(shown[inside], places[inside], "x", style.INK, "observed", 3)
+    name = "observed, off the scale"
+    for chosen, marker, label in (
+        (high, ">" if across else "^", name),
+        (low, "<" if across else "v", "" if high.any() else name),
+    ):
+        mark(shown[chosen], places[chosen], marker, style.GREY, label, 3)

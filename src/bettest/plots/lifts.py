@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from bettest.decision.bets import size_within
 from bettest.inference.tabulated import LOG_RATIO
 from bettest.plots import style
-from bettest.plots.curves import (
+from bettest.plots.style import (
     Window,
     curve,
     draw_density,
@@ -20,9 +20,9 @@ from bettest.plots.curves import (
     window,
     wrong_result,
 )
-from bettest.tasks.analyze.result import Analysis
+from bettest.tasks.analyze.analysis import Analysis
 from bettest.tasks.check.comparison import PriorComparison
-from bettest.tasks.check.result import PriorCheck
+from bettest.tasks.check.prior_check import PriorCheck
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution
 

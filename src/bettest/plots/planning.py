@@ -1,18 +1,61 @@
-"""Plans and power studies."""
+"""Plans and power studies.
+
+The axis of a test's size: weeks if the traffic is known, and else visitors on a log scale.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 
 from bettest.evidence.arms import MAX_VISITORS
-from bettest.plots import size_axis, style
+from bettest.plots import style
 from bettest.tasks.plan.planner import Point
-from bettest.tasks.plan.power_study import Power
-from bettest.tasks.plan.result import Plan
+from bettest.tasks.plan.planning import Plan
+from bettest.tasks.plan.power import Power, VerdictChances
+from bettest.tasks.plan.setting import Setting
 from bettest.values import words
 from bettest.values.errors import BettestError, option
+
+
+def positions(setting: Setting, rows: Sequence[Point | VerdictChances]) -> list[float]:
+    """Where sizes go on the axis: in weeks if the traffic is known, and else in visitors."""
+    per_week = 1 if setting.per_day is None else 7 * setting.per_day
+    return [row.visitors / per_week for row in rows]
+
+
+def canvas(ax: Axes | None, setting: Setting, title: str, ylabel: str) -> Axes:
+    """Axes with the size of a test across."""
+    if setting.per_day is not None:
+        traffic = words.amount(setting.per_day)
+        ax = style.canvas(ax, title, f"Weeks, at {traffic} visitors a day", ylabel)
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        return ax
+    ax = style.canvas(ax, title, "Visitors, all arms together", ylabel)
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(lambda size, _: _in_short(size))
+    ax.xaxis.set_minor_formatter(_MinorSizes(minor_thresholds=(1, 0.4)))
+    return ax
+
+
+def _in_short(size: float) -> str:
+    return ticker.EngFormatter(sep="")(size).replace("G", "B")
+
+
+class _MinorSizes(ticker.LogFormatter):
+    """Labels between the powers of ten when the range is short, written as those are."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return _in_short(x) if super().__call__(x, pos) else ""
+
+
+def mark(ax: Axes, setting: Setting, point: Point) -> None:
+    """A line at the size of a plan's answer."""
+    size = (point.visitors, "visitor") if point.days is None else (point.days, "day")
+    (place,) = positions(setting, [point])
+    ax.axvline(place, color=style.PURPLE, linewidth=1.5, label=words.counted(*size))
+
 
 _SMOOTH, _SIMULATED = 30, 9  # sizes on a curve
 
@@ -40,9 +83,9 @@ def impact(
     capped = plan.planner.capped
     first = ax is None or not ax.lines
     title = f"Expected impact{', gains capped at +100%' * capped}"
-    ax = size_axis.canvas(ax, plan.setting, title, "Average gain from one test")
+    ax = canvas(ax, plan.setting, title, "Average gain from one test")
     points = _points(plan)
-    sizes = size_axis.positions(plan.setting, points)
+    sizes = positions(plan.setting, points)
     impacts = [point.capped_impact if capped else point.expected_impact for point in points]
     ceiling = plan.planner.ceiling.capped if capped else plan.clairvoyant_impact
     if plan.setting.method == "simulate":
@@ -51,9 +94,7 @@ def impact(
         # Not `errorbar`, which stretches a logarithmic axis down to 1.
         for point in () if capped else points:
             ends = point.expected_impact + np.array([-2, 2]) * (point.expected_impact_mcse or 0)
-            ax.plot(
-                size_axis.positions(plan.setting, [point] * 2), ends, color=color, linewidth=1.2
-            )
+            ax.plot(positions(plan.setting, [point] * 2), ends, color=color, linewidth=1.2)
     else:
         ax.plot(
             sizes, impacts, color=color, linewidth=2, label="Expected" if label is None else label
@@ -83,7 +124,7 @@ def shipping(plan: Plan, *, ax: Axes | None = None) -> Axes:
         >>> bt.plots.shipping(bt.plan(mean=31, sd=80)).get_title("left")
         'What gets shipped'
     """
-    ax = size_axis.canvas(ax, plan.setting, "What gets shipped", "Share")
+    ax = canvas(ax, plan.setting, "What gets shipped", "Share")
     points = _points(plan)
     for name, label, color in (
         ("winners_shipped", "Of true winners", style.GREEN),
@@ -91,9 +132,7 @@ def shipping(plan: Plan, *, ax: Axes | None = None) -> Axes:
         ("harm_probability", "Harm, of all tests", style.RED),
     ):
         shares = [getattr(point, name) for point in points]
-        ax.plot(
-            size_axis.positions(plan.setting, points), shares, color=color, linewidth=2, label=label
-        )
+        ax.plot(positions(plan.setting, points), shares, color=color, linewidth=2, label=label)
     ax.set_ylim(-0.02, 1.02)
     return _finish(plan, ax, columns=2)
 
@@ -117,13 +156,11 @@ def total_gain(plan: Plan, *, ax: Axes | None = None) -> Axes:
     if plan.best is None:
         raise BettestError(f"The total gain is over a population: give {option('population')}.")
     unit = "Conversions" if plan.setting.design.sd is None else "Sum of the metric"
-    ax = size_axis.canvas(
-        ax, plan.setting, f"Total gain over {plan.planner.population:,} visitors", unit
-    )
+    ax = canvas(ax, plan.setting, f"Total gain over {plan.planner.population:,} visitors", unit)
     points = _points(plan)
     gains = [point.total_gain or 0 for point in points]
-    ax.plot(size_axis.positions(plan.setting, points), gains, color=style.BLUE, linewidth=2)
-    size_axis.mark(ax, plan.setting, plan.best)
+    ax.plot(positions(plan.setting, points), gains, color=style.BLUE, linewidth=2)
+    mark(ax, plan.setting, plan.best)
     style.legend(ax)
     return ax
 
@@ -198,7 +235,7 @@ def power(study: Power, *, ax: Axes | None = None) -> Axes:
             ax.plot(study.lifts, chance, "o-", markersize=4, color=color, label=label)
         style.percent_axis(ax.xaxis, signed=True)
     else:
-        ax = size_axis.canvas(ax, study.setting, "The chance to ship, by true lift", "Chance")
+        ax = canvas(ax, study.setting, "The chance to ship, by true lift", "Chance")
         colors = colormaps["viridis"](np.linspace(0.85, 0, len(study.lifts)))
         for index, lift in enumerate(study.lifts):
             rows = [row for row in study.curve if row.lift == lift]
@@ -206,7 +243,7 @@ def power(study: Power, *, ax: Axes | None = None) -> Axes:
             label = words.stated(lift, signed=True) if lift else "A/A"
             labelled = lift == 0 or index % (len(study.lifts) // 12 + 1) == 0
             ax.plot(
-                size_axis.positions(study.setting, rows),
+                positions(study.setting, rows),
                 ships,
                 "o-" if lift else "o--",
                 markersize=3,
@@ -236,7 +273,7 @@ def _points(plan: Plan) -> Sequence[Point]:
 
 def _finish(plan: Plan, ax: Axes, columns: int) -> Axes:
     if plan.answer is not None:
-        size_axis.mark(ax, plan.setting, plan.answer)
+        mark(ax, plan.setting, plan.answer)
     style.percent_axis(ax.yaxis)
     style.legend(ax, columns)
     return ax

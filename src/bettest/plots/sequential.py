@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bettest.lookahead.following import PolicyStatus
-from bettest.lookahead.scores import probit
+from bettest.lookahead.stopping import probit
 from bettest.plots import style
-from bettest.tasks.plan.result import Plan
+from bettest.tasks.plan.planning import Plan
 from bettest.tasks.plan.sequential import SequentialPlan
 from bettest.values import words
 from bettest.values.distribution import Array

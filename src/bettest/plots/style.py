@@ -1,17 +1,37 @@
-"""The one look of every plot. It is set on the axes, never in matplotlib's global settings."""
+"""The one look of every plot. It is set on the axes, never in matplotlib's global settings.
+
+Drawing one density, in a window that a long tail cannot stretch.
+
+Take the caller's matplotlib style out of a figure, so that a report looks the same anywhere.
+
+An artist reads its defaults from `rcParams` when it is made. All threads share those settings, so
+they cannot be switched for the time of a drawing. Instead, a property that has the value of the
+caller's setting is taken to have come from it, and gets matplotlib's own default. So a label that
+a plot itself set in bold turns plain under a style whose text is all bold.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, wraps
 from itertools import cycle
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
-from matplotlib import font_manager, ticker
+import numpy as np
+from matplotlib import artist, colors, font_manager, rcParams, rcParamsDefault, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.text import Text
+from matplotlib.ticker import ScalarFormatter
 from matplotlib.transforms import ScaledTranslation
 
+from bettest.inference.draws import Draws
 from bettest.values import words
+from bettest.values.distribution import Array, Distribution
+from bettest.values.errors import BettestError
+from bettest.values.priors import Beta
 
 # Okabe and Ito's palette, which stays apart under the common colour blindnesses.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
@@ -139,3 +159,113 @@ def fonts() -> list[str]:
     installed = sorted({font.name for font in font_manager.fontManager.ttflist})
     scripts = [name for name in installed if name.startswith(_SCRIPT_FONTS)]
     return ["DejaVu Sans", *scripts[:1], "sans-serif"]
+
+
+Window = tuple[float, float]
+Wanted = TypeVar("Wanted")
+_LEVELS = np.linspace(0.001, 0.999, 250)
+
+
+def window(distributions: Iterable[Distribution | Beta]) -> Window:
+    """The range that shows the bulk of all of them."""
+    ends = []
+    for distribution in distributions:
+        first, low, high, last = distribution.quantile([0.0005, 0.25, 0.75, 0.9995])
+        reach = 2.5 * (high - low) or np.inf  # a spike may hold both quartiles
+        ends += [max(first, low - reach), min(last, high + reach)]
+    return min(ends), max(ends)
+
+
+def floor_of(lift: Distribution) -> float:
+    """The least lift worth showing: -100% for a rate, while a mean can fall further."""
+    return -1.0 if lift.cdf(-1 - 1e-9) < 1e-6 else -np.inf
+
+
+def curve(distribution: Distribution | Beta, within: Window) -> tuple[Array, Array]:
+    """The density on an even grid and on its own quantiles, so that a narrow peak is not missed."""
+    x = np.r_[np.linspace(*within, 302)[1:-1], distribution.quantile(_LEVELS)]
+    x = np.unique(x[(x > within[0]) & (x < within[1])])
+    y = distribution.pdf(x)
+    # A density may be infinite at an end of its range, which would flatten the rest.
+    return x, np.minimum(y, 3 * np.quantile(distribution.pdf(distribution.quantile(_LEVELS)), 0.8))
+
+
+def draw_density(
+    ax: Axes, exact: Distribution | Beta, within: Window, sampled: object = None, **line: Any
+) -> None:
+    """A density, over a histogram if `sampled` holds draws."""
+    x, y = curve(exact, within)
+    ax.plot(x, y, linewidth=2, **line)
+    # Tints of several colours would mix to mud, so only the first curve has one.
+    first = not (ax.collections or ax.patches)
+    if isinstance(sampled, Draws):
+        low, high = np.clip(exact.quantile([0.0005, 0.9995]), *within)
+        counts, edges = np.histogram(sampled.values, 60, (low, high))
+        heights = counts / len(sampled.values) / np.diff(edges)
+        ax.stairs(heights, edges, fill=first, color=line["color"], alpha=0.25 if first else 0.7)
+    elif first:
+        ax.fill_between(x, y, color=line["color"], alpha=0.16, linewidth=0)
+
+
+def finish_density(ax: Axes, within: Window) -> None:
+    """The height of a density means little to a reader, so its axis goes."""
+    ax.set_xlim(within)
+    ax.set_ylim(bottom=0)
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+
+
+def present(part: Wanted | None, mend: str) -> Wanted:
+    if part is None:
+        raise BettestError(f"This result has nothing for that plot: {mend}.")
+    return part
+
+
+def wrong_result(result: object, wanted: str) -> BettestError:
+    return BettestError(f"This plot takes the result of {wanted}, not a {type(result).__name__}.")
+
+
+# The kind of artist, its property, and the setting that the property starts from.
+_INHERITED = (
+    (Text, "fontsize", "font.size"),
+    (Text, "fontweight", "font.weight"),
+    (Text, "fontstyle", "font.style"),
+    (Text, "fontvariant", "font.variant"),
+    (Text, "usetex", "text.usetex"),
+    (Line2D, "linewidth", "lines.linewidth"),
+    (Line2D, "markersize", "lines.markersize"),
+    (Line2D, "markeredgewidth", "lines.markeredgewidth"),
+    (Line2D, "solid_capstyle", "lines.solid_capstyle"),
+    (LineCollection, "linewidth", "lines.linewidth"),
+    (Patch, "linewidth", "patch.linewidth"),
+)
+
+
+def reset_axes(ax: Axes) -> None:
+    """What a style sets on new axes. Call it before drawing on them, since plots change some."""
+    ax.margins(rcParamsDefault["axes.xmargin"], rcParamsDefault["axes.ymargin"])
+    ax.minorticks_off()
+    ax.spines[:].set(visible=True, linewidth=rcParamsDefault["axes.linewidth"])
+    ax.tick_params(which="both", direction="out", top=False, right=False, bottom=True, left=True)
+    for which in "major", "minor":
+        size, width, pad = (rcParamsDefault[f"xtick.{which}.{x}"] for x in ("size", "width", "pad"))
+        ax.tick_params(which=which, length=size, width=width, pad=pad)
+    ax.tick_params(which="both", grid_linestyle="-", grid_alpha=1)
+    ax.grid(False, which="both")
+    for axis in ax.xaxis, ax.yaxis:
+        axis.set_major_formatter(ScalarFormatter(useMathText=False, useLocale=False, usetex=False))
+
+
+def reset_artists(figure: Figure) -> None:
+    """What a style set on all that has been drawn."""
+    # An axis keeps spare ticks, which are not among its children until the layout needs them.
+    spare = [tick for axis in figure.findobj(Axis) for tick in axis.majorTicks]
+    for drawn in {part for whole in (figure, *spare) for part in whole.findobj()}:
+        drawn.set(path_effects=[], sketch_params=None)
+        for kind, name, setting in _INHERITED:
+            if isinstance(drawn, kind) and artist.getp(drawn, name) == rcParams[setting]:
+                drawn.set(**{name: rcParamsDefault[setting]})
+        if isinstance(drawn, Text):
+            drawn.set_fontfamily(fonts())
+            if colors.same_color(drawn.get_color(), rcParams["text.color"]):
+                drawn.set_color(INK)

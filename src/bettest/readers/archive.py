@@ -5,7 +5,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from bettest.evidence.archive import Archive
-from bettest.evidence.comparisons import ComparisonTable
+from bettest.evidence.experiment import ComparisonTable
 from bettest.evidence.likelihood import unit_values
 from bettest.readers.assembly import Arms, build_archive, find_arms
 from bettest.readers.cells import Codes, as_column, take

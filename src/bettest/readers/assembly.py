@@ -14,8 +14,10 @@ from bettest.evidence.arms import (
     Measurements,
     check_arm_count,
     checked_arm,
+    find_control,
+    may_be_control,
+    which_control,
 )
-from bettest.evidence.control import find_control, may_be_control, which_control
 from bettest.evidence.experiment import Breakdown
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, label_of, natural_order

@@ -1,6 +1,6 @@
 """What reports and messages call the rows of a table of comparisons."""
 
-from bettest.evidence.comparisons import ComparisonTable
+from bettest.evidence.experiment import ComparisonTable
 from bettest.values.distribution import Index
 
 

@@ -10,6 +10,6 @@ def text(result: Result) -> str:
 
 
 def html(result: Result) -> str:
-    from bettest.views import describe, page
+    from bettest.views import describe, report
 
-    return page.fragment(describe.describe(result))
+    return report.fragment(describe.describe(result))

@@ -1,12 +1,17 @@
 """The one description of a result, from which the terminal, notebook and report are drawn.
 
 All strings are plain text. Each medium escapes them in its own way.
+
+The three columns in which every table shows a lift.
+
+A long table of tests: its head in a terminal, and all of it in a report.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from bettest.values import words
 from bettest.values.words import counted
 
 if TYPE_CHECKING:
@@ -98,3 +103,32 @@ class Document:
     def charts(self) -> list[Chart]:
         blocks = [*self.lead, *(block for section in self.sections for block in section.blocks)]
         return [block for block in blocks if isinstance(block, Chart)]
+
+
+LIFT_HEADER = ["Median lift", "95% interval", "Beats control"]
+
+
+def lift_cells(figures: Mapping[str, float]) -> list[str]:
+    if not figures:
+        return ["", "", ""]
+    lower, upper = figures["lift_lower"], figures["lift_upper"]
+    return [
+        words.lift(figures["lift_median"], upper - lower),
+        words.lift_range(lower, upper),
+        words.chance(figures["prob_beats_control"]),
+    ]
+
+
+TERMINAL_ROWS = 25
+# A page of this many rows is 3 MB, which can still be sent by email.
+PAGE_ROWS = 10_000
+
+
+def listing(
+    header: Sequence[str], rows: Sequence[Sequence[str]], total: int, way_out: str
+) -> list[Block]:
+    """The first `PAGE_ROWS` of `total` rows, and the `way_out` to any that a page cannot hold."""
+    blocks: list[Block] = [Table(header, rows[:PAGE_ROWS], TERMINAL_ROWS)]
+    if total > PAGE_ROWS:
+        blocks.append(f"A report holds the first {PAGE_ROWS:,} of the {total:,} rows. {way_out}")
+    return blocks

@@ -20,15 +20,13 @@ from bettest.tasks.check.elicitation import (
     lift_bounds,
     unit_lift,
 )
-from bettest.tasks.check.prior_check import check
-from bettest.tasks.check.result import PriorCheck
+from bettest.tasks.check.prior_check import PriorCheck, check
 from bettest.tasks.plan.planning import plan
 from bettest.values import words
 from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError, fraction, option, positive
-from bettest.values.families import FamilyName
 from bettest.values.files import FilePath, refuse_overwrite, replacing
-from bettest.values.priors import CorrelatedPrior, Prior, PriorLike, prior_files
+from bettest.values.priors import CorrelatedPrior, FamilyName, Prior, PriorLike, prior_files
 from bettest.values.progress import track
 from bettest.values.version import VERSION
 

@@ -19,8 +19,7 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
-from bettest.plots.defaults import reset_artists, reset_axes
-from bettest.plots.style import WIDTH
+from bettest.plots.style import WIDTH, reset_artists, reset_axes
 from bettest.views.document import Chart
 
 _POINTS_AN_INCH = 72

@@ -9,14 +9,14 @@ from bettest import plots
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs
 from bettest.readers.archive import read_archive
-from bettest.tasks.learn import scoring, split_half
+from bettest.tasks.learn import backtesting, history
 from bettest.tasks.learn.history import history_of
 from bettest.values.rules import as_rule
 
 
 @pytest.fixture(autouse=True)
 def few_splits(monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_SPLITS", 1)
+    monkeypatch.setattr(backtesting, "_MOST_SPLITS", 1)
 
 
 def normal(rng, size):
@@ -79,7 +79,9 @@ def test_negative_means_with_huge_lifts_are_scored():
 def test_a_half_ships_what_analyze_many_would(simulate):
     table = read_archive(simulate(40, normal, arms=3, visitors=(2e4, 2e5)), by="experiment")
     history = history_of(table, likelihood_of(table.archive), None)
-    trial = scoring.SplitHalfTrial(history, [as_rule("prob:0.8")], False, np.random.default_rng(0))
+    trial = backtesting.SplitHalfTrial(
+        history, [as_rule("prob:0.8")], False, np.random.default_rng(0)
+    )
     marks = trial.blank_marks()
     trial.mark(bt.DEFAULT_PRIOR, np.ones(120, dtype=bool), marks)
     halves = pd.DataFrame(trial.seen._asdict()).assign(experiment=np.arange(80).repeat(3))
@@ -89,8 +91,8 @@ def test_a_half_ships_what_analyze_many_would(simulate):
 
 
 def test_experiments_that_are_decided_on_few_splits_count_in_full(simulate, monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_SPLITS", 3)
-    monkeypatch.setattr(scoring, "_JOINTLY_DECIDED", 1)
+    monkeypatch.setattr(backtesting, "_MOST_SPLITS", 3)
+    monkeypatch.setattr(backtesting, "_JOINTLY_DECIDED", 1)
     archive = simulate(6, lambda rng, n: rng.normal(0.1, 0.01, n), visitors=(1e6, 2e6), arms=2)
     assert bt.backtest(archive, by="experiment").scores["default"].rules[0].shipped == 6
 
@@ -118,7 +120,7 @@ def test_no_experiment_is_scored_under_a_prior_that_saw_it():
 
 def test_halves_add_up_and_arms_share_their_control():
     pairs = CountPairs(*np.array([[4e9, 1e10, 70, 900], [4e9, 1e10, 50.5, 900.25]]).T)
-    first, second = split_half.split_in_half(pairs, np.zeros(2, int), np.random.default_rng(0))
+    first, second = history.split_in_half(pairs, np.zeros(2, int), np.random.default_rng(0))
     assert (np.add(first, second) == pairs).all()
     assert first.control_conversions[0] == first.control_conversions[1] != 2e9
 

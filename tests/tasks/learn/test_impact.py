@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import bettest as bt
-from bettest.tasks.learn import hierarchy, impact
-from bettest.values.families import StudentT
+from bettest.tasks.learn import impact
+from bettest.values.priors import StudentT
 
 
 def normal(rng, size):
@@ -26,9 +26,9 @@ def totals(result):
 
 @pytest.fixture
 def few_draws(monkeypatch):
-    monkeypatch.setattr(hierarchy, "_LOCAL_POINTS", 40)
-    monkeypatch.setattr(hierarchy, "_DEFENSIVE_POINTS", 20)
-    monkeypatch.setattr(hierarchy, "_MOST_DRAWS", 1000)
+    monkeypatch.setattr(impact, "_LOCAL_POINTS", 40)
+    monkeypatch.setattr(impact, "_DEFENSIVE_POINTS", 20)
+    monkeypatch.setattr(impact, "_MOST_DRAWS", 1000)
 
 
 def test_the_total_matches_the_posterior_on_a_grid():
@@ -50,9 +50,7 @@ def test_the_total_matches_the_posterior_on_a_grid():
     likelihoods = stats.norm.pdf(seen[:, None], lifts, errors[:, None])
     evidence = likelihoods @ masses
     means = (likelihoods * lifts) @ masses / evidence
-    log_posterior = np.log(evidence).sum(axis=0) + hierarchy._log_hyperprior(
-        mu, log_sigma, log_tails
-    )
+    log_posterior = np.log(evidence).sum(axis=0) + impact._log_hyperprior(mu, log_sigma, log_tails)
     chances = special.softmax(log_posterior)
 
     assert result.observed_total == pytest.approx(np.prod(1 + seen[won]) - 1)

@@ -11,7 +11,7 @@ import bettest as bt
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
 from bettest.lookahead.boundary import find_boundary
-from bettest.lookahead.trials import CountTrial
+from bettest.lookahead.design import CountTrial
 from bettest.values.rules import as_rule
 
 WIDE = bt.CorrelatedPrior(lift=bt.Normal(0, 0.2))

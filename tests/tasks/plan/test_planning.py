@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import bettest as bt
-from bettest.tasks.plan.sizing import SizeSearch
+from bettest.tasks.plan.planner import SizeSearch
 
 
 def normal(mu, sigma):

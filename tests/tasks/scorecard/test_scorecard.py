@@ -7,7 +7,7 @@ from scipy import stats
 
 import bettest as bt
 from bettest.inference.normal import Gaussian
-from bettest.values.shifted import Shifted
+from bettest.values.distribution import Shifted
 
 USERS = 20_000
 WIN, FLAT, LOSS = (2000, 2400), (2000, 2000), (2000, 1600)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bettest.evidence.archive import Archive
-from bettest.evidence.control import find_control
+from bettest.evidence.arms import find_control
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Codes, encode, take, text_of
 from bettest.readers.groups import (

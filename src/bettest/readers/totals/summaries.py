@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bettest.evidence.control import is_arm_name
+from bettest.evidence.arms import is_arm_name
 from bettest.readers.cells import BLANK, Codes, matching, take
 from bettest.readers.groups import Groups, Remarks, max_by, number_groups, number_rows
 from bettest.readers.totals.rows import TotalRows

@@ -1,26 +1,359 @@
-"""`analyze`: from the data of one experiment, or a model's draws, to a posterior and a verdict."""
+"""`analyze`: from the data of one experiment, or a model's draws, to a posterior and a verdict.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Literal
+The result of analyzing one experiment.
+"""
 
-from bettest.evidence.experiment import DataLike, Experiment, arm_names, as_data
-from bettest.inference.posterior import Sampling
-from bettest.inference.selection import Variable
-from bettest.inference.variables import Names
-from bettest.tasks.analyze.cross_check import METHODS, cross_check_of, fit
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from bettest.decision.bets import Bet, posterior_bets
+from bettest.decision.criterion import lift_before_data
+from bettest.decision.review import Review
+from bettest.decision.verdicts import VERDICTS, Verdict, lift_figures
+from bettest.evidence.arms import Counts
+from bettest.evidence.experiment import (
+    Data,
+    DataLike,
+    Experiment,
+    arm_names,
+    as_data,
+    likelihood_for,
+)
+from bettest.evidence.moments import TINY
+from bettest.evidence.pairs import lift_with_error
+from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
+from bettest.models.variables import Names, Variable
+from bettest.tasks.analyze.course import Course, KeepRunning, course_of, keep_running_of
 from bettest.tasks.analyze.decision import Decision
-from bettest.tasks.analyze.keep_running import keep_running_of
-from bettest.tasks.analyze.options import Method, summaries_for
+from bettest.tasks.analyze.findings import review_of, worded
+from bettest.tasks.analyze.options import Method, Summaries, summaries_for
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
-from bettest.tasks.analyze.result import Analysis
-from bettest.tasks.analyze.sensitivity import sensitivity_of
-from bettest.values.distribution import IntervalKind
-from bettest.values.errors import BettestError, RandomSeed, flag, positive
-from bettest.values.metric import MetricLike, as_metric
-from bettest.values.priors import PriorLike, as_prior, prior_files
-from bettest.values.rules import RuleLike, as_rule
-from bettest.values.split import SplitLike, as_split
+from bettest.tasks.analyze.sensitivity import (
+    METHODS,
+    CrossCheck,
+    Sensitivity,
+    cross_check_of,
+    fit,
+    sensitivity_of,
+)
+from bettest.tasks.result import Result
+from bettest.values import words
+from bettest.values.distribution import Distribution, IntervalKind, gain_of
+from bettest.values.errors import BettestError, RandomSeed, flag, positive, whole
+from bettest.values.findings import Finding
+from bettest.values.frozen import FrozenMapping
+from bettest.values.metric import Metric, MetricLike, as_metric
+from bettest.values.priors import Prior, PriorLike, as_prior, prior_files
+from bettest.values.rules import Rule, RuleLike, as_rule
+from bettest.values.split import Split, SplitLike, as_split
+
+if TYPE_CHECKING:
+    from bettest.tasks.analyze.segments import Segments
+
+_PARTS = ("sensitivity", "keep_running", "course", "cross_check")
+_SECOND_LOOKS = {"baseline_conflict": "flat_control_prior", "outliers": "without_outliers"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Analysis(Result):
+    """What `analyze` returns: the verdict, the findings and the posterior.
+
+    With several treatments, `lift`, `prob_beats_control` and the like are the candidate's. The
+    verdict and the findings are worked out when they are first asked for.
+
+    Attributes:
+        split: The planned share of each arm, or `None` if any was taken.
+        definition: What was measured, if it has a name.
+        sensitivity: The result under narrower and wider priors, if it was asked for.
+        keep_running: What more weeks would add, if the daily traffic was given.
+        cross_check: The three methods side by side, if that was asked for.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.analyze({"control": (200, 10_000), "new": (230, 10_000)})
+        >>> result.verdict, round(result.observed_lift, 2), round(result.lift.mean(), 2)
+        ('undecided', 0.15, 0.04)
+    """
+
+    topic = "analysis"
+
+    decision: Decision
+    split: Split | None
+    summaries: Summaries
+    definition: Metric | None = None
+    inputs: tuple[Path, ...] = field(default=())
+    sensitivity: Sensitivity | None = None
+    keep_running: KeepRunning | None = None
+    cross_check: CrossCheck | None = None
+    for_report: bool = False
+    # The treatment whose segments are shown, where a scorecard's is not this metric's candidate.
+    segments_of_treatment: int | None = None
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.decision.posterior
+
+    @cached_property
+    def data(self) -> Data | None:
+        """The data; `None` for the draws of your own model."""
+        return None if isinstance(self.posterior, OwnPosterior) else self.posterior.data
+
+    @property
+    def prior(self) -> Prior | None:
+        """The prior; `None` for the draws of your own model."""
+        return None if isinstance(self.posterior, OwnPosterior) else self.posterior.prior
+
+    @cached_property
+    def kind(self) -> Literal["conversions", "continuous", "estimate", "draws"]:
+        """What the data are."""
+        if isinstance(self.data, Experiment):
+            return self.data.kind
+        return "draws" if self.data is None else "estimate"
+
+    @property
+    def metric(self) -> str:
+        """What was measured, in words that fit a sentence."""
+        if self.definition is not None:
+            return self.definition.label
+        kind = self.posterior.arm_kind if isinstance(self.posterior, OwnPosterior) else self.kind
+        return "conversion" if kind == "conversions" else "the metric"
+
+    @property
+    def rule(self) -> Rule:
+        """When to ship."""
+        return self.decision.rule
+
+    @property
+    def method(self) -> str:
+        """One of "exact", "normal" and "pymc", or "draws" for your own."""
+        return self.posterior.method
+
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether a fall is the gain."""
+        return self.posterior.lower_is_better
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader read as what."""
+        return self.data.notes if isinstance(self.data, Experiment) else ()
+
+    def reviewed(self, margin: float) -> tuple[Review, tuple[Finding, ...]]:
+        """The rule applied to the gain plus a margin, with the findings that may withhold it."""
+        return self._review_with(margin) if margin else self._review
+
+    def _review_with(self, margin: float) -> tuple[Review, tuple[Finding, ...]]:
+        if isinstance(self.posterior, OwnPosterior):
+            return self.posterior.review(self.rule, margin)
+        found = review_of(self.decision, self.split, margin)
+        return found, worded(self.decision, self.split, found)
+
+    @cached_property
+    def _review(self) -> tuple[Review, tuple[Finding, ...]]:
+        return self._review_with(0.0)
+
+    @property
+    def withheld_by(self) -> str | None:
+        """The name of the first finding that withholds the verdict, if any does."""
+        return next(iter(self._review[0].withholding), None)
+
+    @property
+    def verdict(self) -> Verdict:
+        """One of "ship", "keep_control", "undecided" and "withheld"."""
+        return VERDICTS[int(self._review[0].verdict[0])]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Reasons to doubt the data or the prior."""
+        return self._review[1] + (self.segments.findings if self.segments else ())
+
+    @property
+    def candidate(self) -> str:
+        """The treatment with the best posterior mean among those that meet the rule, or of all."""
+        return self.decision.name
+
+    @property
+    def lift(self) -> Distribution:
+        """The posterior of `(treatment − control) / abs(control)`."""
+        return self.decision.lift
+
+    @property
+    def prob_beats_control(self) -> float:
+        """The chance that the gain is above zero."""
+        return float(self.decision.gain.prob_above(0.0))
+
+    @property
+    def expected_loss(self) -> float:
+        """The lift that shipping is expected to lose to the control, counting a gain as no loss."""
+        return float(self.decision.gain.expected_loss())
+
+    @property
+    def observed_lift(self) -> float:
+        """The lift in the data, after any adjustment and before the prior; NaN if there is none."""
+        return self._observed[self.decision.candidate][0]
+
+    @property
+    def lifts(self) -> Mapping[str, Distribution]:
+        """Each treatment's lift over the control."""
+        return FrozenMapping(zip(self.decision.names[1:], self.posterior.lifts, strict=True))
+
+    @property
+    def rates(self) -> Mapping[str, Distribution]:
+        """Each arm's conversion rate, or its mean for a continuous metric."""
+        return FrozenMapping(zip(self.decision.names, self.posterior.levels, strict=True))
+
+    @property
+    def bets(self) -> tuple[Bet, ...]:
+        """The posterior restated as fair bets."""
+        return posterior_bets(self.lift, words.quoted(self.candidate), self.lower_is_better)
+
+    @cached_property
+    def prior_lift(self) -> Distribution | None:
+        """The lift before the data. Draws have one if their container has a `prior` group."""
+        if isinstance(self.posterior, OwnPosterior):
+            lifts = self.posterior.prior_lifts
+            return lifts[self.decision.candidate] if lifts else None
+        return lift_before_data(self.posterior.prior, self.kind == "conversions")
+
+    @cached_property
+    def course(self) -> Course | None:
+        """The lift at the end of each day, if the data have dates."""
+        if isinstance(self.data, Experiment) and self.data.archive.days and self.data.days[1:]:
+            return course_of(self.data, self.decision, self.split)
+        return None
+
+    @cached_property
+    def segments(self) -> "Segments | None":
+        """The candidate's partially pooled lift in each segment, if the data were read by any."""
+        if not isinstance(self.data, Experiment) or not self.data.breakdowns:
+            return None
+        from bettest.tasks.analyze.segments import segments_of
+
+        treatment = self.segments_of_treatment
+        if treatment is None:
+            treatment = self.decision.candidate
+        prior = self.posterior.prior
+        return segments_of(self.data, prior, treatment, self.lower_is_better, self.split)
+
+    @cached_property
+    def exact_posterior(self) -> ExactPosterior:
+        """The same prior and data by the exact method, which plots draw under sampled results."""
+        if isinstance(self.posterior, ExactPosterior):
+            return self.posterior
+        return ExactPosterior(self.posterior.prior, self.posterior.data, self.lower_is_better)
+
+    def to_arviz(self, draws: int = 1000, chains: int = 4, random_seed: RandomSeed = 0) -> Any:
+        """Joint draws in ArviZ's container: independent ones, or the NUTS run's own."""
+        draws, chains = whole(draws, "draws", 1, 10**6), whole(chains, "chains", 1, 256)
+        return self.posterior.to_arviz(draws, chains, random_seed)
+
+    def in_full(self) -> "Analysis":
+        """The result with all that a report shows."""
+        if self.data is None:
+            return replace(self, for_report=True)
+        keep_running = self.keep_running
+        if keep_running is None and self.course and (per_day := self.course.recent_per_day):
+            keep_running = keep_running_of(self.decision, round(per_day) or per_day)
+        quick_methods = dict.fromkeys(["exact", "normal", self.method])
+        return replace(
+            self,
+            sensitivity=self.sensitivity or sensitivity_of(self.decision),
+            keep_running=keep_running,
+            cross_check=self.cross_check
+            or cross_check_of(self.decision, quick_methods, Sampling()),
+            for_report=True,
+        )
+
+    @cached_property
+    def arms(self) -> tuple[Mapping[str, Any], ...]:
+        """Each arm's totals and figures, the control first."""
+        return tuple(map(FrozenMapping, self._rows()))
+
+    def _rows(self) -> list[dict[str, Any]]:
+        posterior = self.posterior
+        rows = [
+            {"name": name, **self._totals(name), "rate_mean": mean}
+            | {"prob_best": best, "expected_loss_if_chosen": loss}
+            for name, mean, best, loss in zip(
+                self.decision.names, posterior.means, *posterior.ranking(), strict=True
+            )
+        ]
+        for treatment, row in enumerate(rows[1:]):
+            row["observed_lift"], row["standard_error"] = self._observed[treatment]
+            row |= self._lift_figures(posterior.lifts[treatment]) | self._adjustment(treatment)
+        return rows
+
+    @cached_property
+    def _observed(self) -> list[tuple[float, float]]:
+        """Each treatment's observed lift and its standard error."""
+        if self.data is None:
+            return [(math.nan, math.nan)] * len(self.posterior.lifts)
+        likelihood = likelihood_for(self.data)
+        lifts, errors = (figures.tolist() for figures in lift_with_error(likelihood.pairs))
+        return [
+            (lift, error) if informative else (math.nan, math.nan)
+            for lift, error, informative in zip(lifts, errors, likelihood.informative, strict=True)
+        ]
+
+    def _totals(self, name: str) -> dict[str, Any]:
+        if not isinstance(self.data, Experiment):
+            return {"conversions": None, "visitors": None}
+        arm = self.data[name]
+        return arm._asdict() if isinstance(arm, Counts) else {"conversions": None, **arm._asdict()}
+
+    def _adjustment(self, treatment: int) -> dict[str, float]:
+        if not isinstance(self.data, Experiment) or self.data.likelihood.variance_removed is None:
+            return {}
+        removed = float(self.data.likelihood.variance_removed[treatment])
+        return {"variance_removed": removed, "traffic_multiple": 1 / max(1 - removed, TINY)}
+
+    def _lift_figures(self, lift: Distribution) -> dict[str, Any]:
+        ci_prob, ci_kind, worthwhile, rope = self.summaries
+        numbers = lift_figures(lift, self.lower_is_better)
+        shown = numbers["lift_lower"], numbers["lift_upper"]
+        if (ci_prob, ci_kind) != (0.95, "eti"):
+            shown = lift.interval(ci_prob, ci_kind)
+        numbers["ci_lower"], numbers["ci_upper"] = shown
+        if worthwhile is not None:
+            numbers["prob_worthwhile"] = gain_of(lift, self.lower_is_better).prob_above(worthwhile)
+        if rope is not None:
+            numbers["prob_in_rope"] = lift.prob_within(*rope)
+        return numbers
+
+    def _fields(self) -> dict[str, Any]:
+        fields = {
+            "verdict": self.verdict,
+            "candidate": self.candidate,
+            "findings": [finding._asdict() for finding in self.findings],
+            "metric": self.metric,
+            "metric_definition": self.definition and self.definition.to_dict(),
+            "arms": self._rows(),
+            "segments": self.segments._rows() if self.segments else [],
+            "prior": self.prior and self.prior.to_dict(),
+            "rule": str(self.rule),
+            "method": self.method,
+            "lower_is_better": self.lower_is_better,
+            "split": self.split,
+            **self.summaries._asdict(),
+        }
+        if self.kind == "estimate":
+            fields["standard_error"] = self._observed[0][1]
+        found = self._review[0]
+        for name in filter(found.second_looks.__contains__, _SECOND_LOOKS):
+            lifts, ruling = found.second_looks[name]
+            treatment = int(ruling.candidate[0])
+            fields[_SECOND_LOOKS[name]] = {
+                "verdict": VERDICTS[ruling.verdict[0]],
+                "arm": self.decision.names[treatment + 1],
+                **lift_figures(lifts[treatment], self.lower_is_better),
+            }
+        if self.posterior.diagnostics:
+            fields["diagnostics"] = self.posterior.diagnostics._asdict()
+        return fields | {name: part._fields() for name in _PARTS if (part := getattr(self, name))}
 
 
 def analyze(

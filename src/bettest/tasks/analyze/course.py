@@ -1,22 +1,26 @@
-"""The course of a test: the posterior at the end of each day, and what changed on the way."""
+"""The course of a test: the posterior at the end of each day, and what changed on the way.
+
+Should we keep running? What more weeks are expected to add over deciding now.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bettest.decision import checks
 from bettest.decision.verdicts import lift_figures
-from bettest.evidence.experiment import Day, Experiment
+from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.experiment import Day, Experiment, pairs_of, recent_traffic
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs, Pairs, rows_of, single_pairs
-from bettest.evidence.traffic import recent_traffic
 from bettest.inference import exact
-from bettest.inference.segment_pairs import is_stratified
+from bettest.inference.segments import is_stratified
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
 from bettest.values.distribution import Array, Mask
+from bettest.values.errors import BettestError, option
 from bettest.values.frozen import FrozenMapping
 from bettest.values.split import Split
 
@@ -43,7 +47,7 @@ class Course(Result):
         pairwise: Whether other arms were left out.
     """
 
-    topic = "analyze"
+    topic = "analysis"
 
     arm: str
     days: tuple[DayFigures, ...]
@@ -141,3 +145,66 @@ def day_of_split_change(data: Experiment) -> Day:
         if statistics.max() > strongest:
             strongest, change = statistics.max(), start or int(statistics.argmax()) + 1
     return data.day_named(data.days[min(change, len(data.days) - 1)])
+
+
+if TYPE_CHECKING:
+    from bettest.lookahead.more_data import Horizon
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class KeepRunning(Result):
+    """What more weeks would add, for the candidate against the control on their two arms.
+
+    Attributes:
+        arm: The candidate.
+        per_day: The visitors a day, in all arms.
+        horizons: Deciding after 1, 2, 4 and 8 more weeks. Impacts are expected relative gains.
+        perfect_information_value: What knowing the true lift would add to deciding by the mean.
+        pairwise: Whether other arms were left out.
+    """
+
+    topic = "analysis"
+
+    arm: str
+    per_day: float
+    horizons: tuple["Horizon", ...]
+    perfect_information_value: float
+    pairwise: bool
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [horizon._asdict() for horizon in self.horizons]
+
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "arm": self.arm,
+            "per_day": self.per_day,
+            "perfect_information_value": self.perfect_information_value,
+            "horizons": self._rows(),
+        }
+
+
+def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
+    """Value more weeks at `per_day` visitors in all arms."""
+    from bettest.lookahead.more_data import value_of_more_data
+
+    posterior = decision.posterior
+    data = posterior.data
+    if isinstance(data, LiftEstimate):
+        raise BettestError(
+            "A lift with its standard error does not say how many visitors it took, so more "
+            f"days cannot be valued: drop {option('per_day')}."
+        )
+    control, treatment = next(iter(data.values())), data[decision.name]
+    visitors = control.visitors + treatment.visitors
+    own_share = visitors / sum(arm.visitors for arm in data.values())
+    value = value_of_more_data(
+        posterior.prior,
+        pairs_of(data)[decision.candidate],
+        visitors=visitors,
+        per_day=per_day * own_share,
+        rule=decision.rule,
+        lower_is_better=posterior.lower_is_better,
+    )
+    return KeepRunning(
+        decision.name, per_day, value.horizons, value.perfect_information_value, len(data) > 2
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from bettest.decision.archives import NO_VERDICT, ArchiveDecisions, decide_archive
 from bettest.decision.criterion import Criterion
 from bettest.decision.verdicts import VERDICTS
-from bettest.evidence.comparisons import ComparisonTable
+from bettest.evidence.experiment import ComparisonTable
 from bettest.evidence.likelihood import likelihood_of
 from bettest.readers.archive import read_archive
 from bettest.readers.options import ArchiveOptions, Source

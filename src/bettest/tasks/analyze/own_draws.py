@@ -9,10 +9,10 @@ import numpy as np
 
 from bettest.decision.review import Review
 from bettest.decision.verdicts import apply_rule
-from bettest.inference.diagnostics import HIGHEST_R_HAT, LEAST_ESS, diagnose, r_hat_of, scalars_of
 from bettest.inference.draws import Draws
 from bettest.inference.posterior import Diagnostics, Posterior, Ranking, ranking_of_draws
-from bettest.inference.variables import Names, named_draws
+from bettest.models.nuts import HIGHEST_R_HAT, LEAST_ESS, diagnose, r_hat_of, scalars_of
+from bettest.models.variables import Names, named_draws
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution
 from bettest.values.errors import BettestError, RandomSeed

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from bettest.decision.bets import Belief, as_belief
-from bettest.inference.selection import ImpossibleDraws
-from bettest.inference.variables import Names, NotRates
-from bettest.tasks.check.models import check_model, fixed_seed, sample_model
-from bettest.tasks.check.prior_check import as_names
-from bettest.tasks.check.result import PriorCheck
+from bettest.models.variables import ImpossibleDraws, Names, NotRates
+from bettest.tasks.check.prior_check import (
+    PriorCheck,
+    as_names,
+    check_model,
+    fixed_seed,
+    sample_model,
+)
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.errors import BettestError, RandomSeed, positive

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 from bettest.decision.bets import Belief, as_belief
-from bettest.inference.variables import Names
-from bettest.tasks.check.prior_check import as_names, check, is_model
-from bettest.tasks.check.result import PriorCheck
+from bettest.models.variables import Names
+from bettest.tasks.check.prior_check import PriorCheck, as_names, check, is_model
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError, RandomSeed
 from bettest.values.frozen import FrozenMapping

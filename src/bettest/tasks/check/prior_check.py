@@ -1,16 +1,307 @@
-"""`check`: see what a prior or a model implies before any data."""
+"""`check`: see what a prior or a model implies before any data.
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, Unpack
+The data that a prior expects from a test of a given size.
 
-from bettest.decision.bets import Belief, as_belief
-from bettest.evidence.arms import MAX_VISITORS
-from bettest.inference.variables import Names
-from bettest.tasks.check.models import check_draws, check_model, fixed_seed, sample_model
-from bettest.tasks.check.predictive import draw_rates, predict
-from bettest.tasks.check.result import PriorCheck, exact_lift
+The result of `check`: what a prior implies before any data.
+
+The Bet Test of a PyMC model, from its prior draws.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bettest.decision import bets
+from bettest.decision.bets import Belief, Bet, BetTest, as_belief, slack
+from bettest.decision.criterion import lift_before_data
+from bettest.evidence.arms import MAX_VISITORS, Counts
+from bettest.inference.draws import Draws
+from bettest.inference.joint import Joint, Rates, lift_given
+from bettest.models.variables import MetricKind, NamedDraws, Names
+from bettest.tasks.result import Result
+from bettest.values.distribution import Array, Distribution, Numbers, Rescaled
 from bettest.values.errors import BettestError, RandomSeed, fraction, one_of, seeded, whole
-from bettest.values.priors import PriorLike, as_prior, prior_files
+from bettest.values.frozen import FrozenMapping
+from bettest.values.priors import CorrelatedPrior, Prior, PriorLike, as_prior, prior_files
+
+SIMULATED_TESTS = 200_000
+
+
+class Predictive(NamedTuple):
+    """Simulated tests. The observed lift is over those whose control has a conversion."""
+
+    visitors: int
+    control_conversions: Draws
+    treatment_conversions: Draws
+    observed_lift: Draws
+    undefined_share: float
+
+
+def draw_rates(prior: Prior, baseline: float | None, rng: np.random.Generator) -> Array:
+    """The true rates of both arms in many tests."""
+    rate = prior.control_rate
+    control, treatment = rng.beta(rate.alpha, rate.beta, (2, SIMULATED_TESTS))
+    control = np.maximum(control, 1e-300) if baseline is None else np.full_like(control, baseline)
+    if isinstance(prior, CorrelatedPrior):
+        lowest, highest = prior.lift.cdf(-1.0), prior.lift.cdf(1 / control - 1)
+        lift = prior.lift.quantile(lowest + (highest - lowest) * rng.random(SIMULATED_TESTS))
+        # A prior that lies wholly above the ceiling piles up against it.
+        treatment = np.where(highest > lowest, np.clip(control * (1 + lift), 0, 1), 1.0)
+    return np.array([control, treatment])
+
+
+def predict(rates: Array, visitors: int, rng: np.random.Generator) -> Predictive:
+    sizes = np.array([[visitors - visitors // 2], [visitors // 2]])
+    conversions = rng.binomial(sizes, rates)
+    defined = conversions[0] > 0
+    if not defined.any():
+        raise BettestError(
+            f"With {visitors:,} visitors the prior expects no conversions in the control, so "
+            "there is no observed lift. Give more visitors."
+        )
+    control, treatment = conversions[:, defined] / sizes
+    return Predictive(
+        visitors,
+        Draws(conversions[0]),
+        Draws(conversions[1]),
+        Draws(treatment / control - 1),
+        float(1 - defined.mean()),
+    )
+
+
+if TYPE_CHECKING:
+    from bettest.models.prior_draws import Driver
+
+THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PriorCheck(Result):
+    """What `check` returns: a prior as bets, and whether it passes the Bet Test.
+
+    A model with a vector of lifts passes only if all of them do. The figures are then those of
+    the lift that fits the belief worst, and `coordinates` has the check of each.
+
+    Attributes:
+        prior: The prior that was checked; `None` for your own model.
+        belief: What it was held to.
+        baseline: The control's rate, if it was taken as known.
+        lift: The prior distribution of the lift.
+        predictive: The data that a test would give, if its size was stated.
+        drivers: A model's priors, in order of how much of the lift's spread each accounts for.
+        coordinate: Which of a vector of lifts the figures are of.
+        coordinates: The check of each lift of a vector, by its label.
+
+    Examples:
+        >>> import bettest as bt
+        >>> result = bt.check(bt.IndependentPrior(bt.Beta(15, 600)))
+        >>> result.passed, result.bets[0].statement
+        (False, 'Even odds that the lift is beyond ±24%.')
+    """
+
+    topic = "check"
+
+    prior: Prior | None
+    belief: Belief
+    baseline: float | None
+    lift: Distribution
+    predictive: Predictive | None = None
+    sampled_arms: tuple[Draws, Draws] | None = None
+    inputs: tuple[Path, ...] = field(default=())
+    metric: str = "conversion"
+    kind: MetricKind | None = "conversions"  # None where only a lift was named
+    drivers: "tuple[Driver, ...]" = ()
+    coordinate: str | None = None
+    coordinates: Mapping[str, "PriorCheck"] = field(default_factory=FrozenMapping)
+
+    @property
+    def method(self) -> Literal["exact", "pymc"]:
+        """Whether the figures are exact, or from prior draws of a PyMC model."""
+        return "pymc" if isinstance(self.lift, Draws) else "exact"
+
+    @cached_property
+    def exact(self) -> "PriorCheck":
+        """The same check by the exact method. For your own model there is none, so it is itself."""
+        if self.prior is None or self.method == "exact":
+            return self
+        return replace(self, lift=exact_lift(self.prior, self.baseline), sampled_arms=None)
+
+    @cached_property
+    def joint(self) -> Joint:
+        """The exact joint distribution of the two rates."""
+        if self.prior is None:
+            raise BettestError("Your own model has no exact density: use the draws in `rates`.")
+        return Joint(Rates(self.prior, [Counts(0, 0)] * 2))
+
+    @cached_property
+    def rates(self) -> Mapping[str, Distribution]:
+        """The control's rate or mean and the treatment's; empty if only a lift is known."""
+        arms: tuple[Distribution, ...]
+        if self.sampled_arms is not None:
+            arms = self.sampled_arms
+        elif self.prior is None:
+            arms = ()
+        elif self.baseline is None:
+            arms = self.joint.level(0), self.joint.level(1)
+        else:
+            arms = Draws([self.baseline]), Rescaled(self.lift, self.baseline)
+        return FrozenMapping(zip(("control", "treatment"), arms, strict=False))
+
+    def share(self, thresholds: ArrayLike) -> Numbers:
+        """The share of tests whose lift, up or down, is at least each threshold."""
+        return bets.share_beyond(self.lift, thresholds)
+
+    def share_error(self, thresholds: ArrayLike) -> Numbers:
+        """The Monte Carlo standard error of `share`: zero for the exact method."""
+        return self._error(self.share(thresholds))
+
+    def _error(self, share: Numbers) -> Numbers:
+        if not isinstance(self.lift, Draws):
+            return np.zeros_like(share)
+        # Shrunk towards a half, so that a share of none still has an error.
+        count = len(self.lift.values)
+        shrunk = (share * count + 1) / (count + 2)
+        return np.sqrt(shrunk * (1 - shrunk) / count)
+
+    @cached_property
+    def bet_test(self) -> BetTest:
+        """Whether the prior fits the belief, and why."""
+        return bets.bet_test(self.lift, self.belief, self.prior)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the prior passes the Bet Test."""
+        return self.bet_test.passed
+
+    @property
+    def close_call(self) -> bool:
+        """Whether the Bet Test is within two Monte Carlo errors of going the other way."""
+        spare = min(bets.slack(self.lift, self.belief).values())
+        return bool(abs(spare) < 2 * self._error(self.belief.mass or 0.5))
+
+    @cached_property
+    def bets(self) -> tuple[Bet, ...]:
+        """What someone who holds the prior must be ready to bet on."""
+        return bets.prior_bets(self.lift, self.metric)
+
+    def overview(self) -> dict[str, Any]:
+        """The few figures by which priors are compared."""
+        return {
+            "passed": self.passed,
+            "share_within_belief": self.bet_test.probability,
+            "typical_lift": bets.size_within(self.lift, 0.5),
+            "share_beyond_10": self.share(0.1),
+            "share_beyond_50": self.share(0.5),
+        }
+
+    def _rows(self) -> list[dict[str, Any]]:
+        shares = zip(THRESHOLDS, self.share(THRESHOLDS), self.share_error(THRESHOLDS), strict=True)
+        return [{"threshold": t, "share": share, "error": error} for t, share, error in shares]
+
+    def _fields(self) -> dict[str, Any]:
+        level = "mean" if self.kind == "continuous" else "rate"
+        fields = {
+            "prior": self.prior and self.prior.to_dict(),
+            "method": self.method,
+            "baseline": self.baseline,
+            "belief": vars(self.belief),
+            **self.bet_test._asdict(),
+            "bets": [bet._asdict() for bet in self.bets],
+            "lift": _summary(self.lift),
+            **{f"{arm}_{level}": _summary(rate) for arm, rate in self.rates.items()},
+            "shares": self._rows(),
+        }
+        if isinstance(self.lift, Draws):
+            fields |= {"draws": len(self.lift.values), "close_call": self.close_call}
+        if self.prior is None:
+            fields["drivers"] = [driver._asdict() for driver in self.drivers]
+            fields["coordinate"] = self.coordinate
+        if self.coordinates:
+            fields["coordinates"] = [one._fields() for one in self.coordinates.values()]
+        if self.predictive is not None:
+            fields["predictive"] = {
+                name: _summary(value) if isinstance(value, Distribution) else value
+                for name, value in self.predictive._asdict().items()
+            }
+        return fields
+
+
+def exact_lift(prior: Prior, baseline: float | None) -> Distribution:
+    """The prior's lift between two conversion rates, of which the control's may be known."""
+    return lift_before_data(prior, True) if baseline is None else lift_given(prior, baseline)
+
+
+def _summary(distribution: Distribution) -> dict[str, float]:
+    """The mean, the median and the equal-tailed 95% interval."""
+    lower, median, upper = distribution.quantile([0.025, 0.5, 0.975])
+    return {"mean": distribution.mean(), "median": median, "lower": lower, "upper": upper}
+
+
+if TYPE_CHECKING:
+    from bettest.models.prior_draws import ModelPrior
+
+
+def fixed_seed(random_seed: RandomSeed) -> int:
+    """One number that gives the same draws however often it is used."""
+    return int(seeded(random_seed).integers(2**63))
+
+
+def sample_model(
+    model: object, names: Names, draws: int | None, seed: int
+) -> tuple["ModelPrior", NamedDraws]:
+    """The prior of a model's lift, and `draws` from it."""
+    from bettest.inference.stack import pm
+    from bettest.models.prior_draws import ModelPrior
+
+    if not isinstance(model, pm.Model):
+        raise BettestError(
+            f"This takes a pm.Model, and got {type(model).__module__}.{type(model).__name__}. Of "
+            "a Bambi model, call build() and give its backend.model."
+        )
+    prior = ModelPrior(model, names, seed)
+    count = prior.default_draws if draws is None else whole(draws, "draws", 10, 10**7)
+    return prior, prior.sample(count)
+
+
+def check_model(
+    prior: "ModelPrior", sampled: NamedDraws, belief: Belief, visitors: int | None, seed: int
+) -> PriorCheck:
+    """Check each of the model's lifts, and answer for the one that fits the belief worst."""
+    checks = {
+        label: replace(check_draws(sampled, place, belief, visitors, seed), drivers=drivers)
+        for place, (label, drivers) in enumerate(
+            zip(sampled.labels, prior.drivers(sampled), strict=True)
+        )
+    }
+    if len(checks) == 1:
+        return checks[sampled.labels[0]]
+    checks = {label: replace(one, coordinate=label) for label, one in checks.items()}
+    worst = min(checks.values(), key=lambda one: min(slack(one.lift, belief).values()))
+    return replace(worst, coordinates=FrozenMapping(checks))
+
+
+def check_draws(
+    sampled: NamedDraws, place: int, belief: Belief, visitors: int | None, seed: int
+) -> PriorCheck:
+    """The check of the lift at one place in the vector."""
+    arms, expected = None, None
+    if sampled.control is not None and sampled.treatment is not None:
+        arms = Draws(sampled.control[place]), Draws(sampled.treatment[place])
+    if visitors is not None:
+        if arms is None or sampled.kind != "conversions":
+            raise BettestError(
+                "To simulate visitors, name two conversion rates as control= and treatment=."
+            )
+        expected = predict(np.array([arm.values for arm in arms]), visitors, seeded(seed))
+    metric = "conversion" if sampled.kind == "conversions" else "the metric"
+    lift = Draws(sampled.lifts[place])
+    return PriorCheck(None, belief, None, lift, expected, arms, metric=metric, kind=sampled.kind)
+
 
 if TYPE_CHECKING:
     from pymc import Model
@@ -80,7 +371,7 @@ def check(
 
     chosen = as_prior(prior)
     if method == "pymc":
-        from bettest.inference.models import pymc_model
+        from bettest.models.experiment import pymc_model
 
         seed = fixed_seed(random_seed)
         _, sampled = sample_model(pymc_model(chosen, baseline=baseline), {}, draws, seed)

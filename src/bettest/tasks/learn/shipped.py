@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bettest.decision.archives import ArchiveDecisions
-from bettest.evidence.comparisons import ComparisonTable
+from bettest.evidence.experiment import ComparisonTable
 from bettest.readers.cells import FLAGS
 from bettest.readers.groups import number_experiments
 from bettest.values.distribution import Index, Mask

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bettest.evidence.control import control_of_listed
+from bettest.evidence.arms import control_of_listed
 from bettest.values.errors import BettestError, flag, one_of, option
 from bettest.values.files import FilePath, load_toml, replacing
 from bettest.values.metric import Metric

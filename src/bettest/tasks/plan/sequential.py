@@ -1,20 +1,70 @@
-"""A sequential plan: the stopping policy that replaces a fixed test, and what it delivers."""
+"""A sequential plan: the stopping policy that replaces a fixed test, and what it delivers.
+
+The days on which a sequential test is looked at.
+
+The ways to decide on a change, side by side: each with its time, impact and harm.
+"""
 
 import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bettest.lookahead.scores import SMALLEST_CHANCE, ScoreScale
-from bettest.lookahead.stopping import DECISIVE_SCORE, StoppingProblem
+from bettest.lookahead.stopping import DECISIVE_SCORE, SMALLEST_CHANCE, ScoreScale, StoppingProblem
 from bettest.tasks.plan.planner import Planner, Point
-from bettest.tasks.plan.schedule import NoPolicyError, Schedule
 from bettest.values.distribution import Array
-from bettest.values.errors import option
+from bettest.values.errors import BettestError, option, whole
 from bettest.values.policy import Look, StoppingPolicy
-from bettest.values.rules import FunctionRule
+from bettest.values.rules import FunctionRule, MeanRule
+
+MOST_LOOKS = 730
+MOST_DAYS = 36_500
+WEEK = 7
+
+
+class NoPolicyError(BettestError):
+    """A test for which there is no stopping policy."""
+
+
+class Schedule(NamedTuple):
+    """When a sequential test may be looked at. `None` takes the default."""
+
+    min_days: int | None = None
+    max_days: int | None = None
+    look_every: int | None = None
+
+    def days(self, fixed_days: int) -> Array:
+        """The days of the looks: the multiples of `look_every` in the range, and its end."""
+        first, last, every = (
+            None if value is None else whole(value, option(name), 1, MOST_DAYS)
+            for name, value in self._asdict().items()
+        )
+        if first is not None and last is not None and first > last:
+            raise BettestError(
+                f"A test cannot run for at least {first:,} days and at most {last:,}: lower "
+                f"{option('min_days')}, or raise the maximum."
+            )
+        first = first or min(WEEK, last or WEEK)
+        last = last or max(2 * fixed_days, first)
+        if last > MOST_DAYS:
+            raise NoPolicyError(
+                f"A test of up to {last:,} days is past the limit of {MOST_DAYS:,}: give fewer "
+                f"{option('days')}, or more traffic."
+            )
+        every = every or (1 if last <= MOST_LOOKS else WEEK * math.ceil(last / WEEK / MOST_LOOKS))
+        days = np.array([*range(every * math.ceil(first / every), last, every), last], dtype=float)
+        if len(days) > MOST_LOOKS:
+            raise BettestError(
+                f"{len(days):,} looks are past the limit of {MOST_LOOKS}: raise "
+                f"{option('look_every')}."
+            )
+        return days
+
 
 _DIGITS = 5  # of a threshold's distance from 0 or 1
 # A chance to ship or to ship harm is taken as none below this, which the grid cannot resolve.
@@ -195,3 +245,63 @@ def _as_chances(scale: ScoreScale, visitors: Array, scores: Array) -> list[float
 
 def _rounded(chance: float) -> float:
     return round(chance, _DIGITS - 1 - math.floor(math.log10(min(chance, 1 - chance))))
+
+
+# Past this fixed length, a policy that nobody asked for looks weekly or less, to keep plans quick.
+_LONGEST_DAILY = 112
+
+
+class WayToDecide(NamedTuple):
+    """One way to decide. Its days are the average where they vary."""
+
+    name: Literal["no_test", "fixed", "sequential", "boldest"]
+    days: float
+    expected_impact: float  # with each gain capped, if the plan's sizes go by that
+    ship_probability: float
+    harm_probability: float
+    look_every: int | None = None  # days, for a sequential test
+
+
+def choices_for(
+    planner: Planner, fixed: Point, sequential: SequentialPlan | None
+) -> Iterator[WayToDecide]:
+    """Shipping untested, the fixed test, a sequential one, and the rule `mean` at equal impact."""
+    setting, days = planner.setting, fixed.days or 1
+    harm = float(setting.true_gain.cdf(0.0))
+    yield WayToDecide("no_test", 0, planner.untested_impact(planner.capped), 1.0, harm)
+    yield _of_point("fixed", planner, fixed)
+
+    if sequential is None and setting.arms == 2:
+        every = 1 if days <= _LONGEST_DAILY else WEEK * (1 + days // (WEEK * _LONGEST_DAILY))
+        with suppress(NoPolicyError):
+            sequential = sequential_plan(planner, fixed, Schedule(look_every=every))
+    if sequential is not None:
+        yield WayToDecide(
+            "sequential",
+            sequential.expected_days,
+            sequential.capped_impact,
+            sequential.ship_probability,
+            sequential.harm_probability,
+            sequential.look_every,
+        )
+    if not isinstance(setting.criterion.rule, MeanRule):
+        yield _of_point("boldest", planner, _boldest(planner, fixed))
+
+
+def _of_point(name: Literal["fixed", "boldest"], planner: Planner, point: Point) -> WayToDecide:
+    impact = planner.sizing_impact(point)
+    return WayToDecide(
+        name, point.days or 1, impact, point.ship_probability, point.harm_probability
+    )
+
+
+def _boldest(planner: Planner, fixed: Point) -> Point:
+    """The fewest whole days in which the rule `mean` has the fixed test's impact."""
+    bold, setting = planner.deciding_with(rule=MeanRule()), planner.setting
+
+    def after(days: int) -> Point:
+        return bold.at(max(min(round(days * (setting.per_day or 0)), fixed.visitors), setting.arms))
+
+    target = planner.sizing_impact(fixed)
+    lengths = range(1, fixed.days or 1)
+    return after(1 + bisect_left(lengths, target, key=lambda days: bold.sizing_impact(after(days))))

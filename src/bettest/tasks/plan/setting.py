@@ -1,24 +1,50 @@
-"""All that a planned test depends on but its size: the truth, the analysis and the method."""
+"""All that a planned test depends on but its size: the truth, the analysis and the method.
+
+The keywords that `plan` and `power` share, and their checks.
+"""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, cast, get_args
 
 import numpy as np
 
-from bettest.decision.criterion import Criterion
+from bettest.decision.criterion import AnalysisMethod, Criterion
 from bettest.decision.verdicts import KEEP_CONTROL, SHIP
+from bettest.evidence.arms import MAX_ARMS, MAX_VISITORS
+from bettest.inference.joint import lift_given
 from bettest.inference.normal import Gaussian
-from bettest.inference.outcomes import lift_given
-from bettest.lookahead.closed_form import normal_chance
 from bettest.lookahead.design import Design
+from bettest.lookahead.impact import ShipChance, exact_chance, normal_chance
 from bettest.lookahead.many_arms import draw_lifts, simulate_arms
-from bettest.lookahead.shipping import ShipChance, exact_chance
 from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
-from bettest.values.families import Normal
-from bettest.values.priors import CorrelatedPrior, Prior
+from bettest.values.errors import (
+    BettestError,
+    RandomSeed,
+    finite,
+    flag,
+    fraction,
+    one_of,
+    option,
+    positive,
+    seeded,
+    whole,
+)
+from bettest.values.policy import checked_variance_reduction
+from bettest.values.priors import (
+    CorrelatedPrior,
+    Normal,
+    Prior,
+    PriorLike,
+    as_prior,
+    lift_prior,
+    prior_files,
+)
+from bettest.values.rules import FunctionRule, RuleLike, as_rule
+from bettest.values.split import Split, SplitLike, as_split
 
 PlanMethod = Literal["exact", "normal", "simulate"]
 # Separate streams of random numbers, so that one kind of draw never shifts another.
@@ -125,3 +151,174 @@ class Setting:
             "split": self.design.split,
             "per_day": self.per_day,
         }
+
+
+DEFAULT_DRAWS = 10_000
+MOST_DRAWS = 1_000_000
+MOST_SIMULATED_LIFTS = 4_000_000  # at one size
+MOST_VALUES = 200
+
+OneOrSeveral = float | Iterable[float] | None
+
+
+class PlanOptions(TypedDict, total=False):
+    """The keywords that `plan` and `power` share.
+
+    Attributes:
+        baseline: The control's true rate. By default, the mean of an informative control prior.
+        mean: The control's mean, of either sign, for a continuous metric.
+        sd: One visitor's standard deviation, beside `mean`.
+        variance_reduction: The share of the variance that covariates will remove, such as 0.4.
+        per_day: The visitors a day, in all arms.
+        arms: How many arms, with the control: 2 unless given. More are simulated.
+        split: Weights for the arms, the control first, such as "90/10". Even unless given.
+        rule: When to ship, as in `analyze`.
+        lower_is_better: Whether a fall is the gain.
+        analysis_prior: The prior that the analysis will use, if it is not the true one.
+        method: "exact" (the default for conversions), "normal" (for a continuous metric) or
+            "simulate" (for a rule that is a function, or over two arms).
+        analysis_method: How simulated tests are analyzed: "exact" (the default for two arms) or
+            "normal".
+        draws: The number of simulated tests: 10,000 unless given.
+        random_seed: For simulated tests: 0 unless given.
+    """
+
+    baseline: float | None
+    mean: float | None
+    sd: float | None
+    variance_reduction: float | None
+    per_day: float | None
+    arms: int | None
+    split: SplitLike
+    rule: RuleLike
+    lower_is_better: bool
+    analysis_prior: PriorLike
+    method: PlanMethod | None
+    analysis_method: AnalysisMethod | None
+    draws: int
+    random_seed: RandomSeed
+
+
+def make_setting(prior: PriorLike, options: PlanOptions) -> Setting:
+    """Check the shared arguments."""
+    for name in options:
+        one_of(name, "option", PlanOptions.__annotations__)
+    analysis_prior, per_day = options.get("analysis_prior"), options.get("per_day")
+    truth, rule = as_prior(prior), as_rule(options.get("rule"))
+    assumed = truth if analysis_prior is None else as_prior(analysis_prior)
+    level, sd = _metric(truth, options.get("baseline"), options.get("mean"), options.get("sd"))
+    if sd is not None:
+        lift_prior(truth), lift_prior(assumed)  # each refuses a prior on rates
+    reduction = checked_variance_reduction(options.get("variance_reduction") or 0.0)
+    design = Design(level, sd, _split(options.get("split"), options.get("arms")), reduction)
+    method, analysis = _methods(options, design, isinstance(rule, FunctionRule))
+    lower_is_better = flag(options.get("lower_is_better", False), "lower_is_better")
+    setting = Setting(
+        truth,
+        Criterion(assumed, rule, lower_is_better, analysis),
+        design,
+        None if per_day is None else _within(per_day, "The number of visitors a day", 0.01, 1e12),
+        method,
+        whole(options.get("draws", DEFAULT_DRAWS), "The number of draws", 10, MOST_DRAWS),
+        int(seeded(options.get("random_seed", 0)).integers(2**63)),
+        prior_files(prior, analysis_prior),
+    )
+    refuse_too_many_draws(setting, setting.arms - 1, "treatments")
+    return setting
+
+
+def refuse_too_many_draws(setting: Setting, count: int, things: str) -> None:
+    """Refuse a simulation of `count` lifts for each draw, if it would be too large."""
+    if count * setting.draws > MOST_SIMULATED_LIFTS:
+        raise BettestError(
+            f"{count} {things} × {setting.draws:,} draws are past the limit of "
+            f"{MOST_SIMULATED_LIFTS:,} simulated lifts a size: lower {option('draws')}."
+        )
+
+
+def _methods(
+    options: PlanOptions, design: Design, rule_is_function: bool
+) -> tuple[PlanMethod, AnalysisMethod]:
+    method, analysis = options.get("method"), options.get("analysis_method")
+    several_arms = len(design.split) > 2
+    if method is None:
+        needs_sampling = analysis is not None or rule_is_function or several_arms
+        method = "simulate" if needs_sampling else "exact" if design.sd is None else "normal"
+    if one_of(method, "method", get_args(PlanMethod)) != "simulate":
+        if several_arms:
+            raise BettestError(f"Over two arms can only be simulated: drop {option('method')}.")
+        if analysis not in (None, method):
+            raise BettestError(
+                f"The method {method!r} has its own analysis: drop {option('analysis_method')}, "
+                "or use the method 'simulate'."
+            )
+    analysis = analysis or ("normal" if several_arms else "exact")
+    return method, cast(
+        AnalysisMethod, one_of(analysis, "analysis method", get_args(AnalysisMethod))
+    )
+
+
+def _split(split: SplitLike, arms: int | None) -> Split:
+    count = 2 if arms is None else whole(arms, "The number of arms", 2, MAX_ARMS)
+    names = ["control", "treatment"]
+    if count > 2:
+        names[1:] = [f"treatment {number}" for number in range(1, count)]
+    if (shares := as_split(split, names)) is None:
+        raise BettestError("A plan needs a definite split, such as 90/10, not 'any'.")
+    return shares
+
+
+def _metric(
+    prior: Prior, baseline: float | None, mean: float | None, sd: float | None
+) -> tuple[float, float | None]:
+    if mean is None and sd is None:
+        if baseline is None and not prior.control_rate.informative:
+            raise BettestError(
+                f"The prior says nothing of the control's rate: give {option('baseline')}, such "
+                "as 2.4%, or the mean and sd of a continuous metric."
+            )
+        given = prior.control_rate.mean() if baseline is None else baseline
+        return fraction(given, "The baseline"), None
+    if baseline is not None:
+        raise BettestError(
+            "A baseline is for conversions, and a mean and sd for a continuous metric: "
+            "give one or the other."
+        )
+    if mean is None or sd is None:
+        missing = option("mean" if mean is None else "sd")
+        raise BettestError(f"A continuous metric needs its mean and its sd: add {missing}.")
+    mean, sd = finite(mean, "The mean"), positive(sd, "The sd")
+    size = _within(abs(mean), "A lift is a share of the mean, so the size of the mean", 1e-50, 1e50)
+    _within(sd / size, "The sd divided by the mean", 1e-6, 1e6)
+    return mean, sd
+
+
+def _within(value: float, name: str, lowest: float, highest: float) -> float:
+    if not lowest <= (number := positive(value, name)) <= highest:
+        raise BettestError(f"{name} must lie between {lowest:g} and {highest:g}, not {number:g}.")
+    return number
+
+
+def several(values: Any, name: str) -> list[Any]:
+    """One value or a sequence of them, as a list."""
+    single = isinstance(values, str) or not np.iterable(values)
+    listed = [values] if single else list(values)
+    if not 1 <= len(listed) <= MOST_VALUES:
+        raise BettestError(f"Give from 1 to {MOST_VALUES} {name}, not {len(listed):,}.")
+    return listed
+
+
+def sizes_of(setting: Setting, visitors: OneOrSeveral, days: OneOrSeveral) -> list[int]:
+    """The sizes that were asked for, if any, in order. Fractions of a visitor are rounded."""
+    if days is not None:
+        if visitors is not None:
+            raise BettestError("Visitors and days both set the size: give one or the other.")
+        if setting.per_day is None:
+            raise BettestError(f"A number of days needs the traffic: add {option('per_day')}.")
+        spans = (positive(span, "The number of days") for span in several(days, "lengths"))
+        visitors = [span * setting.per_day for span in spans]
+    if visitors is None:
+        return []
+    name = "The number of visitors"
+    sizes = (round(positive(size, name)) for size in several(visitors, "sizes"))
+    return sorted({whole(size, name, setting.arms, MAX_VISITORS) for size in sizes})

@@ -1,4 +1,9 @@
-"""The result of a scorecard: one verdict over its metrics."""
+"""The result of a scorecard: one verdict over its metrics.
+
+One metric of a scorecard: whether a goal wins, and whether a guardrail holds.
+
+A scorecard under a protocol's stopping policy, which is for one of its goals.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,16 +12,149 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bettest.decision.verdicts import Verdict, best_of, merits
-from bettest.tasks.analyze.result import Analysis
+from bettest.decision.criterion import lift_before_data
+from bettest.decision.review import Review
+from bettest.decision.verdicts import Ruling, Verdict, apply_rule, best_of, merits
+from bettest.evidence.experiment import Experiment, pairs_of
+from bettest.evidence.pairs import lift_with_error
+from bettest.inference.normal import Gaussian
+from bettest.lookahead.following import follow
+from bettest.tasks.analyze.analysis import Analysis
+from bettest.tasks.analyze.course import daily_likelihoods
 from bettest.tasks.result import Result
-from bettest.tasks.scorecard.lines import Line, Status
 from bettest.values import words
-from bettest.values.distribution import Mask
-from bettest.values.errors import one_of
-from bettest.values.findings import Finding
-from bettest.values.metric import Role
+from bettest.values.distribution import Distribution, Mask
+from bettest.values.errors import BettestError, one_of
+from bettest.values.findings import TABLE, Finding, finding
+from bettest.values.metric import Metric, Role
+from bettest.values.policy import StoppingPolicy
+from bettest.values.priors import CorrelatedPrior, StudentT
+
+# A narrow prior hides harm, so a guardrail with no prior of its own gets this wide one.
+GUARDRAIL_PRIOR = CorrelatedPrior(lift=StudentT(3, 0, 0.3))
+
+Status = Literal["wins", "loses", "holds", "breached", "undecided", "withheld"]
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """One metric of a scorecard.
+
+    Attributes:
+        name: What the metric is called.
+        role: "goal", "guardrail" or "watch".
+        margin: The harm that a guardrail accepts, if it states one.
+        analysis: Its analysis, with every treatment's posterior.
+        statuses: For each treatment: a goal or a watched metric "wins" or "loses", a guardrail
+            "holds" or is "breached", and any may be "undecided" or "withheld".
+        findings: Reasons to doubt them.
+        withheld_by: The name of the finding that withholds any of them, if one does.
+    """
+
+    name: str
+    role: Role
+    margin: float | None
+    analysis: Analysis
+    statuses: tuple[Status, ...]
+    findings: tuple[Finding, ...]
+    withheld_by: str | None
+
+    @property
+    def part(self) -> str:
+        """The role, with the direction wherever a reader might assume the other one."""
+        if self.analysis.lower_is_better:
+            return f"{self.role}, lower is better"
+        return "guardrail, higher is better" if self.role == "guardrail" else self.role
+
+    def with_segments_of(self, treatment: int) -> "Line":
+        """The line with the segments of this treatment, which need not be the metric's best."""
+        if treatment == self.analysis.decision.candidate:
+            return self
+        return replace(self, analysis=replace(self.analysis, segments_of_treatment=treatment))
+
+
+def line_of(analysis: Analysis) -> Line:
+    """Judge a metric by its role, which is that of a goal unless its `Metric` says otherwise."""
+    metric = analysis.definition or Metric(analysis.metric)
+    review, findings = analysis.reviewed(metric.margin or 0.0)
+    statuses = _statuses(review.ruling, metric)
+    if metric.role == "guardrail":
+        on_prior = (statuses == "holds") & ~_borne_out(analysis, metric.margin)
+        if on_prior.any():
+            statuses = np.where(on_prior, "undecided", statuses)
+            findings += (finding("guardrail_on_prior", metric=words.quoted(metric.label)),)
+    withholding = _withholding(review, metric)
+    withheld_by = next(iter(withholding), None)
+    if withheld_by == "too_little_data":
+        # More data will come, so the scorecard waits for them.
+        statuses, withheld_by = np.full(len(statuses), "undecided"), None
+    elif withheld_by:
+        statuses = np.where(np.any([*withholding.values()], axis=0), "withheld", statuses)
+    return Line(
+        metric.label,
+        metric.role,
+        metric.margin,
+        analysis,
+        tuple(statuses.tolist()),
+        findings,
+        withheld_by,
+    )
+
+
+def _statuses(ruling: Ruling, metric: Metric) -> NDArray[np.str_]:
+    """What the rule alone says of each treatment."""
+    if metric.role == "guardrail":
+        good = _holds(ruling, metric.margin)
+        return np.select([good, ruling.loses[0]], ["holds", "breached"], "undecided")
+    return np.select([ruling.wins[0], ruling.loses[0]], ["wins", "loses"], "undecided")
+
+
+def _withholding(review: Review, metric: Metric) -> dict[str, Mask]:
+    """The treatments whose status each finding withholds, the gravest finding first.
+
+    An analysis asks whether a second look changes what it would do on this metric alone. A
+    scorecard may ship another arm, so here it withholds each status that it changes.
+    """
+    own = _statuses(review.ruling, metric)
+    withheld = {name: np.ones(len(own), dtype=bool) for name in review.withholding}
+    for name, look in review.second_looks.items():
+        # Where it changes a goal's verdict or its best arm, every treatment is withheld.
+        settled = name in withheld and metric.role != "guardrail"
+        if TABLE[name].effect == "withholds if the verdict differs" and not settled:
+            withheld[name] = _statuses(look.ruling, metric) != own
+    return {name: where for name, where in withheld.items() if where.any()}
+
+
+def _holds(ruling: Ruling, margin: float | None) -> Mask:
+    holds: Mask = ~ruling.loses[0] if margin is None else ruling.wins[0]
+    return holds
+
+
+def _borne_out(analysis: Analysis, margin: float | None) -> Mask:
+    """For each treatment, whether a guardrail that holds does not owe that to its prior alone."""
+    treatments = len(analysis.lifts)
+
+    def holds(lifts: list[Distribution]) -> Mask:
+        rule, lower = analysis.rule, analysis.lower_is_better
+        return _holds(apply_rule(rule, lifts, len(lifts), lower, margin or 0.0), margin)
+
+    before = analysis.prior_lift
+    if before is None or not holds([before]).all():
+        return np.ones(treatments, dtype=bool)
+    if analysis.data is None:
+        # Another prior cannot be put into draws, so nothing can show that the data agree.
+        return np.full(treatments, margin is None)
+    borne_out = holds(list(analysis.decision.under(GUARDRAIL_PRIOR).posterior.lifts))
+    wide = lift_before_data(GUARDRAIL_PRIOR, analysis.kind == "conversions")
+    if margin is not None and holds([wide]).all():
+        # The margin is so wide, or the rule so bold, that only the bare data can tell.
+        for treatment, pair in enumerate(pairs_of(analysis.data)):
+            lift, error = lift_with_error(pair)
+            borne_out[treatment] &= bool(error > 0 and holds([Gaussian(lift, error)]).all())
+    return borne_out
+
 
 if TYPE_CHECKING:
     from bettest.lookahead.following import PolicyStatus
@@ -197,3 +335,41 @@ class Scorecard(Result):
             "metrics": metrics,
             "sequential": self.sequential and self.sequential.to_dict(),
         }
+
+
+def under_policy(card: Scorecard, policy: StoppingPolicy) -> Scorecard:
+    """The scorecard with the standing of the policy's goal: the one it names, or else the first."""
+    goals = {line.name: line for line in card.metrics if line.role == "goal"}
+    if not goals:
+        raise BettestError("A stopping policy is for a goal, and the protocol has none: add one.")
+    goal = next(iter(goals.values()))
+    if policy.goal is not None and goal.analysis.definition is not None:
+        goal = goals[one_of(policy.goal, "goal of [sequential]", goals)]
+    data = _followed_data(goal, policy)
+
+    days, visitors, path = None, data.archive.arms.count.sum(keepdims=True), data.likelihood.pairs
+    if data.days:
+        days, so_far, earlier, _ = daily_likelihoods(data, 0)
+        # Today is the whole of the data, which includes any units with no date.
+        visitors = np.r_[so_far[:-1], visitors]
+        path = type(path)(*(np.r_[past[:-1], now] for past, now in zip(earlier, path, strict=True)))
+    standing = follow(policy, path, visitors, days)
+    lines = card.metrics
+    if standing.verdict == "continue" and not goal.withheld_by:
+        # The rule alone may be met long before the policy's threshold is.
+        lines = tuple(
+            replace(one, statuses=("undecided",)) if one is goal else one for one in lines
+        )
+    return replace(card, metrics=lines, sequential=standing, followed=goal.name)
+
+
+def _followed_data(goal: Line, policy: StoppingPolicy) -> Experiment:
+    analysis = goal.analysis
+    assert isinstance(analysis.data, Experiment)  # a protocol's metrics are read from data
+    for what in ("prior", "rule", "lower_is_better"):
+        if (used := getattr(analysis, what)) != (planned := getattr(policy, what)):
+            raise BettestError(
+                f"The stopping policy was planned with {what} = {planned}, but {goal.name!r} has "
+                f"{used}, so its thresholds do not apply. Plan again with --sequential --output."
+            )
+    return analysis.data

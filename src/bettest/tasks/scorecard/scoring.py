@@ -7,11 +7,9 @@ from typing import Any, Unpack
 
 from bettest.evidence.experiment import Experiment
 from bettest.readers.options import ReadOptions, Source
-from bettest.tasks.analyze.analysis import analyze
+from bettest.tasks.analyze.analysis import Analysis, analyze
 from bettest.tasks.analyze.options import AnalysisOptions
-from bettest.tasks.analyze.result import Analysis
-from bettest.tasks.scorecard.lines import GUARDRAIL_PRIOR, Line, line_of
-from bettest.tasks.scorecard.result import Scorecard
+from bettest.tasks.scorecard.result import GUARDRAIL_PRIOR, Line, Scorecard, line_of
 from bettest.values.errors import BettestError, one_of
 from bettest.values.files import FilePath
 from bettest.values.metric import Metric, MetricLike, as_metric
@@ -99,7 +97,7 @@ def scorecard_of(
     card = replace(card, inputs=(protocol.path, *card.inputs))
     if protocol.policy is None:
         return card
-    from bettest.tasks.scorecard.stopping import under_policy
+    from bettest.tasks.scorecard.result import under_policy
 
     return under_policy(card, protocol.policy)
 

@@ -1,6 +1,8 @@
 """The one table of findings: each code with its test, its effect on a verdict and its wording."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from bettest.values.findings import analysis, learning, planning, reading
 
@@ -33,3 +35,32 @@ def code_of(name: str) -> str:
 def finding(name: str, /, **details: object) -> Finding:
     """Word a finding from the table."""
     return Finding(code_of(name), TABLE[name].wording.format(**details))
+
+
+Subject = TypeVar("Subject")
+
+
+@dataclass(frozen=True)
+class Check(Generic[Subject]):
+    """One row of a table of findings.
+
+    Attributes:
+        code: The stable name of the finding. Two rows may word one code differently.
+        when: When it is raised, in a few words, for the manual.
+        test: Gives the fields of the wording if the subject has this finding, and else `None`.
+        wording: The message, with `str.format` fields.
+    """
+
+    code: str
+    when: str
+    test: Callable[[Subject], Mapping[str, object] | None]
+    wording: str
+
+
+def findings_of(subject: Subject, checks: Iterable[Check[Subject]]) -> tuple[Finding, ...]:
+    """The findings that a subject has, in the order of the table."""
+    return tuple(
+        Finding(check.code, check.wording.format(**fields))
+        for check in checks
+        if (fields := check.test(subject)) is not None
+    )

@@ -1,6 +1,7 @@
 """Results in words: each kind of result is described once, as a `Document`."""
 
 from functools import singledispatch
+from importlib import import_module
 
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError
@@ -25,21 +26,5 @@ def as_result(result: object) -> Result:
 def describe(result: Result) -> Document:
     """The result as a document."""
     # Imported on demand, so that one command does not pay for the others.
-    match result.topic:
-        case "analyze":
-            from bettest.views.describe import analyze  # noqa: F401
-        case "archive":
-            from bettest.views.describe import archive  # noqa: F401
-        case "check":
-            from bettest.views.describe import check  # noqa: F401
-        case "impact":
-            from bettest.views.describe import impact  # noqa: F401
-        case "learn":
-            from bettest.views.describe import learn  # noqa: F401
-        case "plan":
-            from bettest.views.describe import plan  # noqa: F401
-        case "scorecard":
-            from bettest.views.describe import scorecard  # noqa: F401
-        case "segments":
-            from bettest.views.describe import segments  # noqa: F401
+    import_module(f"{__name__}.{result.topic}")
     return description(result)

@@ -11,9 +11,20 @@ from bettest.values import words
 from bettest.values.distribution import Index
 from bettest.values.findings import TABLE, code_of
 from bettest.views.describe import description
-from bettest.views.describe.cells import LIFT_HEADER, lift_cells
-from bettest.views.describe.listing import PAGE_ROWS, TERMINAL_ROWS, listing
-from bettest.views.document import Block, Bullets, Document, Fact, Facts, Notice, Section
+from bettest.views.document import (
+    LIFT_HEADER,
+    PAGE_ROWS,
+    TERMINAL_ROWS,
+    Block,
+    Bullets,
+    Document,
+    Fact,
+    Facts,
+    Notice,
+    Section,
+    lift_cells,
+    listing,
+)
 
 # Rows are shown in this order, so that a table which is cut short hides no winner.
 _OUTCOMES = {

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 from bettest import plots
 from bettest.decision.verdicts import central_lift
-from bettest.tasks.scorecard.lines import Line
-from bettest.tasks.scorecard.result import Scorecard
+from bettest.tasks.scorecard.result import Line, Scorecard
 from bettest.values import words
 from bettest.values.findings import TABLE
 from bettest.views.describe import describe, description
-from bettest.views.describe.analyze import as_sections, estimate, optional_sections, setting
-from bettest.views.describe.analyze.verdict import (
+from bettest.views.describe.analysis import (
     TONES,
+    as_sections,
     effect,
     interval_label,
     keep_the_control,
     key_figures,
+    optional_sections,
+    prior_text,
+    totals,
     variance_removed,
 )
 from bettest.views.document import (
@@ -46,9 +48,9 @@ def _scorecard(card: Scorecard) -> Document:
         lead.append(Bullets(remarks))
     sections = []
     if card.sequential is not None:
-        from bettest.views.describe.plan import following
+        from bettest.views.describe import sequential
 
-        sections.append(following.section(card.sequential))
+        sections.append(sequential.section(card.sequential))
     if len(card.arms) > 2:
         sections.append(_by_arm(card))
     for line in card.metrics:
@@ -86,9 +88,9 @@ def _headline(card: Scorecard) -> str:
     if card.verdict == "ship":
         return _ship(card, name)
     if card.sequential is not None and card.sequential.verdict != "ship":
-        from bettest.views.describe.plan import following
+        from bettest.views.describe import sequential
 
-        return f"{following.headline(card.sequential)} The policy is for {card.followed}."
+        return f"{sequential.status_headline(card.sequential)} The policy is for {card.followed}."
     if card.verdict == "keep_control":
         return f"{keep}: {subject} {_effects(card, _having(card, 'goal', 'loses'))}."
     return f"{'Continue' if card.verdict == 'continue' else 'Undecided'}: {_waiting(card, name)}."
@@ -191,7 +193,7 @@ def _details(card: Scorecard, line: Line) -> list[Section]:
         if len(card.arms) == 2:
             blocks.insert(0, key_figures(analysis))
         if analysis.kind in ("conversions", "continuous"):
-            blocks.append(estimate.totals(analysis))
+            blocks.append(totals(analysis))
         sections.append(Section(f"{line.role.capitalize()}: {line.name}", blocks))
     parts = as_sections(describe(analysis.segments)) if analysis.segments else []
     parts += optional_sections(analysis, course=card.for_report and line.role == "goal")
@@ -202,7 +204,7 @@ def _setting(card: Scorecard) -> Section:
     rules = dict.fromkeys(line.analysis.rule for line in card.metrics)
     priors: dict[str, list[str]] = {}
     for line in card.metrics:
-        priors.setdefault(setting.prior_text(line.analysis), []).append(line.name)
+        priors.setdefault(prior_text(line.analysis), []).append(line.name)
     facts = [
         *(Fact("Rule", str(rule), f"a goal wins when {rule.condition}") for rule in rules),
         *(Fact("Prior", prior, f"for {_joined(names)}") for prior, names in priors.items()),

@@ -50,9 +50,9 @@ def _blocks(result: Segments, column: str) -> list[Block]:
     segments = result.of_column(column)
 
     def draw(ax: "Axes") -> None:
-        from bettest.plots import segment_lifts
+        from bettest.plots import intervals
 
-        segment_lifts.segments(result, column=column, ax=ax)
+        intervals.segments(result, column=column, ax=ax)
 
     header = [column, "Visitors", "Observed", "Pooled lift", "95% interval", "Beats control"]
     rows = [_cells(segment) for segment in segments]

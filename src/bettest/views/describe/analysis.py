@@ -1,0 +1,524 @@
+"""An analysis in words: the verdict first, then what supports it.
+
+The first screen of an analysis: one sentence and its figures.
+
+What the data say: the lift before and after them, and the arms.
+
+The optional parts of an analysis. Each is a document of its own, and a section of the whole.
+
+What stands behind a verdict: the prior, the rule, and how to get the same result again.
+"""
+
+import math
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bettest import plots
+from bettest.decision.bets import Belief, bet_test, prior_bets
+from bettest.decision.verdicts import VERDICT_WORDS, central_lift
+from bettest.evidence.arms import Counts, LiftEstimate
+from bettest.evidence.experiment import Data, Experiment
+from bettest.tasks.analyze.analysis import Analysis
+from bettest.tasks.analyze.course import Course, KeepRunning
+from bettest.tasks.analyze.sensitivity import CrossCheck, Sensitivity
+from bettest.values import words
+from bettest.values.distribution import INTERVAL_KINDS, Distribution
+from bettest.values.findings import TABLE
+from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
+from bettest.values.rules import ChanceRule, FunctionRule, IntervalRule, RopeRule
+from bettest.views.describe import describe, description
+from bettest.views.document import (
+    LIFT_HEADER,
+    Block,
+    Bullets,
+    Chart,
+    Code,
+    Document,
+    Fact,
+    Facts,
+    Notice,
+    Section,
+    Table,
+    Tone,
+    lift_cells,
+)
+
+TONES: dict[str, Tone] = {
+    "ship": "good",
+    "keep_control": "bad",
+    "undecided": "neutral",
+    "continue": "neutral",
+    "withheld": "warning",
+}
+# The chances at which an arm is called the best, and at which an effect is called probable.
+_SURELY_BEST, _PROBABLE = 0.9, 0.75
+
+
+def headline(result: Analysis) -> str:
+    """The verdict in one sentence, which names the metric."""
+    name, several = words.quoted(result.candidate), len(result.lifts) > 1
+    if result.withheld_by:
+        reason = TABLE[result.withheld_by].reason
+        return f"Verdict withheld: {reason}, so do not act on the figures for {result.metric} yet."
+    change = effect(result.lift, result.metric)
+    if result.verdict == "ship":
+        return f"Ship {name}: it {change}.{_standing_among_arms(result) if several else ''}"
+    if result.verdict == "keep_control":
+        subject = f"even the leading treatment, {name}," if several else name
+        return f"{keep_the_control(result.decision.names[0])}: {subject} {change}."
+    subject = f"the leading treatment, {name}," if several else name
+    return f"Undecided: {_why_undecided(result, subject)}."
+
+
+def keep_the_control(name: str) -> str:
+    """The verdict, with the control's name if that says anything."""
+    return "Keep the control" + ("" if name.casefold() == "control" else f", {words.quoted(name)}")
+
+
+def _standing_among_arms(result: Analysis) -> str:
+    chance = result.arms[result.decision.candidate + 1]["prob_best"]
+    arms = f"{len(result.arms)} arms"
+    if chance >= _SURELY_BEST:
+        return f" It is very likely the best of the {arms} ({words.chance(chance)})."
+    return (
+        f" Another may be better, though: this one has a {words.chance(chance)} chance to be best."
+    )
+
+
+def _why_undecided(result: Analysis, subject: str) -> str:
+    rule, metric = result.rule, result.metric
+    if nobody_converted(result):
+        return f"no arm has any {metric} yet, so check the tracking or wait for data"
+    if isinstance(rule, RopeRule):
+        reach = max(map(abs, result.lift.interval(0.95, "hdi")))
+        if reach < rule.half_width:
+            region = words.stated(rule.half_width)
+            return f"{subject} moves {metric} by under {region}, too small to matter"
+    why = "which is not enough for the rule to pick either"
+    if isinstance(rule, ChanceRule):
+        why = f"and the rule needs {words.stated(rule.level)} to ship it"
+        if result.prob_beats_control < 0.5:
+            why = f"and the rule drops it only below {words.stated(1 - rule.level)}"
+    chance = words.chance(result.prob_beats_control)
+    return f"the chance that {subject} beats the control on {metric} is {chance}, {why}"
+
+
+def nobody_converted(result: Analysis) -> bool:
+    """Whether the data are conversions, and hold none."""
+    return all(arm["conversions"] == 0 for arm in result.arms)
+
+
+def effect(lift: Distribution, metric: str) -> str:
+    """What a treatment does to a metric, as the predicate of a sentence."""
+    _, size = central_lift(lift)
+    lower, upper = lift.interval()
+    if abs(size) < min(upper - lower, 1) / 1000:
+        return f"is expected to leave {metric} about the same"
+    verb = "raise" if size > 0 else "lower"
+    likely = (lift.prob_above(0.0) if size > 0 else lift.cdf(0.0)) >= _PROBABLE
+    how = f"probably {verb}s" if likely else f"is expected to {verb}"
+    return f"{how} {metric} by about {words.percent(abs(size))}"
+
+
+def interval_label(result: Analysis) -> str:
+    """The name of the interval that is shown."""
+    return f"{words.stated(result.summaries.ci_prob)} {INTERVAL_KINDS[result.summaries.ci_kind]}"
+
+
+def key_figures(result: Analysis) -> Facts:
+    """The candidate's figures, the posterior lift first."""
+    arm = result.arms[result.decision.candidate + 1]
+    lower, upper = arm["ci_lower"], arm["ci_upper"]
+    kind, lift = central_lift(result.lift)
+    facts = [
+        Fact(
+            "Posterior lift" if kind == "mean" else "Posterior lift (median)",
+            words.lift(lift, upper - lower),
+            f"{interval_label(result)} {words.lift_range(lower, upper)}",
+        ),
+        Fact(
+            "Chance to beat the control",
+            words.chance(result.prob_beats_control),
+            "by being lower" if result.lower_is_better else "",
+        ),
+        Fact(
+            "Expected loss",
+            words.loss(result.expected_loss),
+            "the average harm from shipping, against keeping the control",
+        ),
+    ]
+    if math.isfinite(result.observed_lift):
+        observed = words.lift(result.observed_lift, upper - lower)
+        adjusted = "adjusted, but " * is_adjusted(result)
+        facts.append(Fact("Observed lift", observed, f"{adjusted}before allowing for noise"))
+    elif result.arms[0]["conversions"] == 0:
+        facts.append(Fact("Observed lift", "none", "the control has no conversions"))
+    if "variance_removed" in arm:
+        facts.append(variance_removed(arm))
+
+    ci_prob, ci_kind, worthwhile, rope = result.summaries
+    if isinstance(result.rule, IntervalRule) and (ci_prob, ci_kind) != (result.rule.mass, "eti"):
+        ends = words.lift_range(*result.lift.interval(result.rule.mass))
+        facts.append(
+            Fact("The rule's interval", ends, f"{words.stated(result.rule.mass)}, equal tails")
+        )
+    if worthwhile is not None:
+        label = f"Chance to gain over {words.stated(worthwhile)}"
+        facts.append(Fact(label, words.chance(arm["prob_worthwhile"])))
+    if rope is not None:
+        region = " to ".join(words.stated(bound, signed=True) for bound in rope)
+        facts.append(Fact("Chance of no real change", words.chance(arm["prob_in_rope"]), region))
+    return Facts(facts)
+
+
+def is_adjusted(result: Analysis) -> bool:
+    """Whether the lift is another than the one that the arms' totals give."""
+    return isinstance(result.data, Experiment) and result.data.likelihood.is_adjusted
+
+
+def variance_removed(arm: Mapping[str, Any]) -> Fact:
+    """What the covariates did for one treatment's comparison."""
+    share, traffic = arm["variance_removed"], arm["traffic_multiple"]
+    label = "Variance removed by covariates"
+    if not share:
+        return Fact(label, "none", "there are too few users or conversions to fit them")
+    if not share > 0.005:
+        return Fact(label, "none", "they do not predict the metric")
+    worth = f"{traffic - 1:.0%} more" if traffic < 2 else f"{traffic:,.1f} times the"
+    return Fact(label, f"{share:.0%}", f"worth {worth} traffic")
+
+
+_TWO_LOSSES = (
+    '"Loss if chosen" is the lift that you expect to miss by choosing that arm and not the truly '
+    'best one. "Expected loss" compares an arm with the control alone, so it is never the larger.'
+)
+
+
+def section(result: Analysis) -> Section:
+    """The charts and tables of the posterior."""
+    treatments = len(result.lifts)
+    alt = "The lift under the prior and the posterior, with zero and the observed lift marked"
+    blocks: list[Block] = [Chart(alt, lambda ax: plots.lift(result, ax=ax))]
+    tall = max(3.2, 1.7 + 0.24 * treatments)
+    if treatments > 1:
+        alt = "Each treatment's posterior lift and interval against its observed lift"
+        by_arm = Chart(alt, lambda ax: plots.arms(result, ax=ax), tall)
+        blocks = [by_arm, _lifts(result), _TWO_LOSSES, *blocks]
+    if result.for_report and result.data is not None:
+        blocks.append(_why_it_differs(result))
+    if result.arms[0]["rate_mean"] is not None and result.withheld_by != "too_little_data":
+        alt = "Each arm's posterior, with what was observed marked"
+        blocks.append(Chart(alt, lambda ax: plots.rates(result, ax=ax), tall))
+    if isinstance(result.data, Experiment):
+        blocks.append(totals(result))
+        if treatments == 1 and not result.for_report:
+            alt = "The joint posterior of the two arms"
+            blocks.append(Chart(alt, lambda ax: plots.joint(result, ax=ax), 4.2))
+    return Section("What the data say", blocks)
+
+
+def _why_it_differs(result: Analysis) -> str:
+    observed, (_, lift) = result.observed_lift, central_lift(result.lift)
+    if not math.isfinite(observed):
+        return "These data give no observed lift, so the estimate rests largely on the prior."
+    lower, upper = result.lift.interval()
+    seen, estimated = (words.lift(value, upper - lower) for value in (observed, lift))
+    if abs(observed - lift) < (upper - lower) / 100:
+        return f"The estimate, {estimated}, is close to the observed {seen}."
+    centre = result.prior.lift.mu if isinstance(result.prior, CorrelatedPrior) else math.nan
+    if not (lift - observed) * (centre - observed) > 0:
+        return (
+            f"The test observed {seen}, and the estimate is {estimated}, since it also weighs what "
+            "the prior and any other arms say about the baseline."
+        )
+    if 0 <= lift * observed < observed**2:
+        return (
+            f"The test observed {seen}, and the estimate is shrunk to {estimated}. An observed "
+            "lift is the true lift plus luck, and the prior holds large true lifts to be rare, "
+            "so part of it is put down to luck. With more data it would shrink less."
+        )
+    expected = words.lift(centre, upper - lower)
+    return (
+        f"The test observed {seen}, but the estimate is {estimated}, because the prior expected "
+        f"about {expected} before any data, and the data are too few to overrule it."
+    )
+
+
+def _lifts(result: Analysis) -> Table:
+    header = ["Arm", "Lift", interval_label(result), "Beats control", "Is best", "Loss if chosen"]
+    rows = []
+    for arm in result.arms:
+        cells = ["", "", ""]
+        if lift := result.lifts.get(arm["name"]):
+            lower, upper = arm["ci_lower"], arm["ci_upper"]
+            cells = [
+                words.lift(central_lift(lift)[1], upper - lower),
+                words.lift_range(lower, upper),
+                words.chance(arm["prob_beats_control"]),
+            ]
+        cells += [words.chance(arm["prob_best"]), words.loss(arm["expected_loss_if_chosen"])]
+        rows.append([_name(result, arm), *cells])
+    return Table(header, rows)
+
+
+def _name(result: Analysis, arm: Mapping[str, Any]) -> str:
+    name = str(arm["name"])
+    return name if name in result.lifts or name.casefold() == "control" else f"{name} (control)"
+
+
+def totals(result: Analysis) -> Table:
+    """Each arm as observed, beside its posterior mean."""
+    rows = []
+    for arm in result.arms:
+        if not arm["visitors"]:
+            cells = ["", "", ""]
+        elif result.kind == "conversions":
+            rates = arm["conversions"] / arm["visitors"], arm["rate_mean"]
+            noise = math.sqrt(abs(rates[1] * (1 - rates[1])) / arm["visitors"])
+            shown = [words.percent(rate, resolution=4 * noise) for rate in rates]
+            cells = [f"{arm['conversions']:,}", *shown]
+        else:
+            known = math.isfinite(result.observed_lift)
+            cells = [words.amount(arm["sd"]), words.amount(arm["mean"])]
+            cells.append(words.amount(arm["rate_mean"]) if known else "")
+        rows.append([_name(result, arm), f"{arm['visitors']:,}", *cells])
+    first, noun = ("Conversions", "rate") if result.kind == "conversions" else ("SD", "mean")
+    if result.definition is not None and result.definition.per:
+        noun = "ratio"
+    posterior = f"Posterior {noun}" + ", adjusted" * is_adjusted(result)
+    return Table(["Arm", "Visitors", first, f"Observed {noun}", posterior], rows)
+
+
+_DAYS_LISTED = 8
+_UNLIKELY = 0.1
+_SLIGHT_GAIN = 0.001
+
+
+def sensitivity(found: Sensitivity) -> Document:
+    rows = [
+        [case.label + " (used)" * case.used, *lift_cells(case.figures), VERDICT_WORDS[case.verdict]]
+        for case in found.cases
+    ]
+    flips = [
+        f"{'below' if flip.direction == 'narrower' else 'above'} {words.percent(flip.scale)}, to "
+        f"{words.quoted(VERDICT_WORDS[flip.verdict])}"
+        for flip in found.flips
+    ]
+    narrowest, widest = (words.stated(float(f"{end:.2g}")) for end in found.searched)
+    headline = f"The rule gives one answer for every prior scale from {narrowest} to {widest}."
+    if flips:
+        headline = f"The rule's answer flips when the prior's scale is {'; and '.join(flips)}."
+    table = Table(["Prior", *LIFT_HEADER, "Rule says"], rows)
+    return Document("Does the prior matter?", headline, [table])
+
+
+def keep_running(found: KeepRunning) -> Document:
+    rows = [
+        [
+            words.counted(horizon.weeks, "more week"),
+            words.chance(horizon.change_probability),
+            words.chance(horizon.ship_probability),
+            _gain(horizon.added_impact),
+        ]
+        for horizon in found.horizons
+    ]
+    last = found.horizons[-1]
+    # The shortest wait that brings most of what the longest would.
+    enough = next(
+        h for h in found.horizons if h.change_probability >= 0.6 * last.change_probability
+    )
+    if max(last.added_impact, last.information_value) >= _SLIGHT_GAIN:
+        advice = "It may pay to keep running"
+    elif last.change_probability < _UNLIKELY:
+        advice, enough = "More weeks are unlikely to change the verdict", last
+    else:
+        advice = "More weeks may change the verdict, but there is little to gain"
+    headline = (
+        f"{advice}. With {words.counted(enough.weeks, 'more week')} at "
+        f"{words.amount(found.per_day)} visitors a day, "
+        f"the chance of another verdict is {words.chance(enough.change_probability)}, and the "
+        f"expected gain over deciding now is {_gain(enough.added_impact)}."
+    )
+    note = (
+        "The added gain is in points of lift, averaged over all that may happen, and does not "
+        "count the cost of waiting."
+    )
+    if any(horizon.added_impact <= -5e-6 for horizon in found.horizons):
+        note += " It is negative where the rule may later hold back a true winner."
+    if found.pairwise:
+        note += f" It is for {words.quoted(found.arm)} against the control, on their two arms."
+    table = Table(["Run for", "Verdict changes", "Ships then", "Added gain"], rows)
+    return Document("Should we keep running?", headline, [table, note])
+
+
+def _gain(value: float) -> str:
+    return "about 0" if abs(value) < 5e-6 else words.lift(value, max(abs(value), 1e-4))
+
+
+def describe_course(found: Course) -> Document:
+    listed = np.unique(np.linspace(0, len(found.days) - 1, _DAYS_LISTED).round().astype(int))
+    rows = [
+        [words.day(day), f"{visitors:,}", *lift_cells(figures)]
+        for day, visitors, figures in (found.days[index] for index in listed)
+    ]
+    headline = f"The lift of {words.quoted(found.arm)} from {rows[0][0]} to {rows[-1][0]}"
+    headline += ", on its own two arms." if found.pairwise else ", as it stood each day."
+    blocks: list[Block] = [Table(["Up to", "Visitors", *LIFT_HEADER], rows)]
+    if found.split_failed_on == found.days[0].day:
+        headline += " The split missed the plan from the first day."
+    elif found.split_failed_on is not None:
+        headline += f" The split changed on {words.day(found.split_failed_on)}."
+    return Document("The course of the test", headline, blocks)
+
+
+def cross_check(found: CrossCheck) -> Document:
+    rows = [
+        [
+            answer.method,
+            *lift_cells(answer.figures),
+            VERDICT_WORDS.get(answer.verdict or "", "no answer"),
+        ]
+        for answer in found.answers
+    ]
+    says = {row[0]: words.quoted(row[-1]) for row in rows}
+    headline = "The normal approximation, which most platforms use, "
+    if found.approximation_changes_decision is None:
+        headline += "is undefined for these data."
+    elif not found.approximation_changes_decision:
+        headline += "does not change the decision."
+    elif says["normal"] == says["exact"]:
+        headline += "changes the decision: it would ship another arm."
+    else:
+        headline += f"changes the decision: it says {says['normal']}, not {says['exact']}."
+    problems = [answer.problem for answer in found.answers if answer.problem]
+    table = Table(["Method", *LIFT_HEADER, "Rule says"], rows)
+    return Document("Cross-check", headline, [table, *problems])
+
+
+_METHODS = {
+    "exact": "deterministic quadrature, no sampling",
+    "normal": "the delta method, an approximation",
+}
+
+
+def bets(result: Analysis) -> Section:
+    """The prior and the posterior as bets."""
+    from bettest.views.describe.check import prior_blocks
+
+    blocks: list[Block] = []
+    if (before := result.prior_lift) is not None:
+        test = bet_test(before, Belief(), result.prior)
+        blocks += prior_blocks(prior_bets(before, result.metric), test)
+    after = Bullets([bet.statement for bet in result.bets])
+    return Section("The Bet Test", [*blocks, "After the data, the fair bets are these:", after])
+
+
+def prior_text(result: Analysis) -> str:
+    """The part of the prior that the analysis used."""
+    if result.prior is None:
+        return "your model's own"
+    if result.kind != "conversions" and isinstance(result.prior, CorrelatedPrior):
+        return f"lift {result.prior.lift}"
+    return str(result.prior)
+
+
+def setting_section(result: Analysis) -> Section:
+    """How it was analyzed."""
+    method = _METHODS.get(result.method, "")
+    if run := result.posterior.diagnostics:
+        divergences = words.counted(run.divergences, "divergence")
+        method = (
+            f"{run.draws:,} draws, {divergences if run.divergences else 'no divergences'}, R-hat "
+            f"{run.r_hat:.3f}, effective sample size {run.ess:,.0f}"
+        )
+    facts = [
+        Fact("Prior", prior_text(result), "the default" if result.prior == DEFAULT_PRIOR else ""),
+        Fact("Rule", str(result.rule), f"ship when {result.rule.condition}"),
+        Fact("Method", result.method, method),
+    ]
+    if isinstance(result.data, LiftEstimate):
+        facts.append(Fact("Standard error", words.percent(result.data.standard_error)))
+    blocks: list[Block] = [Facts(facts)]
+    if result.notes:
+        blocks.append(Bullets(result.notes))
+    if result.for_report and result.data is not None and not is_adjusted(result):
+        blocks += _reproduction(result, result.data, result.posterior.prior)
+    return Section("How it was analyzed", blocks)
+
+
+def _reproduction(result: Analysis, data: Data, prior: Prior) -> list[Block]:
+    options = [] if isinstance(result.rule, FunctionRule) else ["--rule", str(result.rule)]
+    prior_file: list[Block] = []
+    if prior != DEFAULT_PRIOR:
+        options += ["--prior", "prior.toml"]
+        prior_file = ["with this as prior.toml:", Code(prior.to_toml().strip())]
+    if result.split is None:
+        options += ["--split", "any"]
+    elif len(set(result.split)) > 1:
+        options += ["--split", "/".join(f"{100 * share:.10g}" for share in result.split)]
+    options += ["--method", result.method] * (result.method != "exact")
+    options += ["--lower-is-better"] * result.lower_is_better
+    if isinstance(data, LiftEstimate):
+        lift, error = (f"{100 * value:.12g}%" for value in data)
+        options += ["--lift", lift, "--standard-error", error]
+    else:
+        options += ["--control", data.names[0]]
+        options += ["--"] * any(name.startswith("-") for name in data)
+        for name, arm in data.items():
+            total = arm.conversions if isinstance(arm, Counts) else f"{arm.mean!r}+-{arm.sd!r}"
+            options.append(f"{name}={total}/{arm.visitors}")
+    command = Code(shlex.join(["bettest", "analyze", *options]))
+    return ["The totals alone give the same posterior:", command, *prior_file]
+
+
+@description.register
+def _analysis(result: Analysis) -> Document:
+    lead: list[Block] = [
+        key_figures(result),
+        *(Notice(found.message) for found in result.findings),
+    ]
+    if nobody_converted(result) and result.verdict != "undecided":
+        lead.append(Notice("Nobody has converted in any arm, so this rests on the prior alone."))
+    sections = [section(result)]
+    if result.segments:
+        sections += as_sections(describe(result.segments))
+    if result.for_report:
+        sections.append(bets(result))
+    sections += [*optional_sections(result), setting_section(result)]
+    title = "A/B test" if result.metric == "the metric" else f"A/B test of {result.metric}"
+    title += ", where lower is better" * result.lower_is_better
+    return Document(title, headline(result), lead, sections, TONES[result.verdict])
+
+
+def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
+    """A section for each part that the analysis has."""
+    sections = []
+    if result.sensitivity:
+        alt = "The lift and the verdict under narrower and wider priors"
+        chart = Chart(alt, lambda ax: plots.sensitivity(result, ax=ax))
+        sections += as_sections(sensitivity(result.sensitivity), chart)
+    if result.keep_running:
+        doubt = Notice("This holds only if the cause of the withheld verdict proves harmless.")
+        doubts = [doubt] * (result.verdict == "withheld")
+        sections += as_sections(keep_running(result.keep_running), *doubts)
+    if course and result.course:
+        chart = Chart("The lift and its interval by day", lambda ax: plots.course(result, ax=ax))
+        sections += as_sections(describe_course(result.course), chart)
+    if result.cross_check:
+        sections += as_sections(cross_check(result.cross_check))
+    return sections
+
+
+def as_sections(part: Document, *blocks: Block) -> list[Section]:
+    """A part's own document as sections of a larger one, whose lead has its findings already."""
+    lead = [block for block in part.lead if not isinstance(block, Notice)]
+    return [Section(part.title, [part.headline, *blocks, *lead]), *part.sections]
+
+
+description.register(Sensitivity, sensitivity)
+description.register(KeepRunning, keep_running)
+description.register(Course, describe_course)
+description.register(CrossCheck, cross_check)

@@ -1,0 +1,257 @@
+"""The words that plans and power studies share.
+
+A plan's stopping policy, and the choice between ways to decide, in words.
+
+A running test under its stopping policy, in words.
+"""
+
+import math
+
+import numpy as np
+
+from bettest import plots
+from bettest.lookahead.following import PolicyStatus
+from bettest.tasks.plan.planner import Point
+from bettest.tasks.plan.planning import Plan
+from bettest.tasks.plan.sequential import WEEK, SequentialPlan, WayToDecide
+from bettest.tasks.plan.setting import Setting
+from bettest.values import words
+from bettest.views.document import Block, Chart, Fact, Facts, Section, Table
+
+ANALYSES = {"exact": "exact posterior", "normal": "delta method"}
+_SMALLEST_TAIL = 1e-5
+
+
+def impact_text(value: float) -> str:
+    return "0.00%" if abs(value) < 5e-9 else words.lift(value, min(abs(value), 0.005))
+
+
+def share_text(value: float) -> str:
+    if math.isnan(value):
+        return "undefined"
+    return words.chance(value) if value > -0.001 else words.percent(value)
+
+
+def size_text(point: Point) -> str:
+    size = words.counted(point.visitors, "visitor")
+    return size if point.days is None else f"{size} ({words.counted(point.days, 'day')})"
+
+
+def assumptions(setting: Setting) -> list[Fact]:
+    criterion, design = setting.criterion, setting.design
+    facts = [Fact("Prior", str(setting.prior))]
+    if criterion.prior != setting.prior:
+        facts.append(Fact("Analysis prior", str(criterion.prior)))
+    if design.sd is None:
+        facts.append(Fact("Baseline", words.stated(float(f"{design.level:.4g}"))))
+    else:
+        facts.append(Fact("Metric", f"mean {design.level:g}, sd {design.sd:g}"))
+    if design.variance_reduction:
+        facts.append(
+            Fact("Covariates", f"remove {words.stated(design.variance_reduction)} of the variance")
+        )
+    if setting.arms > 2:
+        facts.append(Fact("Arms", str(setting.arms), "with the control"))
+    if setting.per_day is not None:
+        facts.append(Fact("Traffic", f"{words.amount(setting.per_day)} visitors a day"))
+    if len(set(design.split)) > 1:
+        shares = "/".join(f"{100 * share:.3g}" for share in design.split)
+        facts.append(Fact("Split", shares, "control first"))
+    if criterion.lower_is_better:
+        facts.append(Fact("Direction", "lower is better", "a fall counts as a gain"))
+    approximate = setting.arms > 2 and criterion.method == "normal"
+    analysis = "normal approximation" if approximate else ANALYSES[criterion.method]
+    sampled = f"{setting.draws:,} tests, analyzed by the {analysis}"
+    return [
+        *facts,
+        Fact("Rule", str(criterion.rule), f"ship when {criterion.rule.condition}"),
+        Fact("Method", setting.method, sampled if setting.method == "simulate" else ""),
+    ]
+
+
+def threshold_text(chance: float | None) -> str:
+    """A chance with enough digits to tell 99.98% from 99.95%."""
+    if chance is None or math.isnan(chance):
+        return "none yet"
+    tail = min(chance, 1 - chance)
+    if tail < _SMALLEST_TAIL:
+        return "<0.001%" if chance < 0.5 else ">99.999%"
+    return words.percent(chance, resolution=tail)
+
+
+def harm_text(chance: float) -> str:
+    """With more digits than other chances, since ways to decide are compared by it."""
+    return "<0.001%" if chance < 1e-5 else words.percent(chance)
+
+
+_LOOKS_LISTED = 9
+_SAME_IMPACT = 0.02  # a relative difference that a headline need not mention
+
+
+def headline(found: SequentialPlan) -> str:
+    """How long the policy takes, against the fixed test."""
+    days, fixed = _days(found.expected_days), _days(found.fixed_days)
+    start = f"Look {_how_often(found.look_every)} from day {found.min_days} and decide in {days}"
+    if len(found.looks) == 1:
+        return f"Look once, on day {found.min_days}, for an impact of {_impact(found)}."
+    if found.day_cost is not None:
+        cost = words.amount(found.day_cost)
+        return f"{start} on average: at {cost} a day, that pays most."
+    if abs(found.share_of_fixed - 1) > _SAME_IMPACT:
+        share = words.percent(found.share_of_fixed, resolution=1)
+        return f"{start} on average, with {share} of the impact of a fixed test of {fixed}."
+    return f"{start} on average, with the impact of a fixed test of {fixed} and no more harm."
+
+
+def facts(plan: Plan, found: SequentialPlan) -> list[Fact]:
+    """The figures of the policy, for the first screen."""
+    spread = (
+        f"half end by day {found.days_until(0.5)}, 9 in 10 by day {found.days_until(0.9)}, and all "
+        f"by day {found.max_days}"
+    )
+    capped = "with gains capped" if plan.planner.capped else ""
+    null = f"and takes {_days(found.null_expected_days)} on average"
+    listed = [
+        Fact("Expected days", f"{found.expected_days:,.1f}", spread),
+        Fact("Expected impact", _impact(found), capped),
+        Fact("Chance to ship", words.chance(found.ship_probability)),
+        Fact("Chance to ship harm", harm_text(found.harm_probability)),
+        Fact("An A/A test ships", words.chance(found.null_ship_probability), null),
+    ]
+    if plan.planner.value is not None:
+        money = found.expected_impact * plan.planner.worth_of_impact()
+        cost = (found.day_cost or 0) * found.expected_days
+        detail = f"after {words.amount(cost)} for the days of testing" if cost else ""
+        listed.append(Fact("Expected value", words.amount(money - cost), detail))
+    return listed
+
+
+def policy_section(plan: Plan, found: SequentialPlan) -> Section:
+    """The thresholds at some of the looks, and the two charts."""
+    looks = found.looks
+    weekly = [look for look in looks if look.day % WEEK == 0 or look in (looks[0], looks[-1])]
+    shown = looks if len(looks) <= _LOOKS_LISTED else weekly
+    places = np.unique(np.linspace(0, len(shown) - 1, _LOOKS_LISTED).round().astype(int))
+    ended = np.cumsum([ships + stops for _, ships, stops in found.run_times])
+    rows = [
+        [
+            f"{look.day:,}",
+            f"{look.visitors:,}",
+            threshold_text(look.stop_below),
+            threshold_text(look.ship_above),
+            words.percent(ended[looks.index(look)], resolution=1),
+        ]
+        for look in (shown[place] for place in places)
+    ]
+    note = (
+        "Thresholds are chances to beat the control. To follow them, save the policy with --output "
+        "(plan.save in Python) and analyze with that protocol."
+    )
+    blocks: list[Block] = [
+        Table(["Day", "Visitors", "Stop below", "Ship above", "Tests ended"], rows),
+        note,
+        Chart("The corridor in which a test continues", lambda ax: plots.corridor(plan, ax=ax)),
+        Chart("The share of tests ended, by week", lambda ax: plots.run_times(plan, ax=ax)),
+    ]
+    return Section("When to stop", blocks)
+
+
+def choice_section(plan: Plan) -> Section:
+    """The ways to decide, side by side."""
+    rows = [
+        [
+            _label(plan, choice),
+            _time(choice),
+            impact_text(choice.expected_impact),
+            "100%" if choice.name == "no_test" else words.chance(choice.ship_probability),
+            harm_text(choice.harm_probability),
+        ]
+        for choice in plan.choices
+    ]
+    impact = "Capped impact" if plan.planner.capped else "Impact"
+    blocks: list[Block] = [Table(["Way to decide", "Time", impact, "Ships", "Ships harm"], rows)]
+    if plan.sequential is None and any(choice.name == "sequential" for choice in plan.choices):
+        blocks.append(
+            "The sequential test's time is an average. For its thresholds, add --sequential "
+            "(sequential=True in Python)."
+        )
+    return Section("The choice", blocks)
+
+
+def _label(plan: Plan, choice: WayToDecide) -> str:
+    return {
+        "no_test": "Ship untested" if plan.setting.arms == 2 else "Ship one untested",
+        "fixed": "Fixed test",
+        "sequential": f"Sequential, {_how_often(choice.look_every or 1)}",
+        "boldest": "Boldest rule, mean",
+    }[choice.name]
+
+
+def _time(choice: WayToDecide) -> str:
+    return _days(choice.days) if choice.days else "none"
+
+
+def _how_often(days: int) -> str:
+    return {1: "daily", WEEK: "weekly"}.get(days, f"every {days:,} days")
+
+
+def _days(days: float) -> str:
+    return words.counted(round(days), "day")
+
+
+def _impact(found: SequentialPlan) -> str:
+    return impact_text(found.capped_impact)
+
+
+def status_headline(status: PolicyStatus) -> str:
+    """The policy's verdict and its reason, in one sentence or two."""
+    today, looks = status.today, status.policy.looks
+    chance = f"the chance to beat the control is {threshold_text(today.prob_beats_control)}"
+    above, below = threshold_text(today.ship_above), threshold_text(today.stop_below)
+    if status.verdict == "ship":
+        return f"Stop and ship: {chance}, above the policy's {above}."
+    if status.verdict == "keep_control" and today.visitors >= looks[-1].visitors:
+        return f"Stop and keep the control: the test has reached its last look, and {chance}."
+    if status.verdict == "keep_control":
+        return f"Stop and keep the control: {chance}, below the policy's {below}."
+    left = f"About {_in_days(status.days_left, ' more')} to go."
+    if today.visitors < looks[0].visitors:
+        seen = f"the test has {today.visitors:,}"
+        return f"Continue: the first look is at {looks[0].visitors:,} visitors, and {seen}. {left}"
+    if today.prob_beats_control is None:
+        return f"Continue: there are too few data to analyze. {left}"
+    if today.stop_below is not None and today.prob_beats_control < today.stop_below:
+        return f"Continue until the next look, though {chance}, below the policy's {below}. {left}"
+    if today.ship_above is not None and today.prob_beats_control > today.ship_above:
+        return f"Continue: {chance}, but it ships only at a look where the rule holds. {left}"
+    return f"Continue: {chance}, inside the policy's corridor. {left}"
+
+
+def section(status: PolicyStatus) -> Section:
+    """Today's thresholds, the days left, and the test's path in the corridor."""
+    today, policy = status.today, status.policy
+    proviso = "" if today.ship_above is None else f"if {policy.rule} holds too"
+    facts = [
+        Fact(
+            "Visitors", f"{today.visitors:,}", f"the last look is at {policy.looks[-1].visitors:,}"
+        ),
+        Fact("Chance to beat the control", threshold_text(today.prob_beats_control)),
+        Fact("Ships above", threshold_text(today.ship_above), proviso),
+        Fact("Stops below", threshold_text(today.stop_below)),
+    ]
+    if status.verdict == "continue":
+        detail = (
+            f"at {words.amount(status.per_day)} visitors a day; 9 in 10 such tests end within "
+            f"{_in_days(status.days_left_upper)}, and all within {_in_days(status.most_days_left)}"
+        )
+        facts.append(Fact("Days probably left", f"{max(round(status.days_left), 1):,}", detail))
+    blocks: list[Block] = [
+        Facts(facts),
+        Chart("The test's path in the corridor", lambda ax: plots.corridor(status, ax=ax)),
+    ]
+    return Section("The stopping policy", blocks)
+
+
+def _in_days(days: float, adjective: str = "") -> str:
+    whole = max(round(days) if adjective else math.ceil(days - 1e-9), 1)
+    return words.counted(whole, f"{adjective} day".strip())
