@@ -136,37 +136,53 @@ def student_factor(degrees: Array) -> Array:
     return factor
 
 
-def variances_for_small_arms(archive: Archive, mean: Array, variance: Array, size: Array) -> Array:
-    """The variances of the arms' means, widened so that about 5% of A/A tests get a verdict."""
-    variance = _at_least_pooled(archive, mean, variance, size)
-    degrees = _degrees_of_freedom(archive, variance, size)
-    factor, few = np.ones(len(archive)), degrees < _ENOUGH_DEGREES - 1
+def widened_for_small_arms(mean: Array, variance: Array, size: Array) -> Array:
+    """The variances of the arms' means, widened so that about 5% of A/A tests get a verdict.
+
+    Every array has the shape (experiments, arms), the control first.
+
+    Args:
+        mean: Each arm's mean.
+        variance: The variance of that mean, as estimated from the arm's own units.
+        size: The number of its units.
+    """
+    variance = _at_least_pooled(mean, variance, size)
+    degrees = _degrees_of_freedom(variance, size)
+    factor, few = np.ones(len(degrees)), degrees < _ENOUGH_DEGREES - 1
     factor[few] = student_factor(degrees[few])
-    widened: Array = variance * factor[archive.experiment]
+    widened: Array = variance * factor[:, None]
     return widened
 
 
-def _at_least_pooled(archive: Archive, mean: Array, variance: Array, size: Array) -> Array:
+def _at_least_pooled(mean: Array, variance: Array, size: Array) -> Array:
     """A small arm of skewed data that misses the large values has a low mean and a low spread."""
-    experiment, freedom = archive.experiment, np.maximum(size - 1, 1)
-    pooled = sum_by(experiment, variance * size * freedom, len(archive))
-    pooled /= sum_by(experiment, freedom, len(archive))
-    as_if_pooled = pooled[experiment] / np.maximum(size, 1)
-    lopsided = size < _LOPSIDED * np.maximum.reduceat(size, archive.controls)[experiment]
+    freedom = np.maximum(size - 1, 1)
+    pooled = (variance * size * freedom).sum(axis=1) / freedom.sum(axis=1)
+    as_if_pooled = pooled[:, None] / np.maximum(size, 1)
+    lopsided = size < _LOPSIDED * size.max(axis=1, keepdims=True)
     small = (size < _SMALL_ARM) | (as_if_pooled > (_NOISY_MEAN * mean) ** 2)
     return np.maximum(variance, (lopsided & small) * as_if_pooled)
 
 
-def _degrees_of_freedom(archive: Archive, variance: Array, size: Array) -> Array:
+def _degrees_of_freedom(variance: Array, size: Array) -> Array:
     """Welch's, or the smaller arm's own. An experiment takes its comparisons' lowest."""
-    both = np.array([archive.their_controls, archive.treatments])
-    freedom, smaller = np.maximum(size - 1, 1)[both], size[both].min(axis=0)
-    share = variance[both] / np.maximum(variance[both].sum(axis=0), TINY)
-    degrees = 1 / np.maximum((share**2 / freedom).sum(axis=0), 1 / _ENOUGH_DEGREES)
-    degrees = np.where(smaller < _FEWEST_FOR_WELCH, freedom.min(axis=0), degrees)
-    degrees[smaller == 0] = _ENOUGH_DEGREES
-    lowest: Array = np.minimum.reduceat(degrees, archive.controls - np.arange(len(archive)))
+    freedom, smaller = np.maximum(size - 1, 1), np.minimum(size[:, :1], size[:, 1:])
+    total = np.maximum(variance[:, :1] + variance[:, 1:], TINY)
+    of_control = (variance[:, :1] / total) ** 2 / freedom[:, :1]
+    of_treatment = (variance[:, 1:] / total) ** 2 / freedom[:, 1:]
+    welch = 1 / np.maximum(of_control + of_treatment, 1 / _ENOUGH_DEGREES)
+    degrees = np.where(smaller < _FEWEST_FOR_WELCH, np.maximum(smaller - 1, 1), welch)
+    lowest: Array = np.where(smaller == 0, _ENOUGH_DEGREES, degrees).min(axis=1)
     return lowest
+
+
+def _widened(archive: Archive, mean: Array, variance: Array, size: Array) -> Array:
+    """`widened_for_small_arms` of an archive, whose experiments differ in their numbers of arms."""
+    widened, arm_counts = np.empty(len(variance)), np.bincount(archive.experiment)
+    for count in set(arm_counts.tolist()):
+        arms = archive.controls[arm_counts == count, None] + np.arange(count)
+        widened[arms] = widened_for_small_arms(mean[arms], variance[arms], size[arms])
+    return widened
 
 
 # The squared relative error of a mean that says nothing, and of the control that it is set beside.
@@ -322,7 +338,7 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
             remaining = likelihood_of(archive.without_outliers).faults
             near_zero = {key: fault for key, fault in near_zero.items() if key in remaining}
         faults = near_zero | faults
-        variance = variances_for_small_arms(archive, value, variance, means.size) * widening
+        variance = _widened(archive, value, variance, means.size) * widening
         pairs = _as_means(archive, value, variance, means.size, {} if whole else faults)
     balance = None if adjustment is None else adjustment.balance_p_value
     return Likelihood(archive, pairs, faults, stratified, compared, dispersion, removed, balance)
