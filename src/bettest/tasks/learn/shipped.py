@@ -6,19 +6,14 @@ import numpy as np
 
 from bettest.decision.archives import ArchiveDecisions
 from bettest.evidence.experiment import ComparisonTable
-from bettest.readers.cells import FLAGS
-from bettest.readers.groups import number_experiments
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import BettestError, option
 
+_YES = {"1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "x"}
+_NO = {"0", "false", "f", "no", "n", "falsch", "nein", "faux", "non", "none", "-"}
 # Verdicts are among these, so that a table that `analyze_many` wrote can be totalled.
-_YES = {"ship", "shipped", "launch", "launched", "rolled out", "x"}
-_NO = {"keep_control", "undecided", "withheld", "continue", "not shipped", "none", "-"}
-_ANSWERS = (
-    {word: bool(value) for word, value in FLAGS.items()}
-    | dict.fromkeys(_YES, True)
-    | dict.fromkeys(_NO, False)
-)
+_YES |= {"ship", "shipped", "launch", "launched", "rolled out"}
+_NO |= {"keep_control", "undecided", "withheld", "continue", "not shipped"}
 _HOW = "Write yes on the rows of the one arm that shipped and no on the others, or name that arm."
 
 
@@ -44,7 +39,7 @@ def shipped_by_column(table: ComparisonTable, column: str, labels: Sequence[str]
     """
     reading = _Column(table, column, labels)
     values = {value for both in reading.values for side in both for value in side}
-    if not values <= _ANSWERS.keys():
+    if not values <= _YES | _NO:
         shipped = reading.as_names()
     else:
         shipped = reading.as_answers()
@@ -91,7 +86,7 @@ class _Column:
                 continue
             arms = self._arms(row)
             for value in sorted(values - set(arms)):
-                if _ANSWERS.get(value, True):
+                if value not in _NO:
                     raise self._question(
                         row,
                         f"is {value!r}, but its arms are {', '.join(map(repr, arms))}, and the "
@@ -108,9 +103,8 @@ class _Column:
             treatment and control and control != treatment for control, treatment in self.values
         ):
             return
-        yes = {word for word, answer in _ANSWERS.items() if answer}
         rows = self.sound.nonzero()[0].tolist()
-        if all(set.union(*self.values[row]) & yes <= set(self._arms(row)) for row in rows):
+        if all(set.union(*self.values[row]) & _YES <= set(self._arms(row)) for row in rows):
             differs = self.sound & (self.as_names() != shipped)
             if differs.any():
                 raise self._question(differs.argmax(), "may be a yes or no, or an arm's name.")
@@ -125,7 +119,7 @@ class _Column:
             raise self._question(row, f"marks {count} of its experiment's arms: which shipped?")
 
     def _answer(self, row: int, values: set[str]) -> str:
-        answers = {"yes" if _ANSWERS[value] else "no" for value in values}
+        answers = {"yes" if value in _YES else "no" for value in values}
         if len(answers) > 1:
             raise self._question(row, "is yes on some rows of one arm, and no on others.")
         return answers.pop() if answers else "blank"
@@ -149,8 +143,8 @@ def _experiments(table: ComparisonTable) -> Index:
     """
     if not table.by:
         return table.archive.experiment[table.archive.treatments[table.comparison]]
-    names = table.table.select(table.by).to_arrow().columns
-    return number_experiments([column.combine_chunks() for column in names], len(table))[0]
+    names = [repr(name) for name in table.table.select(table.by).iter_rows()]
+    return np.unique(names, return_inverse=True)[1]
 
 
 def _folded(text: str) -> str:
