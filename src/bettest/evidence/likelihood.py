@@ -161,7 +161,7 @@ def _at_least_pooled(mean: Array, variance: Array, size: Array) -> Array:
     as_if_pooled = pooled[:, None] / np.maximum(size, 1)
     lopsided = size < _LOPSIDED * size.max(axis=1, keepdims=True)
     small = (size < _SMALL_ARM) | (as_if_pooled > (_NOISY_MEAN * mean) ** 2)
-    return np.maximum(variance, (lopsided & small) * as_if_pooled)
+    return np.where(lopsided & small, np.maximum(variance, as_if_pooled), variance)
 
 
 def _degrees_of_freedom(variance: Array, size: Array) -> Array:
