@@ -12,15 +12,9 @@ import numpy as np
 import pandas as pd
 
 import bettest as bt
-from bettest.decision.archives import decide_archive
-from bettest.decision.criterion import Criterion
-from bettest.evidence.likelihood import likelihood_of
-from bettest.inference import exact
 from bettest.readers.archive import read_archive
-from bettest.tasks.learn import impact
-from bettest.tasks.learn.history import history_of
-from bettest.tasks.learn.impact import compounded
-from bettest.values.rules import DEFAULT_RULE
+from bettest.tasks.learn.fitting import draw_lifts
+from bettest.tasks.learn.selection import Screening
 
 TESTS = 40
 # With 10,000 to 100,000 visitors an arm and rates of 2% to 6%, standard errors are near 4%.
@@ -31,8 +25,6 @@ TRUE_PRIORS = [
     bt.StudentT(3, 0, 0.02),
     bt.StudentT(4, -0.005, 0.04),
 ]
-# A quarter of the usual points and draws: their noise averages out over the quarters.
-impact._LOCAL_POINTS, impact._DEFENSIVE_POINTS, impact._MOST_DRAWS = 60, 25, 5000
 
 
 def quarter(prior, rng):
@@ -41,9 +33,8 @@ def quarter(prior, rng):
     rate, lift = rng.uniform(0.02, 0.06, TESTS), prior.quantile(rng.random(TESTS)).clip(-0.9, 1)
     control, treatment = rng.binomial(visitors, [rate, rate * (1 + lift)])
     columns = {"control_conversions": control, "treatment_conversions": treatment}
-    return pd.DataFrame(columns).assign(
-        control_visitors=visitors, treatment_visitors=visitors
-    ), lift
+    table = pd.DataFrame(columns).assign(control_visitors=visitors, treatment_visitors=visitors)
+    return table, lift
 
 
 def totals(prior, rng):
@@ -52,32 +43,21 @@ def totals(prior, rng):
     These are the steps of `total_impact`, with one posterior serving all three ways.
     """
     table, lift = quarter(prior, rng)
-    read = read_archive(table)
-    likelihood = likelihood_of(read.archive)
-    control, visitors, treatment, _ = likelihood.pairs
+    selected = Screening(read_archive(table), None, rng).selected
+    control, visitors, treatment, _ = selected.pairs
     both = control + treatment
     z = (treatment - control) / np.sqrt(both * (1 - both / (2 * visitors)))
-    verdicts = decide_archive(Criterion(bt.DEFAULT_PRIOR, DEFAULT_RULE, False), likelihood, None)
-    ways = {"p < 0.05": z > 1.96, "verdicts": verdicts.shipped, "observed sign": z > 0}
-    draws = impact.draw_lifts(
-        history_of(read, likelihood, None), (z > 0).nonzero()[0], rng, False
-    ).lifts
-    expected = exact.posterior(bt.CorrelatedPrior(lift=prior), likelihood.pairs).lift.mean()
+    verdicts = bt.analyze_many(table)["verdict"].to_numpy() == "ship"
+    ways = {"p < 0.05": z > 1.96, "verdicts": verdicts, "observed sign": z > 0}
+    _, draws = draw_lifts(selected, (z > 0).nonzero()[0], rng, progressbar=False)
+    expected = bt.analyze_many(table, bt.CorrelatedPrior(lift=prior))["lift_mean"].to_numpy()
+    each_test = np.array([lift, expected, treatment / control - 1])
     for way, ships in ways.items():
         if ships.any():
-            truth, total = np.prod(1 + lift[ships]) - 1, compounded(draws[:, ships[z > 0]], 1.0)
+            truth, expectation, claimed = np.prod(1 + each_test[:, ships], axis=1) - 1
+            total = np.prod(1 + draws[:, ships[z > 0]], axis=1) - 1
             lower, upper = np.quantile(total, [0.025, 0.975])
-            claimed = np.prod((treatment / control)[ships]) - 1
-            yield (
-                way,
-                (
-                    truth,
-                    np.prod(1 + expected[ships]) - 1,
-                    claimed,
-                    total.mean(),
-                    lower <= truth <= upper,
-                ),
-            )
+            yield way, (truth, expectation, claimed, total.mean(), lower <= truth <= upper)
 
 
 def bias(estimate, truth):

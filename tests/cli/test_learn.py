@@ -4,12 +4,13 @@ from pathlib import Path
 import pytest
 
 import bettest as bt
-from bettest.tasks.learn import backtesting
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
 def archive(tmp_path):
-    return Path(shutil.copy(Path(__file__).parents[2] / "examples/archive.csv", tmp_path))
+    return Path(shutil.copy(EXAMPLES / "archive.csv", tmp_path))
 
 
 def test_from_file_to_prior_to_analysis(cli, archive, tmp_path):
@@ -26,8 +27,8 @@ def test_json_is_to_dict(cli, archive):
     assert run.json == bt.learn_prior(archive, family="normal", mu=0, control_rate=True).to_dict()
 
 
-def test_backtest_with_its_report(cli, archive, tmp_path, monkeypatch):
-    monkeypatch.setattr(backtesting, "_MOST_SPLITS", 1)
+def test_backtest_with_its_report(cli, tmp_path):
+    archive = EXAMPLES / "quarter.csv"
     report, path = tmp_path / "report.html", tmp_path / "prior.toml"
     run = cli("learn", archive, "--backtest", "--report", report, "--output", path)
     assert run.text.startswith("On held-out experiments, the learnt prior has")

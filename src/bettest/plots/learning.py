@@ -1,7 +1,4 @@
-"""A learnt prior beside its archive, and the priors of a backtest beside each other.
-
-What a programme's shipped tests claimed, beside what they likely delivered.
-"""
+"""Plots of what an archive teaches: a learnt prior, its backtest, and the total impact."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +12,7 @@ from bettest.tasks.learn.learning import LearntPrior, Shrinkage
 from bettest.values import words
 
 _PRIOR_LEVELS = (np.arange(400) + 0.5) / 400
+_MOST_TESTS = 20  # more labels than this cannot be read
 
 
 def _learnt(result: LearntPrior | Backtest) -> LearntPrior:
@@ -110,8 +108,8 @@ def shrinkage(result: LearntPrior | Backtest, *, ax: Axes | None = None) -> Axes
         (errors > middle, style.ORANGE, "^", "noisier tests"),
         (errors <= middle, style.BLUE, "o", "more precise tests"),
     ):
-        look = {"color": colour, "marker": marker, "alpha": 0.6, "linewidths": 0, "label": label}
-        ax.scatter(observed[rows], shrunk[rows], size, **look)  # type: ignore[arg-type]
+        x, y = observed[rows], shrunk[rows]
+        ax.scatter(x, y, size, color=colour, marker=marker, alpha=0.6, linewidths=0, label=label)
     ax.set(xlim=within, ylim=within)
     for axis in (ax.xaxis, ax.yaxis):
         style.percent_axis(axis, signed=True)
@@ -184,9 +182,6 @@ def winners_curse(result: Backtest, *, ax: Axes | None = None) -> Axes:
     style.percent_axis(ax.xaxis, signed=True)
     style.legend(ax)
     return ax
-
-
-_MOST_TESTS = 20  # more labels than this cannot be read
 
 
 @style.literal_text

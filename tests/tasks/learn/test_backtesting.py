@@ -6,17 +6,15 @@ from scipy import stats
 
 import bettest as bt
 from bettest import plots
-from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs
-from bettest.readers.archive import read_archive
-from bettest.tasks.learn import backtesting, history
-from bettest.tasks.learn.history import history_of
-from bettest.values.rules import as_rule
+from bettest.tasks.learn.sampling import Binomial
 
 
-@pytest.fixture(autouse=True)
-def few_splits(monkeypatch):
-    monkeypatch.setattr(backtesting, "_MOST_SPLITS", 1)
+class EvenCoins(np.random.Generator):
+    """Exactly half of any number of coins come up heads, so that the halves are known."""
+
+    def binomial(self, n, p):
+        return n // 2
 
 
 def normal(rng, size):
@@ -77,24 +75,24 @@ def test_negative_means_with_huge_lifts_are_scored():
 
 
 def test_a_half_ships_what_analyze_many_would(simulate):
-    table = read_archive(simulate(40, normal, arms=3, visitors=(2e4, 2e5)), by="experiment")
-    history = history_of(table, likelihood_of(table.archive), None)
-    trial = backtesting.SplitHalfTrial(
-        history, [as_rule("prob:0.8")], False, np.random.default_rng(0)
-    )
-    marks = trial.blank_marks()
-    trial.mark(bt.DEFAULT_PRIOR, np.ones(120, dtype=bool), marks)
-    halves = pd.DataFrame(trial.seen._asdict()).assign(experiment=np.arange(80).repeat(3))
-    decided = bt.analyze_many(halves, by="experiment", rule="prob:0.8", split="any")
-    assert (marks.shipped[0] == (decided["verdict"] == "ship") & decided["candidate"]).all()
-    assert marks.shipped.sum() > 10
+    half = pd.concat([simulate(15, normal, arms=arms, visitors=(2e4, 2e5)) for arms in (1, 3)])
+    half["experiment"] += np.repeat([0, 15], [15, 45])
+    whole = half.drop(columns="truth") * 2
+    rng = EvenCoins(np.random.PCG64(0))
+    result = bt.backtest(whole, by="experiment", rule="prob:0.8", random_seed=rng)
+    for shipping in result.scores["default"].rules:
+        decided = bt.analyze_many(half, by="experiment", rule=shipping.rule)
+        won = decided[(decided["verdict"] == "ship") & decided["candidate"]]
+        assert shipping.shipped == pytest.approx(len(won))
+        assert shipping.claimed == pytest.approx(won["lift_mean"].mean())
+    assert result.scores["default"].rules[0].shipped > 5
 
 
-def test_experiments_that_are_decided_on_few_splits_count_in_full(simulate, monkeypatch):
-    monkeypatch.setattr(backtesting, "_MOST_SPLITS", 3)
-    monkeypatch.setattr(backtesting, "_JOINTLY_DECIDED", 1)
-    archive = simulate(6, lambda rng, n: rng.normal(0.1, 0.01, n), visitors=(1e6, 2e6), arms=2)
-    assert bt.backtest(archive, by="experiment").scores["default"].rules[0].shipped == 6
+def test_a_verdict_that_analyze_withholds_does_not_ship():
+    optimist = bt.CorrelatedPrior(lift=bt.Normal(0.05, 0.005))
+    frame = pd.DataFrame({"lift": np.zeros(10), "standard_error": 0.02})
+    assert set(bt.analyze_many(frame, optimist)["verdict"]) == {"withheld"}
+    assert bt.backtest(frame, optimist).scores["yours"].rules[0].shipped < 0.5
 
 
 def test_lower_is_better_ships_the_falls(simulate):
@@ -120,7 +118,7 @@ def test_no_experiment_is_scored_under_a_prior_that_saw_it():
 
 def test_halves_add_up_and_arms_share_their_control():
     pairs = CountPairs(*np.array([[4e9, 1e10, 70, 900], [4e9, 1e10, 50.5, 900.25]]).T)
-    first, second = history.split_in_half(pairs, np.zeros(2, int), np.random.default_rng(0))
+    first, second = Binomial().halves(pairs, np.zeros(2, int), np.random.default_rng(0))
     assert (np.add(first, second) == pairs).all()
     assert first.control_conversions[0] == first.control_conversions[1] != 2e9
 

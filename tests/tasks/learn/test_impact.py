@@ -8,8 +8,6 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import bettest as bt
-from bettest.tasks.learn import impact
-from bettest.values.priors import StudentT
 
 
 def normal(rng, size):
@@ -22,13 +20,6 @@ def codes(result):
 
 def totals(result):
     return [result.observed_total, result.total_mean, result.total_lower, result.total_upper]
-
-
-@pytest.fixture
-def few_draws(monkeypatch):
-    monkeypatch.setattr(impact, "_LOCAL_POINTS", 40)
-    monkeypatch.setattr(impact, "_DEFENSIVE_POINTS", 20)
-    monkeypatch.setattr(impact, "_MOST_DRAWS", 1000)
 
 
 def test_the_total_matches_the_posterior_on_a_grid():
@@ -50,8 +41,10 @@ def test_the_total_matches_the_posterior_on_a_grid():
     likelihoods = stats.norm.pdf(seen[:, None], lifts, errors[:, None])
     evidence = likelihoods @ masses
     means = (likelihoods * lifts) @ masses / evidence
-    log_posterior = np.log(evidence).sum(axis=0) + impact._log_hyperprior(mu, log_sigma, log_tails)
-    chances = special.softmax(log_posterior)
+    # The hyperpriors, as the manual states them.
+    hyperprior = stats.t.pdf(mu, 3, 0, 0.025) * stats.norm.pdf(log_tails, np.log(10), 2)
+    hyperprior *= np.exp(log_sigma) ** 0.4 / (1 + (np.exp(log_sigma) / 0.25) ** 2)
+    chances = special.softmax(np.log(evidence).sum(axis=0) + np.log(hyperprior))
 
     assert result.observed_total == pytest.approx(np.prod(1 + seen[won]) - 1)
     assert result.total_mean == pytest.approx(chances @ np.prod(1 + means[won], 0) - 1, rel=0.05)
@@ -68,7 +61,7 @@ def test_with_a_known_prior_the_interval_is_the_closed_form():
 
 
 @pytest.mark.slow
-def test_over_simulated_quarters_the_total_is_near_the_truth(simulate, few_draws):
+def test_over_simulated_quarters_the_total_is_near_the_truth(simulate):
     found = []
     for seed in range(200):
         table = simulate(40, normal, seed=seed, visitors=(1e4, 1e5), rates=(0.02, 0.06))
@@ -84,7 +77,7 @@ def test_over_simulated_quarters_the_total_is_near_the_truth(simulate, few_draws
 
 
 @pytest.mark.parametrize("arms", [1, 3])
-def test_without_a_column_the_verdicts_say_what_shipped(simulate, few_draws, arms):
+def test_without_a_column_the_verdicts_say_what_shipped(simulate, arms):
     table = simulate(25, normal, arms=arms)
     decided = bt.analyze_many(table, by="experiment", rule="prob:0.8")
     won = decided[(decided["verdict"] == "ship") & decided["candidate"]]
@@ -114,7 +107,13 @@ def test_a_negated_metric_mirrors_the_total_and_a_saving_is_money(sign):
 
 
 def test_two_falls_past_zero_do_not_compound_to_a_rise():
-    assert impact.compounded(np.array([-3.0, -3.0]), 1.0) == -9
+    table = pd.DataFrame({"control_mean": 1.0, "treatment_mean": [-2.0, -2.0, 1.0, 1.5]})
+    for arm in ("control", "treatment"):
+        table[f"{arm}_sd"], table[f"{arm}_visitors"] = 1, 10_000
+    result = bt.total_impact(table.assign(shipped=[True, True, False, False]), "shipped")
+    # A level of 1 falls by three times its size to -2, and then to -8.
+    assert result.observed_total == pytest.approx(-9)
+    assert result.total_mean == pytest.approx(-9, rel=0.01)
 
 
 def long_table(column, arms=("control", "a", "b")):
@@ -140,7 +139,7 @@ def long_table(column, arms=("control", "a", "b")):
         (["no"] * 9, []),
     ],
 )
-def test_ways_to_say_what_shipped(few_draws, column, claimed):
+def test_ways_to_say_what_shipped(column, claimed):
     result = bt.total_impact(long_table(column), "shipped", by="experiment")
     assert [test.observed_lift for test in result.tests] == pytest.approx(claimed)
     assert str(result)
@@ -162,7 +161,7 @@ def test_an_ambiguous_column_is_asked_about(column, arms, message):
         bt.total_impact(long_table(column, arms), "shipped", by="experiment", control=arms[0])
 
 
-def test_rows_of_users_with_a_metric_that_gives_the_direction(few_draws):
+def test_rows_of_users_with_a_metric_that_gives_the_direction():
     rng, test = np.random.default_rng(0), np.arange(6).repeat(800)
     treated = np.arange(4800) % 2 == 1
     users = pd.DataFrame({"test": test, "variant": np.where(treated, "new", "control")})
@@ -176,7 +175,7 @@ def test_rows_of_users_with_a_metric_that_gives_the_direction(few_draws):
     ]
 
 
-def test_rows_of_one_experiment_with_their_own_controls_ship_one_arm(few_draws):
+def test_rows_of_one_experiment_with_their_own_controls_ship_one_arm():
     table = pd.DataFrame({"experiment": [7, 7, 8], "variant": ["b", "c", "b"], "s": [1, 1, 0]})
     table["control_conversions"], table["control_visitors"] = [1000, 990, 1000], 20_000
     table["treatment_conversions"], table["treatment_visitors"] = [1200, 1250, 1000], 20_000
@@ -192,20 +191,25 @@ def test_a_shipped_column_must_not_change_within_an_arm():
         bt.total_impact(days, "shipped", by="experiment", cumulative=False)
 
 
-def test_what_shipped_without_usable_data_is_named(simulate, few_draws):
+def test_what_shipped_without_usable_data_is_named(simulate):
     table = simulate(30, normal).assign(shipped=np.arange(30) < 3)
     table.loc[1, "control_conversions"] = 10**8
     result = bt.total_impact(table, "shipped", by="experiment")
     assert (len(result.tests), codes(result)) == (2, ["shipped_left_out", "bad_rows"])
 
 
-def test_an_archive_of_winners_is_flagged(simulate, few_draws):
+def test_an_archive_of_winners_is_flagged(simulate):
     result = bt.total_impact(simulate(8, normal).assign(shipped=True), "shipped")
     assert codes(result) == ["only_winners", "few_experiments"]
 
 
-def test_the_result_is_repeatable_and_can_be_pickled_and_drawn(simulate, few_draws):
-    table = simulate(60, lambda rng, size: StudentT(3, 0, 0.05).quantile(rng.random(size)))
+def test_a_total_of_over_tenfold_is_flagged():
+    table = pd.DataFrame({"lift": [0.4, -0.4] * 10, "standard_error": 0.01})
+    assert codes(bt.total_impact(table)) == ["huge_total"]
+
+
+def test_the_result_is_repeatable_and_can_be_pickled_and_drawn(simulate):
+    table = simulate(60, lambda rng, size: bt.StudentT(3, 0, 0.05).quantile(rng.random(size)))
     first, second = (bt.total_impact(table, rule="mean", value=5) for _ in range(2))
     assert json.dumps(first.to_dict(), allow_nan=False) == json.dumps(second.to_dict())
     assert pickle.loads(pickle.dumps(first)).to_dict() == first.to_dict()

@@ -7,7 +7,6 @@ import pytest
 from matplotlib.figure import Figure
 
 import bettest as bt
-from bettest.tasks.learn import history
 
 
 def heavy(rng, size):
@@ -115,6 +114,11 @@ def test_rows_that_are_left_out_are_counted(simulate):
     assert codes(bt.learn_prior(archive, split="any")) == ["bad_rows"]
 
 
+def test_an_archive_that_all_misses_its_split_is_refused(simulate):
+    with pytest.raises(bt.BettestError, match="Left out 6 of 6 comparisons whose arms"):
+        bt.learn_prior(simulate(6, heavy), split="90/10")
+
+
 def test_a_split_may_have_a_weight_for_each_arm(simulate):
     archive = simulate(30, heavy, arms=2, visitors=(1e4, 1e5))
     archive[["control_conversions", "control_visitors"]] *= 2
@@ -163,11 +167,12 @@ def test_the_result_cannot_be_changed_and_can_be_pickled(simulate):
     assert pickle.loads(pickle.dumps(learnt)).to_dict() == learnt.to_dict()
 
 
-def test_a_huge_archive_is_sampled_by_whole_experiments(simulate, monkeypatch):
-    monkeypatch.setattr(history, "MOST_COMPARISONS", 300)
-    learnt = bt.learn_prior(simulate(400, heavy, arms=3))
+@pytest.mark.slow
+def test_a_huge_archive_is_sampled_by_whole_experiments(simulate):
+    archive = simulate(36_000, heavy, arms=3, visitors=(1e4, 2e4), rates=(0.1, 0.2))
+    learnt = bt.learn_prior(archive, family="normal")
     assert codes(learnt) == ["sampled"]
-    assert learnt.comparisons == 3 * learnt.experiments == pytest.approx(300, abs=80)
+    assert learnt.comparisons == 3 * learnt.experiments == pytest.approx(100_000, abs=600)
 
 
 def test_rates_at_the_ceiling_are_flagged(simulate):
@@ -204,6 +209,23 @@ def test_no_archive_of_tiny_lifts_makes_a_prior_that_data_cannot_move(seed, spre
     archive = pd.DataFrame({"lift": lifts, "standard_error": 0.002})
     prior = bt.learn_prior(archive, family=family).prior
     assert bt.analyze({0: (5000, 100_000), 1: (6000, 100_000)}, prior).lift.mean() > 0.15
+
+
+@pytest.mark.parametrize(
+    ("spread", "family", "code", "advice"),
+    [
+        (0, "student_t", "no_spread", "keeps heavy tails"),
+        (0, "normal", "no_spread", "held at 1% or more"),
+        (0.004, "student_t", "narrow_spread", "keeps them anyway"),
+        (0.004, "normal", "narrow_spread", "prefer the Student-t"),
+    ],
+)
+def test_tiny_lifts_get_the_advice_that_suits_the_family(spread, family, code, advice):
+    lifts = bt.Normal(0, np.hypot(0.001, spread)).quantile((np.arange(300) + 0.5) / 300)
+    archive = pd.DataFrame({"lift": lifts, "standard_error": 0.001})
+    (finding,) = bt.learn_prior(archive, family=family).findings
+    assert finding.code == code
+    assert advice in finding.message
 
 
 @pytest.mark.parametrize("wins", [3, 5])

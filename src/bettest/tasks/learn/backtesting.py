@@ -1,49 +1,32 @@
-"""`backtest`: what a prior would have been worth on a team's own history.
-
-How well a prior estimates and decides on one half of a test, as judged by the other half.
-"""
+"""`backtest`: how well priors estimate and decide on half of each past test, by its other half."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-from numpy.polynomial import hermite_e
 from scipy import special
 
 from bettest.decision.archives import groups_of
 from bettest.decision.criterion import Criterion
-from bettest.decision.review import Group, review, solve
+from bettest.decision.review import review, solve
 from bettest.decision.verdicts import SHIP
-from bettest.evidence.pairs import CountPairs, rows_of
+from bettest.evidence.pairs import Pairs, rows_of
 from bettest.inference import exact
 from bettest.readers.options import Source
-from bettest.tasks.learn.fitting import FOLDS, random_folds
-from bettest.tasks.learn.history import (
-    FEWEST_CONVERSIONS,
-    MOST_NOISE,
-    History,
-    as_likelihood,
-    can_be_halved,
-    score_of_data,
-    score_of_lift,
-    share_of,
-    split_in_half,
-    unbiased_lift,
-)
-from bettest.tasks.learn.learning import Learning, LearnOptions, LearntPrior
+from bettest.tasks.learn.learning import FOLDS, Learner, LearnOptions, LearntPrior
+from bettest.tasks.learn.sampling import sampling_of
+from bettest.tasks.learn.selection import Selection, share_of
 from bettest.tasks.result import Result
-from bettest.values import words
 from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.errors import BettestError, flag
-from bettest.values.findings import Finding, finding
+from bettest.values.findings import Check, Finding, findings_of
 from bettest.values.frozen import FrozenMapping
 from bettest.values.priors import (
     DEFAULT_PRIOR,
     CorrelatedPrior,
-    FlatPrior,
     Normal,
     Prior,
     PriorLike,
@@ -53,181 +36,15 @@ from bettest.values.priors import (
 from bettest.values.progress import track
 from bettest.values.rules import DEFAULT_RULE, ChanceRule, MeanRule, Rule, RuleLike, as_rule
 
+# The defaults of Eppo and of GrowthBook.
+_PLATFORM_LIFTS = (Normal(0, 0.05), Normal(0, 0.3))
 # A small archive is split many times, to average out the luck of one split.
 _SPLIT_COMPARISONS, _MOST_SPLITS = 2500, 20
 # The joint posterior of several treatments costs some thirty pairs, but pairs ship other arms.
 # So such experiments are decided on only as many of the splits as make up this number, or on one.
 _JOINTLY_DECIDED = 100
-# Quantiles of a posterior, with the weights that average a smooth function over it.
-_NODES, _WEIGHTS = hermite_e.hermegauss(7)
-_LEVELS, _WEIGHTS = special.ndtr(_NODES)[:, None], _WEIGHTS / _WEIGHTS.sum()
-
-
-class Shipping(NamedTuple):
-    """What a rule shipped. All lifts are gains, and counts and totals are averaged over rounds."""
-
-    rule: str
-    shipped: float
-    claimed: float  # the mean estimate of what shipped
-    delivered: float  # its mean in the other half
-    total_impact: float
-
-
-class Score(NamedTuple):
-    """How one prior did."""
-
-    name: str
-    squared_error: float  # net of the scoring half's noise; of log(1 + lift) for conversions
-    error_ratio: float  # to that of the observed lift
-    error_ratio_se: float  # its standard error, from the differences between experiments
-    coverage: float  # of the other half's lift, by the 95% predictive interval
-    log_score: float  # of the other half's data, a comparison
-    rules: tuple[Shipping, ...]
-
-
-class Marks:
-    """What one prior has made of each half so far."""
-
-    def __init__(self, halves: int, rules: int) -> None:
-        self.squared_error, self.log_score, self.claim = np.zeros((3, halves))
-        self.covered = np.zeros(halves, dtype=bool)
-        # By rule. A half that ships counts for those like it that were not decided, too.
-        self.shipped = np.zeros((rules, halves))
-
-
-class SplitHalfTrial:
-    """Experiments split in half, a few times over. A round has one half of each comparison.
-
-    Each split makes two rounds, with its halves in either role: `seen` by a prior, or `held_out`.
-    """
-
-    def __init__(
-        self,
-        history: History,
-        rules: Sequence[Rule],
-        lower_is_better: bool,
-        rng: np.random.Generator,
-    ) -> None:
-        self.history, self.rules, self.lower_is_better = history, rules, lower_is_better
-        self.splits = min(math.ceil(_SPLIT_COMPARISONS / history.comparisons), _MOST_SPLITS)
-        self.rounds = 2 * self.splits
-        many_arms = max(int((np.bincount(history.experiment) > 1).sum()), 1)
-        self._joint_splits = min(math.ceil(_JOINTLY_DECIDED / many_arms), self.splits)
-        halves = [split_in_half(history.pairs, history.experiment, rng) for _ in range(self.splits)]
-        one, other = zip(*halves, strict=True)
-        kind = type(history.pairs)
-        self.seen, self.held_out = kind(*np.hstack(one + other)), kind(*np.hstack(other + one))
-        offsets = np.arange(self.rounds)[:, None] * history.experiments
-        self._experiment = (history.experiment + offsets).ravel()
-
-    def blank_marks(self) -> Marks:
-        """For `mark` to fill."""
-        return Marks(len(self._experiment), len(self.rules))
-
-    def mark(self, prior: Prior, chosen: Mask, marks: Marks) -> None:
-        """Estimate and decide under `prior` on every half of the `chosen` comparisons."""
-        halves = np.tile(chosen, self.rounds).nonzero()[0]
-        likelihood = as_likelihood(rows_of(self.seen, halves), self._experiment[halves])
-        for group in groups_of(likelihood):
-            lifts = self._mark_accuracy(prior, halves[group.comparisons].ravel(), marks)
-            if group.comparisons.shape[1] == 1:
-                self._mark_shipping(prior, group, halves, marks, lifts)
-                continue
-            split = halves[group.comparisons[:, 0]] // self.history.comparisons % self.splits
-            if len(decided := group.experiments[split < self._joint_splits]):
-                part = Group.of(likelihood, decided, group.arms.shape[1])
-                self._mark_shipping(prior, part, halves, marks)
-        # P(held-out half | seen half) = P(both) / P(seen half)
-        wholes = exact.batches(rows_of(self.history.pairs, chosen))
-        both = np.hstack([exact.posterior(prior, batch).log_evidence for batch in wholes])
-        marks.log_score[halves] += np.tile(both, self.rounds)
-
-    def _mark_accuracy(self, prior: Prior, halves: Index, marks: Marks) -> Distribution:
-        """Each comparison is taken on its own, so that this judges the stated prior alone."""
-        posterior = exact.posterior(prior, rows_of(self.seen, halves))
-        lift: Distribution = posterior.lift
-        later, noise = score_of_data(rows_of(self.held_out, halves))
-        possible = score_of_lift(self.seen, lift.quantile(_LEVELS))
-        rank = _WEIGHTS @ special.ndtr((later - possible) / np.sqrt(noise))
-        marks.covered[halves] = np.abs(rank - 0.5) < 0.95 / 2
-        marks.squared_error[halves] = (
-            score_of_lift(self.seen, _estimate(lift)) - later
-        ) ** 2 - noise
-        marks.log_score[halves] = -posterior.log_evidence
-        return lift
-
-    def _mark_shipping(
-        self,
-        prior: Prior,
-        group: Group,
-        halves: Index,
-        marks: Marks,
-        lifts: Distribution | None = None,
-    ) -> None:
-        """Two arms come with their `lifts`. Those of more arms are solved for jointly."""
-        criteria = [Criterion(prior, rule, self.lower_is_better) for rule in self.rules]
-        places, weight = halves[group.comparisons], 1.0
-        if lifts is None:
-            lifts, weight = solve(criteria[0], group.pairs), self.splits / self._joint_splits
-        marks.claim[places.ravel()] = _estimate(lifts)
-        for criterion, shipped in zip(criteria, marks.shipped, strict=True):
-            found = review(criterion, group, [lifts], None)
-            candidates = places[np.arange(len(places)), found.ruling.candidate]
-            shipped[candidates] = weight * (found.verdict == SHIP)
-
-    @property
-    def observed_squared_error(self) -> Array:
-        """That of each half's observed lift, which is its sampling variance."""
-        return score_of_data(self.seen)[1]
-
-    def score(self, name: str, marks: Marks) -> Score:
-        """Sum up the marks of every half."""
-        errors = self._without_luck(marks.squared_error)
-        experiment = np.tile(self.history.experiment, self.rounds)
-        own, observed = (
-            np.bincount(experiment, each) for each in (errors, self.observed_squared_error)
-        )
-        ratio = own.sum() / observed.sum()
-        # Taking off the noise can leave less than nothing, by chance.
-        return Score(
-            name,
-            max(float(errors.mean()), 0.0),
-            max(float(ratio), 0.0),
-            float(np.linalg.norm(own - ratio * observed) / observed.sum()),
-            float(marks.covered.mean()),
-            float(marks.log_score.mean()),
-            self._shipping(marks),
-        )
-
-    def _without_luck(self, errors: Array) -> Array:
-        """A control variate: how far the halves fell apart beyond expectation, which averages 0."""
-        (seen, noise), (later, later_noise) = map(score_of_data, (self.seen, self.held_out))
-        luck: Array = (seen - later) ** 2 - noise - later_noise
-        return errors - luck * float(errors @ luck / (luck @ luck))
-
-    def _shipping(self, marks: Marks) -> tuple[Shipping, ...]:
-        gains = np.array([marks.claim, unbiased_lift(self.held_out)])
-        gains *= -1 if self.lower_is_better else 1
-        shipping = []
-        for rule, shipped in zip(self.rules, marks.shipped, strict=True):
-            count, (claimed, delivered) = float(shipped.sum()), (gains @ shipped).tolist()
-            means = claimed / (count or math.nan), delivered / (count or math.nan)
-            shipping.append(
-                Shipping(str(rule), count / self.rounds, *means, delivered / self.rounds)
-            )
-        return tuple(shipping)
-
-
-def _estimate(lift: Distribution) -> Array:
-    """The mean. A flat prior has none when the control has no conversions: the median stands in."""
-    mean: Array = lift.mean()
-    return mean if np.isfinite(mean).all() else np.where(np.isfinite(mean), mean, lift.median())
-
-
-# The defaults of Eppo and of GrowthBook.
-_PLATFORM_LIFTS = (Normal(0, 0.05), Normal(0, 0.3))
-# A lift with no rates behind it has no flat prior: this one is as good as flat.
-_VAGUE = CorrelatedPrior(lift=Normal(0, 10))
+# Gauss-Hermite quadrature, to average a smooth function over a posterior by its quantiles.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
 def backtest(
@@ -261,65 +78,196 @@ def backtest(
         >>> scores["learnt"].error_ratio < scores["flat"].error_ratio
         True
     """
-    given = {} if prior is None else {"yours": as_prior(prior)}
+    priors: dict[str, Prior] = {} if prior is None else {"yours": as_prior(prior)}
     rules = tuple(dict.fromkeys([as_rule(rule), DEFAULT_RULE, ChanceRule(0.95), MeanRule()]))
     lower_is_better = flag(lower_is_better, "lower_is_better")
-    learning = Learning(archive, options)
-    history = learning.history
-    lower_is_better |= history.metric is not None and history.metric.lower_is_better
-    scored = _large_enough(history)
-    learnt = learning.result()
+    learner = Learner(archive, options)
+    selected, metric = learner.selected, learner.screening.table.archive.metric
+    lower_is_better |= metric is not None and metric.lower_is_better
+    criteria = [Criterion(DEFAULT_PRIOR, each, lower_is_better) for each in rules]
+    scored = _large_enough(selected)
+    learnt = learner.learnt_prior()
 
-    others: dict[str, Prior] = {**given, "default": DEFAULT_PRIOR}
-    others |= {str(lift): CorrelatedPrior(lift=lift) for lift in _PLATFORM_LIFTS}
-    others["flat"] = FlatPrior() if isinstance(history.pairs, CountPairs) else _VAGUE
-    folds = random_folds(history.experiments, learning.rng)
-    fold_of_row = folds[history.experiment[scored]]
-    trial = SplitHalfTrial(history.select(scored), rules, lower_is_better, learning.rng)
-    marks = {name: trial.blank_marks() for name in ("learnt", *others)}
-    for fold in track(np.unique(fold_of_row).tolist(), "Backtesting", learning.progressbar):
-        for name, each in {"learnt": learning.prior_from(folds != fold), **others}.items():
-            trial.mark(each, fold_of_row == fold, marks[name])
-    scores = [trial.score(name, marks[name]) for name in marks]
+    folds = learner.random_folds(np.ones(len(selected), dtype=bool))
+    halves = _Halves(selected[scored], criteria, learner.rng)
+    priors["default"] = DEFAULT_PRIOR
+    priors |= {str(lift): CorrelatedPrior(lift=lift) for lift in _PLATFORM_LIFTS}
+    priors["flat"] = halves.sampling.flat_prior
+    outcomes: dict[str, list[_Outcomes]] = {name: [] for name in ("learnt", *priors)}
+    for fold in track(np.unique(folds[scored]).tolist(), "Backtesting", learner.progressbar):
+        priors["learnt"] = learner.prior_from(folds != fold)
+        for name, each in priors.items():
+            outcomes[name].append(halves.outcomes(each, folds[scored] == fold))
+    scores = [halves.score(name, by_fold) for name, by_fold in outcomes.items()]
     flat = scores[-1].log_score
-
-    findings = learnt.findings
-    if not scored.all():
-        share = share_of(int((~scored).sum()), history.comparisons)
-        findings += (finding("too_small_to_score", share=share, needed=_size_needed(history)),)
     return Backtest(
         learnt=learnt,
         scores=FrozenMapping({s.name: s._replace(log_score=s.log_score - flat) for s in scores}),
-        observed_squared_error=float(trial.observed_squared_error.mean()),
+        observed_squared_error=float(halves.sampling.estimate(halves.seen)[1].mean()),
         rules=rules,
         lower_is_better=lower_is_better,
-        comparisons=trial.history.comparisons,
-        experiments=trial.history.experiments,
-        splits=trial.splits,
-        findings=findings,
-        _prior_files=prior_files(prior),
+        comparisons=len(halves.whole),
+        experiments=halves.whole.experiments,
+        splits=halves.splits,
+        _needed_to_halve=halves.sampling.needed_to_halve,
+        notes=learnt.notes,
+        inputs=learnt.inputs + prior_files(prior),
     )
 
 
-def _large_enough(history: History) -> Mask:
-    if history.experiments < FOLDS:
+def _large_enough(selected: Selection) -> Mask:
+    if selected.experiments < FOLDS:
         raise BettestError(
             f"A backtest needs at least {FOLDS} experiments, to hold some out, and this archive "
-            f"has {history.experiments}. Learn the prior without one."
+            f"has {selected.experiments}. Learn the prior without one."
         )
-    large = can_be_halved(history.pairs)
+    sampling = sampling_of(selected.pairs)
+    large = sampling.can_be_halved(selected.pairs)
     if not large.any():
         raise BettestError(
-            f"No comparison is large enough to backtest: {_size_needed(history)}. Learn the "
+            f"No comparison is large enough to backtest: {sampling.needed_to_halve}. Learn the "
             "prior without a backtest."
         )
     return large
 
 
-def _size_needed(history: History) -> str:
-    if isinstance(history.pairs, CountPairs):
-        return f"half an arm must expect {FEWEST_CONVERSIONS} conversions"
-    return f"half an arm's standard error must be within {words.stated(MOST_NOISE)} of the control"
+class Shipping(NamedTuple):
+    """What a rule shipped. All lifts are gains, and counts and totals are averaged over rounds."""
+
+    rule: str
+    shipped: float
+    claimed: float  # the mean estimate of what shipped
+    delivered: float  # its mean in the other half
+    total_impact: float
+
+
+class Score(NamedTuple):
+    """How one prior did."""
+
+    name: str
+    squared_error: float  # net of the scoring half's noise; of log(1 + lift) for conversions
+    error_ratio: float  # to that of the observed lift
+    error_ratio_se: float  # its standard error, from the differences between experiments
+    coverage: float  # of the other half's lift, by the 95% predictive interval
+    log_score: float  # of the other half's data, a comparison
+    rules: tuple[Shipping, ...]
+
+
+class _Outcomes(NamedTuple):
+    """What one prior made of some halves, which are the last axis."""
+
+    rows: Index  # their places among all halves
+    squared_error: Array
+    covered: Mask
+    log_score: Array
+    claimed: Array  # the estimate that it was decided on
+    shipped: Array  # by rule: the number of halves that it stands for if it ships, and else zero
+
+
+class _Halves:
+    """Comparisons split in half, a few times over, to be decided by the rules of `criteria`.
+
+    Each split makes two rounds, with its halves in either role: `seen` by a prior, or `held_out`.
+    The arrays hold one round after another.
+    """
+
+    def __init__(
+        self, whole: Selection, criteria: Sequence[Criterion], rng: np.random.Generator
+    ) -> None:
+        pairs, experiment = whole.pairs, whole.experiment
+        self.whole, self.criteria, self.sampling = whole, criteria, sampling_of(pairs)
+        self.splits = min(math.ceil(_SPLIT_COMPARISONS / len(whole)), _MOST_SPLITS)
+        self.rounds = 2 * self.splits
+        splits = [self.sampling.halves(pairs, experiment, rng) for _ in range(self.splits)]
+        one, other = zip(*splits, strict=True)
+        self.seen = type(pairs)(*np.hstack(one + other))
+        self.held_out = type(pairs)(*np.hstack(other + one))
+
+        rounds = np.arange(self.rounds)[:, None]
+        self._half_experiment = (experiment + rounds * whole.experiments).ravel()
+        joint = np.bincount(experiment) > 1
+        joint_splits = min(math.ceil(_JOINTLY_DECIDED / max(joint.sum(), 1)), self.splits)
+        decided_on = np.where(joint[experiment], joint_splits, self.splits)
+        # A half that is decided stands for those like it that are not.
+        self._weight = ((rounds % self.splits < decided_on) * self.splits / decided_on).ravel()
+
+    def outcomes(self, prior: Prior, chosen: Mask) -> _Outcomes:
+        """Estimate and decide under `prior` on every half of the `chosen` comparisons."""
+        rows = np.tile(chosen, self.rounds).nonzero()[0]
+        seen, held_out = (exact.batches(rows_of(half, rows)) for half in (self.seen, self.held_out))
+        accuracy = [self._accuracy(prior, *both) for both in zip(seen, held_out, strict=True)]
+        squared_error, covered, log_evidence = map(np.hstack, zip(*accuracy, strict=True))
+        # P(held-out half | seen half) = P(both) / P(seen half)
+        wholes = exact.batches(self.whole[chosen].pairs)
+        both = np.hstack([exact.posterior(prior, batch).log_evidence for batch in wholes])
+        log_score = np.tile(both, self.rounds) - log_evidence
+        return _Outcomes(rows, squared_error, covered, log_score, *self._decide(prior, rows))
+
+    def _accuracy(self, prior: Prior, seen: Pairs, held_out: Pairs) -> tuple[Array, Mask, Array]:
+        """Each comparison is taken on its own, so that this judges the stated prior alone."""
+        posterior, link = exact.posterior(prior, seen), self.sampling.link
+        observed, noise = self.sampling.estimate(held_out)
+        squared_error = (link(_point_estimate(posterior.lift)) - observed) ** 2 - noise
+        possible = link(posterior.lift.quantile(special.ndtr(_NODES)[:, None]))
+        below = special.ndtr((observed - possible) / np.sqrt(noise))
+        rank = np.average(below, axis=0, weights=_WEIGHTS)
+        return squared_error, np.abs(rank - 0.5) < 0.95 / 2, posterior.log_evidence
+
+    def _decide(self, prior: Prior, rows: Index) -> tuple[Array, Array]:
+        """Decide as an analysis does, with one posterior serving every rule."""
+        criteria = [replace(criterion, prior=prior) for criterion in self.criteria]
+        claimed, shipped = np.zeros(len(rows)), np.zeros((len(criteria), len(rows)))
+        decided = self._weight[rows].nonzero()[0]
+        experiment = np.unique(self._half_experiment[rows[decided]], return_inverse=True)[1]
+        likelihood = self.sampling.likelihood(rows_of(self.seen, rows[decided]), experiment)
+        for group in groups_of(likelihood):
+            places, lifts = decided[group.comparisons], solve(criteria[0], group.pairs)
+            claimed[places.ravel()] = _point_estimate(lifts)
+            for criterion, ships in zip(criteria, shipped, strict=True):
+                found = review(criterion, group, [lifts], None)
+                candidates = places[np.arange(len(places)), found.ruling.candidate]
+                ships[candidates] = found.verdict == SHIP
+        return claimed, shipped * self._weight[rows]
+
+    def score(self, name: str, by_fold: Sequence[_Outcomes]) -> Score:
+        """Sum up one prior's outcomes on every half."""
+        outcomes = _Outcomes(*map(np.hstack, zip(*by_fold, strict=True)))
+        seen, noise = self.sampling.estimate(rows_of(self.seen, outcomes.rows))
+        held_out, held_out_noise = self.sampling.estimate(rows_of(self.held_out, outcomes.rows))
+        # A control variate: how far the halves fell apart beyond expectation, which averages zero.
+        luck = (seen - held_out) ** 2 - noise - held_out_noise
+        errors = outcomes.squared_error - luck * (outcomes.squared_error @ luck) / (luck @ luck)
+        # The squared error of an observed lift is its sampling variance.
+        experiment = self._half_experiment[outcomes.rows] % self.whole.experiments
+        own, observed = np.bincount(experiment, errors), np.bincount(experiment, noise)
+        ratio = own.sum() / observed.sum()
+        return Score(
+            name,
+            # Taking off the noise can leave less than nothing, by chance.
+            max(float(errors.mean()), 0.0),
+            max(float(ratio), 0.0),
+            float(np.linalg.norm(own - ratio * observed) / observed.sum()),
+            float(outcomes.covered.mean()),
+            float(outcomes.log_score.mean()),
+            self._shipping(outcomes),
+        )
+
+    def _shipping(self, outcomes: _Outcomes) -> tuple[Shipping, ...]:
+        held_out = self.sampling.unbiased_lift(rows_of(self.held_out, outcomes.rows))
+        lifts, by_rule = np.array([outcomes.claimed, held_out]), []
+        for criterion, shipped in zip(self.criteria, outcomes.shipped, strict=True):
+            count = float(shipped.sum())
+            claimed, delivered = (criterion.gain_sign * lifts @ shipped).tolist()
+            means = claimed / (count or math.nan), delivered / (count or math.nan)
+            rule = str(criterion.rule)
+            by_rule.append(Shipping(rule, count / self.rounds, *means, delivered / self.rounds))
+        return tuple(by_rule)
+
+
+def _point_estimate(lift: Distribution) -> Array:
+    """The mean. A flat prior has none when the control has no conversions: the median stands in."""
+    mean: Array = lift.mean()
+    return mean if np.isfinite(mean).all() else np.where(np.isfinite(mean), mean, lift.median())
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -335,7 +283,8 @@ class Backtest(Result):
         comparisons: How many were scored.
         experiments: How many those are of.
         splits: How many times each was split in half.
-        findings: What to know before trusting it.
+        notes: What the reader read as what.
+        inputs: The files that it was read from.
 
     Examples:
         >>> import bettest as bt
@@ -355,8 +304,9 @@ class Backtest(Result):
     comparisons: int
     experiments: int
     splits: int
-    findings: tuple[Finding, ...]
-    _prior_files: tuple[Path, ...]
+    _needed_to_halve: str
+    notes: tuple[str, ...] = ()
+    inputs: tuple[Path, ...] = ()
 
     @property
     def prior(self) -> CorrelatedPrior:
@@ -364,14 +314,9 @@ class Backtest(Result):
         return self.learnt.prior
 
     @property
-    def inputs(self) -> tuple[Path, ...]:
-        """The files that it was read from."""
-        return self.learnt.inputs + self._prior_files
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What the reader read as what."""
-        return self.learnt.notes
+    def findings(self) -> tuple[Finding, ...]:
+        """What to know before trusting it."""
+        return self.learnt.findings + findings_of(self, CHECKS)
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -397,3 +342,19 @@ class Backtest(Result):
                 ],
             },
         }
+
+
+def _too_small_to_score(result: Backtest) -> dict[str, str] | None:
+    unscored = result.learnt.comparisons - result.comparisons
+    share = share_of(unscored, result.learnt.comparisons)
+    return {"share": share, "needed": result._needed_to_halve} if unscored else None
+
+
+CHECKS = (
+    Check(
+        "too_small_to_score",
+        "comparisons are too small to be split in half for a backtest",
+        _too_small_to_score,
+        "{share} were learnt from but not scored: {needed}.",
+    ),
+)

@@ -1,161 +1,159 @@
-"""`total_impact`: what the shipped experiments of an archive delivered together.
+"""`total_impact`: what the shipped experiments of an archive delivered together."""
 
-Draws of true lifts from the full hierarchical posterior, in which the prior is uncertain too.
-
-Choosing tests by their data does not bias a posterior, so the winners need no other correction.
-The prior's three parameters are drawn by importance sampling around their mode, and then the
-lifts from their posteriors under each draw.
-
-What `total_impact` returns.
-"""
-
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from inspect import signature
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-from scipy import special
 
 from bettest.decision.archives import decide_archive
 from bettest.decision.criterion import Criterion
-from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import observed_lift, rows_of
-from bettest.inference.likelihood_tables import LikelihoodTables
 from bettest.readers.archive import read_archive
 from bettest.readers.options import ArchiveOptions, Source
 from bettest.tasks.labels import comparison_labels
-from bettest.tasks.learn.fitting import (
-    CENTRE,
-    FEW_EXPERIMENTS,
-    SCALE,
-    TAILS,
-    Model,
-    refuse_implausible,
-    starting_point,
-)
-from bettest.tasks.learn.history import MOST_COMPARISONS, History, history_of
+from bettest.tasks.learn.fitting import CENTRE, SCALE, draw_lifts
+from bettest.tasks.learn.learning import FEW_EXPERIMENTS
+from bettest.tasks.learn.selection import MOST_COMPARISONS, Screening
 from bettest.tasks.learn.shipped import shipped_by_column, shipped_by_verdicts
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.distribution import Array, Index, Mask
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, RandomSeed, flag, one_of, option, positive, seeded
-from bettest.values.findings import Finding, finding
+from bettest.values.findings import Check, Finding, findings_of
 from bettest.values.metric import Metric, MetricLike
-from bettest.values.priors import PriorLike, StudentT, as_prior, prior_files
-from bettest.values.progress import track
+from bettest.values.priors import PriorLike, as_prior, prior_files
 from bettest.values.rules import RuleLike, as_rule
 from bettest.values.split import SplitLike
 
-# The density of log sigma rises as this power of sigma. A flat prior on sigma (1) overstates
-# winners where noise swamps the lifts, and one on log sigma (0) understates them and is improper.
-# This and the priors below were tuned on simulated quarters; benchmarks/impact.py checks them.
-_SCALE_POWER = 0.4
-_LARGE_SCALE = 0.25  # past this the density falls, so that a handful of tests is enough
-# log(nu - 1) is Normal, with room for both the heaviest tails and next to Normal ones.
-_TAILS_CENTRE, _TAILS_SD = math.log(10), 2.0
-_CENTRES = StudentT(3, 0, 0.025)  # the centre of many lifts is smaller than one lift is
-# Two comparisons of one evenly split experiment have a correlation of 0.5. Their squares, which are
-# what tells of the scale, have this one.
-_SHARED_CONTROL = 0.25
-
-_LOCAL_POINTS, _DEFENSIVE_POINTS = 250, 100
-_STANDARD = StudentT(4, 0, 1)  # for proposals, whose tails must be above the posterior's
-# Fewer draws are taken where so much shipped that they would pass 16 MB.
-_MOST_DRAWS, _FEWEST_DRAWS, _MOST_VALUES = 20_000, 400, 2_000_000
+_HUGE_TOTAL = 10.0
+_NEARLY_ALL = 0.9  # of the experiments; no honest programme wins this often
 
 
-class HierarchicalDraws(NamedTuple):
-    """Equally likely draws, a row each."""
+def total_impact(
+    archive: Source,
+    shipped: str | None = None,
+    *,
+    value: float | None = None,
+    metric: MetricLike | None = None,
+    lower_is_better: bool = False,
+    prior: PriorLike = None,
+    rule: RuleLike = None,
+    split: SplitLike = None,
+    random_seed: RandomSeed = 0,
+    progressbar: bool = True,
+    **reading: Unpack[ArchiveOptions],
+) -> "TotalImpact":
+    """Compound the true lifts of what shipped, under the prior that all the experiments imply.
 
-    points: Array  # of the model
-    lifts: Array  # a column a chosen comparison
+    Winners are partly the tests that got lucky, so their observed lifts claim too much. Give
+    every experiment, the losers too: they are what shows how much of a win is luck.
 
+    Args:
+        archive: A dataframe or files, as `analyze_many` takes them.
+        shipped: The column that says what shipped: yes or no on an arm's or an experiment's rows,
+            or the name of the arm. Left out, it is what `analyze_many` would ship.
+        value: What the metric was worth before the changes, such as a year's revenue.
+        metric: A column, a condition or a `Metric`.
+        lower_is_better: Whether a fall is the gain, as for churn. A `Metric` may say so too.
+        prior: For the verdicts, if there is no `shipped` column. The total learns its own.
+        rule: For those verdicts too.
+        split: The planned split, as "50/50". Experiments that miss it are left out.
+        random_seed: Seeds the draws.
+        progressbar: Show one, if standard error is a terminal.
+        **reading: What `analyze_many` takes to read the table, such as `by="experiment"`.
 
-def _log_hyperprior(mu: Array, log_sigma: Array, log_tails: Array) -> Array:
-    centre = _CENTRES.logpdf(mu)
-    scale = _SCALE_POWER * log_sigma - np.log1p((np.exp(log_sigma) / _LARGE_SCALE) ** 2)
-    density: Array = centre + scale - ((log_tails - _TAILS_CENTRE) / _TAILS_SD) ** 2 / 2
-    return density
+    Returns:
+        The claimed and the likely total, with a 95% interval, and the same for each test.
 
-
-def draw_lifts(
-    history: History, chosen: Index, rng: np.random.Generator, progressbar: bool
-) -> HierarchicalDraws:
-    """Learn from every comparison, and draw the true lifts of the `chosen` ones together."""
-    tables = LikelihoodTables(history.pairs)
-    model = Model(tables, "student_t", (CENTRE, SCALE, TAILS), _log_hyperprior)
-    # Comparisons that share a control tell less than as many independent ones: a design effect.
-    treatments = np.bincount(history.experiment)[history.experiment]
-    weights = 1 / (1 + _SHARED_CONTROL * (treatments - 1))
-    mode = model.mode(starting_point(history.pairs), weights)
-    refuse_implausible(model.lift(mode), history.kind)
-    points, chances = _weighted_points(model, mode, weights, rng, progressbar)
-
-    draws = int(np.clip(_MOST_VALUES // max(len(chosen), 1), _FEWEST_DRAWS, _MOST_DRAWS))
-    counts = np.diff(np.round(np.r_[0, chances.cumsum()] * draws)).astype(np.intp)
-    lifts = np.empty((draws, len(chosen)))
-    if len(chosen):
-        blocks = np.split(lifts, counts.cumsum()[:-1])
-        for at in track(counts.nonzero()[0].tolist(), "Totalling", progressbar):
-            levels = _latin_hypercube(blocks[at].shape, rng)
-            blocks[at][:] = tables.quantiles(model.lift(points[at]), chosen, levels)
-    return HierarchicalDraws(points.repeat(counts, axis=0), lifts)
-
-
-def _weighted_points(
-    model: Model, mode: Array, weights: Array, rng: np.random.Generator, progressbar: bool
-) -> tuple[Array, Array]:
-    """Points around the mode, and their importance weights."""
-    covariance = model.derivatives(mode, weights)[0].covariance
-    steps, log_proposal = _propose(covariance, _TAILS_CENTRE - mode[TAILS], rng)
-    power = 1 + _SCALE_POWER * steps[:, SCALE]
-    steps, log_proposal, power = (each[power > 0] for each in (steps, log_proposal, power))
-    steps[:, SCALE] = np.log(power) / _SCALE_POWER
-    log_proposal += np.log(power)
-    # The model cannot be computed past its bounds, where its evidence is as at them. The
-    # hyperprior is not, so it is taken where the step really leads.
-    points = model.moved(mode, steps)
-    log_hyperprior = model.log_hyperprior(points[:, CENTRE], *(mode + steps)[:, [SCALE, TAILS]].T)
-    log_evidence = [
-        weights @ model.log_evidence(point) for point in track([*points], "Learning", progressbar)
-    ]
-    return points, special.softmax(log_evidence + log_hyperprior - log_proposal)
-
-
-def _propose(
-    covariance: Array, to_prior_tails: float, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Steps from the mode, and their log density under a mixture of two proposals.
-
-    The scale's step is linear in the power of sigma on which the hyperprior is flat. One proposal
-    follows the curvature at the mode. But where noise swamps the lifts, all smaller scales fit
-    about as well, with any tails. So a defensive one spreads evenly from no scale to the mode's.
+    Examples:
+        >>> import bettest as bt
+        >>> impact = bt.total_impact("examples/quarter.csv", shipped="shipped", by="experiment")
+        >>> impact.total_lower < impact.total_mean < impact.observed_total
+        True
     """
-    root = np.linalg.cholesky(covariance)
-    uniform = _latin_hypercube((_LOCAL_POINTS, len(root)), rng)
-    local = _STANDARD.quantile(uniform) @ root.T
+    # Checked here, so that a misspelt one is not taken for an unknown option of the reader.
+    _, *keywords, _ = signature(total_impact).parameters
+    for name in reading:
+        one_of(name, "argument", [*keywords, *ArchiveOptions.__annotations__])
+    if not isinstance(shipped, str | None):
+        raise BettestError(f"shipped must be the name of a column, not a {type(shipped).__name__}.")
+    for name, given in (("prior", prior), ("rule", rule)):
+        if shipped is not None and given is not None:
+            raise BettestError(
+                f"{option(name)} is only for the verdicts, and the column {shipped!r} already says "
+                "what shipped: drop one of them. The total always learns its own prior."
+            )
+    value = None if value is None else positive(value, "The value")
+    lower_is_better, rng = flag(lower_is_better, "lower_is_better"), seeded(random_seed)
+    table = read_archive(archive, metric=metric, carry=shipped, **reading)
+    if len(table) > MOST_COMPARISONS:
+        raise BettestError(
+            f"A total takes at most {MOST_COMPARISONS:,} comparisons, and this table has "
+            f"{len(table):,}: pick one metric and period with {option('where')}."
+        )
+    screening, measured = Screening(table, split, rng), table.archive.metric
+    selected, labels = screening.selected, comparison_labels(table, np.arange(len(table)))
+    lower_is_better |= measured is not None and measured.lower_is_better
+    if prior is None and measured is not None:
+        prior = measured.prior
+    criterion = Criterion(as_prior(prior), as_rule(rule), lower_is_better)
+    if shipped is None:
+        decided = decide_archive(criterion, selected.likelihood, split, table.names, progressbar)
+        marked = shipped_by_verdicts(table, decided, criterion)
+    else:
+        marked = shipped_by_column(table, shipped, labels)
+    usable = np.isin(table.comparison, selected.rows)
+    rows = (marked & usable).nonzero()[0]
+    chosen = selected.rows.searchsorted(table.comparison[rows])
 
-    uniform = _latin_hypercube((_DEFENSIVE_POINTS, len(root)), rng)
-    lowest, others = -1 / _SCALE_POWER, [CENTRE, TAILS]
-    middle, width = np.array([0, to_prior_tails]), np.array([root[CENTRE, CENTRE], _TAILS_SD])
-    defensive = lowest * uniform
-    defensive[:, others] = middle + width * _STANDARD.quantile(uniform[:, others])
+    points, lifts = draw_lifts(selected, chosen, rng, progressbar)
+    pairs = rows_of(selected.pairs, chosen)
+    observed, control_level = observed_lift(pairs), pairs[0]
+    sign = -1.0 if (control_level < 0).sum() > len(chosen) / 2 else 1.0
+    totals = _compounded(lifts, sign)
+    total = _estimate(totals)
+    tests = zip(rows, observed.tolist(), map(_estimate, lifts.T), strict=True)
+    return TotalImpact(
+        observed_total=float(_compounded(observed, sign)),
+        total_mean=total.mean,
+        total_lower=total.lower,
+        total_upper=total.upper,
+        prob_gain=float(np.mean(criterion.gain_sign * totals > 0)),
+        tests=tuple(ShippedTest(labels[row], seen, *likely) for row, seen, likely in tests),
+        centre=_estimate(points[:, CENTRE]),
+        scale=_estimate(np.exp(points[:, SCALE])),
+        experiments=selected.experiments,
+        shipped_column=shipped,
+        metric=measured,
+        value=value,
+        _criterion=criterion,
+        _left_out=tuple(labels[row] for row in (marked & ~usable).nonzero()[0]),
+        _screening_findings=screening.findings,
+        notes=screening.notes,
+        inputs=table.files + prior_files(prior),
+    )
 
-    steps = np.vstack([local, defensive])
-    near = _STANDARD.pdf(np.linalg.solve(root, steps.T)).prod(axis=0) / root.diagonal().prod()
-    far = (_STANDARD.pdf((steps[:, others] - middle) / width) / width).prod(axis=1)
-    far *= (steps[:, SCALE] < 0) / -lowest
-    return steps, np.log(_LOCAL_POINTS * near + _DEFENSIVE_POINTS * far)
+
+def _compounded(lifts: Array, sign: float) -> Array:
+    """The lift of all the changes on the last axis, made in turn to a metric of this sign.
+
+    Each adds its lift times the size of the level so far. For a positive metric that is the
+    product of 1 + lift. It also holds where the level is negative or crosses zero.
+    """
+    level = np.full(lifts.shape[:-1], sign)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for lift in lifts.T:
+            level += lift * np.abs(level)
+    total: Array = level - sign
+    return total
 
 
-def _latin_hypercube(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Uniform draws whose columns are independent, and each spread evenly over 0 to 1."""
-    strata = rng.permuted(np.broadcast_to(np.arange(shape[0])[:, None], shape), axis=0)
-    levels: Array = (strata + rng.random(shape)) / shape[0]
-    return levels
+def _estimate(draws: Array) -> "Estimate":
+    # Thousands of winners can compound past the largest float.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return Estimate(float(draws.mean()), *np.quantile(draws, [0.025, 0.975]).tolist())
 
 
 class Estimate(NamedTuple):
@@ -191,11 +189,10 @@ class TotalImpact(Result):
         scale: Of the same.
         experiments: How many were learnt from.
         shipped_column: The column that said what shipped, if one did.
-        criterion: Otherwise, the prior and rule of the verdicts.
         metric: What was measured, if it has a name.
-        lower_is_better: Whether a fall is the gain.
         value: What the metric was worth before the changes, if that was given.
-        findings: What to know before trusting it.
+        notes: What the reader read as what.
+        inputs: The files that it was read from.
 
     Examples:
         >>> import bettest as bt
@@ -216,32 +213,37 @@ class TotalImpact(Result):
     scale: Estimate
     experiments: int
     shipped_column: str | None
-    criterion: Criterion | None
     metric: Metric | None
-    lower_is_better: bool
     value: float | None
-    findings: tuple[Finding, ...]
-    _notes: tuple[str, ...]
-    _inputs: tuple[Path, ...]
+    _criterion: Criterion
+    _left_out: tuple[str, ...]  # the names of what shipped with no usable data
+    _screening_findings: tuple[Finding, ...]
+    notes: tuple[str, ...] = ()
+    inputs: tuple[Path, ...] = ()
+
+    @property
+    def criterion(self) -> Criterion | None:
+        """The prior and rule of the verdicts, if they said what shipped."""
+        return self._criterion if self.shipped_column is None else None
+
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether a fall is the gain."""
+        return self._criterion.lower_is_better
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What to know before trusting it."""
+        return findings_of(self, CHECKS) + self._screening_findings
 
     @property
     def money(self) -> Estimate | None:
         """What the total is worth, if a value was given. A saving is positive."""
         if self.value is None:
             return None
-        worth = -self.value if self.lower_is_better else self.value
+        worth = self._criterion.gain_sign * self.value
         ends = sorted([worth * self.total_lower, worth * self.total_upper])
         return Estimate(worth * self.total_mean, *ends)
-
-    @property
-    def inputs(self) -> tuple[Path, ...]:
-        """The files that it was read from."""
-        return self._inputs
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What the reader read as what."""
-        return self._notes
 
     def _rows(self) -> list[dict[str, Any]]:
         return [test._asdict() for test in self.tests]
@@ -269,153 +271,49 @@ class TotalImpact(Result):
         }
 
 
-_HUGE_TOTAL = 10.0
-_NEARLY_ALL = 0.9  # of the experiments; no honest programme wins this often
+def _shipped_left_out(impact: TotalImpact) -> dict[str, str] | None:
+    names = impact._left_out
+    return {"count": words.counted(len(names), "test"), "first": names[0]} if names else None
 
 
-def total_impact(
-    archive: Source,
-    shipped: str | None = None,
-    *,
-    value: float | None = None,
-    metric: MetricLike | None = None,
-    lower_is_better: bool = False,
-    prior: PriorLike = None,
-    rule: RuleLike = None,
-    split: SplitLike = None,
-    random_seed: RandomSeed = 0,
-    progressbar: bool = True,
-    **reading: Unpack[ArchiveOptions],
-) -> TotalImpact:
-    """Compound the true lifts of what shipped, under the prior that all the experiments imply.
-
-    Winners are partly the tests that got lucky, so their observed lifts claim too much. Give
-    every experiment, the losers too: they are what shows how much of a win is luck.
-
-    Args:
-        archive: A dataframe or files, as `analyze_many` takes them.
-        shipped: The column that says what shipped: yes or no on an arm's or an experiment's rows,
-            or the name of the arm. Left out, it is what `analyze_many` would ship.
-        value: What the metric was worth before the changes, such as a year's revenue.
-        metric: A column, a condition or a `Metric`.
-        lower_is_better: Whether a fall is the gain, as for churn. A `Metric` may say so too.
-        prior: For the verdicts, if there is no `shipped` column. The total learns its own.
-        rule: For those verdicts too.
-        split: The planned split, as "50/50". Experiments that miss it are left out.
-        random_seed: Seeds the draws.
-        progressbar: Show one, if standard error is a terminal.
-        **reading: What `analyze_many` takes to read the table, such as `by="experiment"`.
-
-    Returns:
-        The claimed and the likely total, with a 95% interval, and the same for each test.
-
-    Examples:
-        >>> import bettest as bt
-        >>> impact = bt.total_impact("examples/quarter.csv", shipped="shipped", by="experiment")
-        >>> impact.total_lower < impact.total_mean < impact.observed_total
-        True
-    """
-    for name in reading:
-        one_of(name, "argument", [*_KEYWORDS, *ArchiveOptions.__annotations__])
-    if not isinstance(shipped, str | None):
-        raise BettestError(f"shipped must be the name of a column, not a {type(shipped).__name__}.")
-    for name, given in (("prior", prior), ("rule", rule)):
-        if shipped is not None and given is not None:
-            raise BettestError(
-                f"{option(name)} is only for the verdicts, and the column {shipped!r} already says "
-                "what shipped: drop one of them. The total always learns its own prior."
-            )
-    value = None if value is None else positive(value, "The value")
-    lower_is_better, rng = flag(lower_is_better, "lower_is_better"), seeded(random_seed)
-    table = read_archive(archive, metric=metric, carry=shipped, **reading)
-    if len(table) > MOST_COMPARISONS:
-        raise BettestError(
-            f"A total takes at most {MOST_COMPARISONS:,} comparisons, and this table has "
-            f"{len(table):,}: pick one metric and period with {option('where')}."
-        )
-    likelihood = likelihood_of(table.archive)
-    labels = comparison_labels(table, np.arange(len(table)))
-    history = history_of(table, likelihood, split)
-    if history.metric is not None:
-        lower_is_better |= history.metric.lower_is_better
-        prior = history.metric.prior if prior is None else prior
-
-    criterion = None
-    if shipped is None:
-        criterion = Criterion(as_prior(prior), as_rule(rule), lower_is_better)
-        decided = decide_archive(criterion, likelihood, split, table.names, progressbar)
-        marked = shipped_by_verdicts(table, decided, lower_is_better)
-    else:
-        marked = shipped_by_column(table, shipped, labels)
-    counted = marked & np.isin(table.comparison, history.places)
-    chosen = history.places.searchsorted(table.comparison[counted])
-
-    draws = draw_lifts(history, chosen, rng, progressbar)
-    pairs = rows_of(history.pairs, chosen)
-    observed = observed_lift(pairs)
-    # The first column is the control's conversions or mean.
-    sign = -1.0 if (pairs[0] < 0).sum() > len(chosen) / 2 else 1.0
-    each = zip(counted.nonzero()[0], observed.tolist(), map(_estimate, draws.lifts.T), strict=True)
-    totals = compounded(draws.lifts, sign)
-    total = _estimate(totals)
-    return TotalImpact(
-        observed_total=float(compounded(observed, sign)),
-        total_mean=total.mean,
-        total_lower=total.lower,
-        total_upper=total.upper,
-        prob_gain=float(np.mean(totals < 0 if lower_is_better else totals > 0)),
-        tests=tuple(ShippedTest(labels[row], seen, *likely) for row, seen, likely in each),
-        centre=_estimate(draws.points[:, CENTRE]),
-        scale=_estimate(np.exp(draws.points[:, SCALE])),
-        experiments=history.experiments,
-        shipped_column=shipped,
-        criterion=criterion,
-        metric=history.metric,
-        lower_is_better=lower_is_better,
-        value=value,
-        findings=(*_findings(history, chosen, marked & ~counted, labels, total), *history.findings),
-        _notes=history.notes,
-        _inputs=history.files + prior_files(prior),
-    )
+def _only_winners(impact: TotalImpact) -> dict[str, object] | None:
+    shipped, count = len(impact.tests), words.counted(impact.experiments, "experiment")
+    nearly_all = shipped >= _NEARLY_ALL * impact.experiments
+    return {"shipped": shipped, "count": count} if nearly_all else None
 
 
-# So that a misspelt one is not taken for an unknown option of the reader.
-_KEYWORDS = [
-    name for name in signature(total_impact).parameters if name not in ("archive", "reading")
-]
+def _few_experiments(impact: TotalImpact) -> dict[str, str] | None:
+    few = impact.experiments < FEW_EXPERIMENTS
+    return {"count": words.counted(impact.experiments, "experiment")} if few else None
 
 
-def compounded(lifts: Array, sign: float) -> Array:
-    """The lift of all the changes on the last axis, made in turn to a metric of this sign.
-
-    Each adds its lift times the size of the level so far. For a positive metric that is the
-    product of 1 + lift. It also holds where the level is negative or crosses zero.
-    """
-    level = np.full(lifts.shape[:-1], sign)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for lift in lifts.T:
-            level += lift * np.abs(level)
-    total: Array = level - sign
-    return total
-
-
-def _estimate(draws: Array) -> Estimate:
-    # Thousands of winners can compound past the largest float.
-    with np.errstate(over="ignore", invalid="ignore"):
-        return Estimate(float(draws.mean()), *np.quantile(draws, [0.025, 0.975]).tolist())
-
-
-def _findings(
-    history: History, chosen: Index, left_out: Mask, labels: Sequence[str], total: Estimate
-) -> list[Finding]:
-    findings, count = [], words.counted(history.experiments, "experiment")
-    if left_out.any():
-        some, first = words.counted(left_out.sum(), "test"), labels[int(left_out.argmax())]
-        findings.append(finding("shipped_left_out", count=some, first=first))
-    if len(chosen) >= _NEARLY_ALL * history.experiments:
-        findings.append(finding("only_winners", shipped=f"{len(chosen):,}", count=count))
-    if abs(total.mean) > _HUGE_TOTAL:
-        findings.append(finding("huge_total"))
-    if history.experiments < FEW_EXPERIMENTS:
-        findings.append(finding("few_experiments.impact", count=count))
-    return findings
+CHECKS: tuple[Check[TotalImpact], ...] = (
+    Check(
+        "shipped_left_out",
+        "something that shipped has no usable data, so the total leaves it out",
+        _shipped_left_out,
+        "The total leaves out {count} that shipped, for faulty data, no conversions or a missed "
+        "split. The first is {first}.",
+    ),
+    Check(
+        "only_winners",
+        "nearly every experiment of the archive shipped",
+        _only_winners,
+        "{shipped:,} of {count} shipped. If the tests that lost are missing from this table, add "
+        "them: without them nothing shows how much of a win is luck, and the total is too high.",
+    ),
+    Check(
+        "huge_total",
+        "a total impact is over tenfold",
+        lambda impact: {} if abs(impact.total_mean) > _HUGE_TOTAL else None,
+        "These changes compound to over ten times the metric. That holds only if they were all "
+        "made to one product, on top of each other. If not, pick one with --where.",
+    ),
+    Check(
+        "few_experiments",
+        "a total impact rests on under 20 experiments",
+        _few_experiments,
+        "With only {count}, little is known of how much of a win is luck, so go by the interval. "
+        "Older tests of the same metric would narrow it: add them, marked as not shipped.",
+    ),
+)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bettest.decision.archives import ArchiveDecisions
+from bettest.decision.criterion import Criterion
 from bettest.evidence.experiment import ComparisonTable
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import BettestError, option
@@ -18,12 +19,12 @@ _HOW = "Write yes on the rows of the one arm that shipped and no on the others, 
 
 
 def shipped_by_verdicts(
-    table: ComparisonTable, decided: ArchiveDecisions, lower_is_better: bool
+    table: ComparisonTable, decided: ArchiveDecisions, criterion: Criterion
 ) -> Mask:
     """The rows of the table that ship, at most one an experiment."""
     rows = ((table.comparison >= 0) & decided.shipped[table.comparison]).nonzero()[0]
-    lifts = decided.figures["lift_mean"][table.comparison[rows]]
-    best_first = rows[np.argsort(lifts if lower_is_better else -lifts, kind="stable")]
+    gains = criterion.gain_sign * decided.figures["lift_mean"][table.comparison[rows]]
+    best_first = rows[np.argsort(-gains, kind="stable")]
     shipped = np.zeros(len(table), dtype=bool)
     shipped[best_first[np.unique(_experiments(table)[best_first], return_index=True)[1]]] = True
     return shipped
@@ -37,28 +38,28 @@ def shipped_by_column(table: ComparisonTable, column: str, labels: Sequence[str]
         column: Its name, for messages.
         labels: What messages call each row.
     """
-    reading = _Column(table, column, labels)
-    values = {value for both in reading.values for side in both for value in side}
+    cells = _ShippedColumn(table, column, labels)
+    values = {value for both in cells.values for side in both for value in side}
     if not values <= _YES | _NO:
-        shipped = reading.as_names()
+        shipped = cells.as_names()
     else:
-        shipped = reading.as_answers()
-        reading.refuse_if_names_differ(shipped)
-    reading.refuse_several_arms(shipped)
+        shipped = cells.as_answers()
+        cells.refuse_if_names_differ(shipped)
+    cells.refuse_several_arms(shipped)
     return shipped
 
 
-class _Column:
+class _ShippedColumn:
     """The column's distinct values on each comparison's control and treatment, in lower case."""
 
     def __init__(self, table: ComparisonTable, name: str, labels: Sequence[str]) -> None:
         self.table, self.name, self.labels = table, name, labels
-        self.values = [[set(map(_folded, side)) for side in both] for both in table.carried]
-        archive, self.sound = table.archive, table.comparison >= 0
+        self.values = [[set(map(_lower_case, side)) for side in both] for both in table.carried]
+        archive, self.readable = table.archive, table.comparison >= 0
         self.arm = archive.treatments[table.comparison]
         self.experiment = archive.experiment[self.arm]
-        self.names = [_folded(name) for name in table.names]
-        self.ends = np.r_[archive.controls, len(self.names)]
+        self.names = [_lower_case(name) for name in table.names]
+        self.first_arms = np.r_[archive.controls, len(self.names)]
 
     def as_answers(self) -> Mask:
         """Yes on a treatment's rows ships it, whether or not its control's rows say so too."""
@@ -81,8 +82,8 @@ class _Column:
         shipped = np.zeros(len(self.values), dtype=bool)
         for row, (control, treatment) in enumerate(self.values):
             values = control | treatment
-            if not self.sound[row]:
-                shipped[row] = _folded(self.labels[row].rpartition(" / ")[2]) in values
+            if not self.readable[row]:
+                shipped[row] = _lower_case(self.labels[row].rpartition(" / ")[2]) in values
                 continue
             arms = self._arms(row)
             for value in sorted(values - set(arms)):
@@ -103,15 +104,15 @@ class _Column:
             treatment and control and control != treatment for control, treatment in self.values
         ):
             return
-        rows = self.sound.nonzero()[0].tolist()
+        rows = self.readable.nonzero()[0].tolist()
         if all(set.union(*self.values[row]) & _YES <= set(self._arms(row)) for row in rows):
-            differs = self.sound & (self.as_names() != shipped)
+            differs = self.readable & (self.as_names() != shipped)
             if differs.any():
                 raise self._question(differs.argmax(), "may be a yes or no, or an arm's name.")
 
     def refuse_several_arms(self, shipped: Mask) -> None:
         """An experiment's arms are alternatives, so their lifts cannot both be had."""
-        rows = (shipped & self.sound).nonzero()[0]
+        rows = (shipped & self.readable).nonzero()[0]
         experiment = _experiments(self.table)[rows]
         counts = np.bincount(experiment)[experiment]
         if (counts > 1).any():
@@ -126,7 +127,7 @@ class _Column:
 
     def _arms(self, row: int) -> list[str]:
         experiment = self.experiment[row]
-        return self.names[self.ends[experiment] : self.ends[experiment + 1]]
+        return self.names[self.first_arms[experiment] : self.first_arms[experiment + 1]]
 
     def _question(self, row: int | np.intp, doubt: str) -> BettestError:
         return BettestError(
@@ -136,7 +137,7 @@ class _Column:
 
 
 def _experiments(table: ComparisonTable) -> Index:
-    """A number for each sound row's experiment, as the user names it.
+    """A number for each readable row's experiment, as the user names it.
 
     Rows of one name that each have a control of their own are apart in the archive, but they are
     still alternatives to each other.
@@ -147,5 +148,5 @@ def _experiments(table: ComparisonTable) -> Index:
     return np.unique(names, return_inverse=True)[1]
 
 
-def _folded(text: str) -> str:
+def _lower_case(text: str) -> str:
     return text.strip().casefold()

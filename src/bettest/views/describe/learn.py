@@ -1,18 +1,14 @@
-"""Learnt priors and backtests, in words.
-
-The total impact of what shipped, in words.
-"""
+"""Learnt priors, backtests and total impacts, in words."""
 
 import math
 
 from bettest import plots
 from bettest.tasks.learn.backtesting import Backtest, Score, Shipping
-from bettest.tasks.learn.fitting import FOLDS
 from bettest.tasks.learn.impact import Estimate, ShippedTest, TotalImpact
-from bettest.tasks.learn.learning import LearntPrior
+from bettest.tasks.learn.learning import FOLDS, LearntPrior
 from bettest.values import words
 from bettest.values.errors import option
-from bettest.values.priors import DEFAULT_PRIOR, Prior
+from bettest.values.priors import DEFAULT_PRIOR
 from bettest.views.describe import description
 from bettest.views.describe.check import prior_blocks
 from bettest.views.document import (
@@ -42,10 +38,9 @@ def _learnt(learnt: LearntPrior) -> Document:
         f"within ±{typical}, and 1 in 20 is beyond ±{rare}."
     )
     lead = [*(Notice(finding.message) for finding in learnt.findings), *_fit(learnt)]
-    tone = {"few_experiments", "no_spread"} & {finding.code for finding in learnt.findings}
-    return Document(
-        "Learnt prior", headline, lead, _sections(learnt), "warning" if tone else "neutral"
-    )
+    doubtful = any(finding.code in ("few_experiments", "no_spread") for finding in learnt.findings)
+    tone: Tone = "warning" if doubtful else "neutral"
+    return Document("Learnt prior", headline, lead, _sections(learnt), tone)
 
 
 def _fit(learnt: LearntPrior) -> list[Block]:
@@ -62,7 +57,7 @@ def _fit(learnt: LearntPrior) -> list[Block]:
     facts = [Fact("Family", family, reason)]
     for name, label in _PARAMETERS.items():
         if name in vars(lift):
-            facts.append(Fact(label, *_estimate(name, vars(lift)[name], learnt)))
+            facts.append(Fact(label, *_parameter(name, vars(lift)[name], learnt)))
     rate = learnt.prior.control_rate
     if rate.informative:
         lower, upper = map(words.percent, rate.quantile([0.025, 0.975]))
@@ -78,7 +73,7 @@ def _fit(learnt: LearntPrior) -> list[Block]:
     ]
 
 
-def _estimate(name: str, value: float, learnt: LearntPrior) -> tuple[str, str]:
+def _parameter(name: str, value: float, learnt: LearntPrior) -> tuple[str, str]:
     if name not in learnt.intervals:
         return (f"{value:g}" if name == "nu" else words.stated(value)), "fixed"
     lower, upper = learnt.intervals[name]
@@ -97,13 +92,15 @@ def _sections(learnt: LearntPrior) -> list[Section]:
     bets = prior_blocks(learnt.bets, bet_test)
     if not bet_test.passed:
         bets.append("That belief is only a common one: these experiments speak against it.")
-    sections = [
+    return [
         Section("The prior as bets", bets),
         Section("The prior file", [Code(learnt.prior.to_toml().rstrip())]),
+        *_reading(learnt.notes),
     ]
-    if learnt.notes:
-        sections.append(Section("How the data were read", [Bullets(learnt.notes)]))
-    return sections
+
+
+def _reading(notes: tuple[str, ...]) -> list[Section]:
+    return [Section("How the data were read", [Bullets(notes)])] if notes else []
 
 
 @description.register
@@ -148,15 +145,12 @@ def _backtest(backtest: Backtest) -> Document:
         Section("The prior learnt from every experiment", _fit(backtest.learnt)),
         *_sections(backtest.learnt),
     ]
-    return Document("Backtest", _verdict(backtest), lead, sections)
-
-
-def _verdict(backtest: Backtest) -> str:
     learnt, default = (_error(backtest.scores[name]) for name in ("learnt", "default"))
-    return (
+    headline = (
         f"On held-out experiments, the learnt prior has {learnt} of the squared error of the "
         f"observed lift, and the default prior has {default}."
     )
+    return Document("Backtest", headline, lead, sections)
 
 
 def _error(score: Score) -> str:
@@ -187,9 +181,7 @@ def _shipped(shipping: Shipping) -> str:
 @description.register
 def _total_impact(impact: TotalImpact) -> Document:
     lead: list[Block] = [Notice(finding.message) for finding in impact.findings]
-    sections = [Section("How it was worked out", _method(impact))]
-    if impact.notes:
-        sections.append(Section("How the data were read", [Bullets(impact.notes)]))
+    sections = [Section("How it was worked out", _method(impact)), *_reading(impact.notes)]
     if not impact.tests:
         headline = f"Of {words.counted(impact.experiments, 'experiment')}, nothing shipped."
         return Document("Total impact", headline, lead, sections)
@@ -261,10 +253,11 @@ def _method(impact: TotalImpact) -> list[Block]:
     if impact.criterion is None:
         source = f"The column {impact.shipped_column!r} says what shipped."
     else:
+        prior = impact.criterion.prior
+        named = "the default prior" if prior == DEFAULT_PRIOR else f"your prior ({prior})"
         source = (
-            f"A test counts as shipped when {impact.criterion.rule.condition}, under "
-            f"{_named(impact.criterion.prior)}. If a column says what really shipped, name it "
-            f"with {option('shipped')}."
+            f"A test counts as shipped when {impact.criterion.rule.condition}, under {named}. If a "
+            f"column says what really shipped, name it with {option('shipped')}."
         )
     shrinkage = (
         "Winners are partly the tests that got lucky, so each lift is shrunk towards those of all "
@@ -277,10 +270,6 @@ def _method(impact: TotalImpact) -> list[Block]:
         "hinders the others."
     )
     return [Bullets([source, shrinkage, assumptions])]
-
-
-def _named(prior: Prior) -> str:
-    return "the default prior" if prior == DEFAULT_PRIOR else f"your prior ({prior})"
 
 
 def _range(estimate: Estimate, signed: bool = False) -> str:
