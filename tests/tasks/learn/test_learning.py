@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 
 import bettest as bt
 
@@ -89,6 +90,16 @@ def test_the_control_rate_is_learnt_on_request():
     frame = frame.assign(control_visitors=2000, treatment_visitors=2000)
     rate = bt.learn_prior(frame, control_rate=True).prior.control_rate
     assert (rate.alpha, rate.beta) == pytest.approx((15, 600), rel=0.1)
+
+
+def test_controls_so_large_that_their_rates_are_known_give_the_beta_of_those_rates():
+    rates = np.random.default_rng(0).beta(180, 120, 500)
+    hits = (rates * 1e8).round()
+    frame = pd.DataFrame({"control_conversions": hits, "treatment_conversions": hits})
+    frame = frame.assign(control_visitors=1e8, treatment_visitors=1e8)
+    rate = bt.learn_prior(frame, control_rate=True).prior.control_rate
+    expected = stats.beta.fit(rates, floc=0, fscale=1)[:2]
+    assert (rate.alpha, rate.beta) == pytest.approx(expected, rel=0.01)
 
 
 def test_the_heaviest_tails_give_a_prior_that_every_task_takes(simulate, tmp_path):
