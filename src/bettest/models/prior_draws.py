@@ -1,20 +1,24 @@
 """Prior draws of the lift of any PyMC model, and the priors that drive its spread.
 
-Only the lift's ancestors are sampled, so the likelihood and its data cost nothing.
+PyMC makes every draw. Only the lift's ancestors are sampled, so the likelihood and its data cost
+nothing. Import this late: it loads PyMC.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+import pytensor
 import xarray
 from pymc.printing import str_for_dist
-from pytensor.graph import Variable
-from pytensor.graph.traversal import ancestors
+from pymc.pytensorf import find_rng_nodes
+from pytensor.graph import FunctionGraph, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors, toposort
 
 from bettest.inference.stack import pm
-from bettest.models.batched import BatchSampler
 from bettest.models.variables import (
     ImpossibleDraws,
     NamedDraws,
@@ -23,7 +27,7 @@ from bettest.models.variables import (
     variables_needed,
 )
 from bettest.values.distribution import Array
-from bettest.values.errors import BettestError
+from bettest.values.errors import BettestError, whole
 from bettest.values.progress import track
 
 # The default leaves a share with a Monte Carlo error of at most 0.25 points. A lift that takes
@@ -35,9 +39,13 @@ _DRIVER_DRAWS = 8_000
 # A positive variable is a scale if 1% of its prior is below this share of its median.
 _NEAR_ZERO = 0.1
 _QUARTILE, _FAR_TAIL = 0.25, 0.01
-_CONSTRAINT_DRAWS = 100
-# What stands in for a variable that cannot be sampled, when only shapes are being looked at.
-_PLACEHOLDER = 0.5
+_TRIAL_DRAWS = 100  # that look for faults
+# PyTensor's Python mode starts at once, where compiling takes seconds. It also refuses a parameter
+# out of range, which Numba would draw from without a word. Only a long graph repays compiling.
+_PYTHON_MODE, _LONG_GRAPH = "FAST_COMPILE", 30
+
+# Variables to replace, each with a function from it to what takes its place.
+Replacements = Mapping[Variable, Callable[[Variable], Variable]]
 
 
 class Driver(NamedTuple):
@@ -51,73 +59,154 @@ class Driver(NamedTuple):
 class ModelPrior:
     """The prior of a model's lift. One that forward sampling would get wrong is refused."""
 
-    def __init__(self, model: pm.Model, names: Names, seed: int) -> None:
+    def __init__(self, model: object, names: Names, draws: int | None, seed: int) -> None:
+        if not isinstance(model, pm.Model):
+            raise BettestError(
+                f"This takes a pm.Model, and got {type(model).__module__}.{type(model).__name__}. "
+                "Of a Bambi model, call build() and give its backend.model."
+            )
         self._model, self._names, self._seed = model, names, seed
         choices = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
-        self._needed = variables_needed(names, choices, cache(lambda: self._example(choices)))
-        self._priors = self._priors_behind([model[name] for name in self._needed])
+        needed = variables_needed(names, choices, cache(lambda: self._example(choices)))
+        self._needed = [model[name] for name in needed]
+        self._priors = self._priors_behind(self._needed)
         if not self._priors:
             raise BettestError("The lift depends on no random variable, so it has no prior.")
         self._refuse_potentials()
         self._refuse_constraints()
-        probe = BatchSampler(2, [seed], {})
-        self._dataset(probe, self._needed)
-        self._width = probe.width
+        width = self._numbers_a_draw()
+        self._batch = max(_NUMBERS_AT_ONCE // width, 1)
+        if draws is None:
+            draws = int(np.clip(_NUMBERS_IN_ALL // width, _FEWEST_DRAWS, _MOST_DRAWS))
+        self._count = whole(draws, "draws", 10, 10**7)
 
-    @property
-    def default_draws(self) -> int:
-        return int(np.clip(_NUMBERS_IN_ALL // self._width, _FEWEST_DRAWS, _MOST_DRAWS))
-
-    def sample(self, draws: int) -> NamedDraws:
-        """One chain of independent draws."""
-        return self._sample(draws, self._names, {})
-
-    def _sample(self, draws: int, names: Names, held: Mapping[Variable, Any]) -> NamedDraws:
-        step = max(_NUMBERS_AT_ONCE // self._width, 1)
-        batches = []
-        for start in track(range(0, draws, step), "Sampling the prior"):
-            sampler = BatchSampler(min(step, draws - start), [self._seed, start], held)
-            prior = {"prior": self._dataset(sampler, self._needed)}
-            batches.append(named_draws(prior, "prior", **names))
-        labels, lifts, control, treatment, kind = zip(*batches, strict=True)
-        arms = (None if arm[0] is None else np.dstack(arm) for arm in (control, treatment))
-        return NamedDraws(labels[0], np.dstack(lifts), next(arms), next(arms), kind[0])
+    def sample(self, label: str = "Sampling the prior") -> NamedDraws:
+        """One chain of independent draws. `label` stands beside the progress bar."""
+        return self._lifts(self._draws(self._needed, self._count, label), self._names)
 
     def drivers(self, sampled: NamedDraws) -> list[tuple[Driver, ...]]:
         """For each lift, the priors in order of how much it narrows when each is held still."""
-        draws = max(min(_DRIVER_DRAWS, sampled.lifts.shape[2] // 5), 10)
+        count = max(min(_DRIVER_DRAWS, self._count // 5), 10)
         # Under a spike and slab, most lifts are exactly zero and so are both quartiles.
-        tail = _QUARTILE if _range(sampled.lifts, _QUARTILE).all() else _FAR_TAIL
-        spread = _range(sampled.lifts, tail)
+        tail = _QUARTILE if _spread(sampled, _QUARTILE).all() else _FAR_TAIL
+        spread = _spread(sampled, tail)
+        prior_draws = zip(*self._draws(self._priors, count), strict=True)
         by_prior = []
-        for variable in self._priors:
-            held = self._spread_holding(variable, draws, tail)
-            left = np.divide(held, spread, out=np.ones_like(spread), where=spread > 0)
-            prior = _written(variable)
-            by_prior.append([Driver(variable.name, prior, max(1 - x, 0.0)) for x in left.tolist()])
+        for prior, values in zip(self._priors, prior_draws, strict=True):
+            held = [self._holding(prior, at, count) for at in self._values_to_hold(prior, values)]
+            narrowest = np.min([_spread(draws, tail) for draws in held], axis=0)
+            left = np.divide(narrowest, spread, out=np.ones_like(spread), where=spread > 0)
+            shares = np.maximum(1 - left, 0).tolist()
+            by_prior.append([Driver(prior.name, _written(prior), share) for share in shares])
         return [
             tuple(sorted(found, key=lambda driver: -driver.share))
             for found in zip(*by_prior, strict=True)
         ]
 
-    def _spread_holding(self, variable: Variable, draws: int, tail: float) -> Array:
-        """Each lift's spread when one variable is held still."""
-
-        def spread_at(value: Any) -> Array:
-            # With one variable cut off from its parents, a rate may stray past its bounds.
-            unbounded = self._names | Names(kind="continuous")
-            return _range(self._sample(draws, unbounded, {variable: value}).lifts, tail)
-
-        values = self._draws_of(BatchSampler(draws, [self._seed], {}), variable)
-        transform = self._model.rvs_to_transforms.get(variable)
+    def _values_to_hold(self, prior: Variable, draws: Sequence[Array]) -> list[Array]:
+        """The prior's centre and, if it is a scale, a value near zero."""
+        values = np.array(draws)
         least, median = np.quantile(values, [0.01, 0.5], axis=0, method="nearest")
-        # A scale widens the lift by its size, not by its own spread, so it is held near zero.
-        if getattr(transform, "name", None) == "log" and np.all(least < _NEAR_ZERO * median):
-            return np.minimum(spread_at(least), spread_at(median))
+        # A scale widens the lift by its size, not by its own spread.
+        positive = getattr(self._model.rvs_to_transforms.get(prior), "name", None) == "log"
+        if positive and np.all(least < _NEAR_ZERO * median):
+            return [least, median]
         # The mean keeps a vector on its simplex or its sum at zero. The median suits all else.
-        if variable.dtype.startswith("float") and np.ptp(values.reshape(draws, -1).sum(1)) < 1e-9:
-            return spread_at(values.mean(axis=0))
-        return spread_at(median)
+        sums = values.reshape(len(values), -1).sum(axis=1)
+        fixed_sum = prior.dtype.startswith("float") and np.ptp(sums) < 1e-9
+        return [values.mean(axis=0) if fixed_sum else median]
+
+    def _holding(self, prior: Variable, value: Array, count: int) -> NamedDraws:
+        """Draws of the lift with one prior held at a value."""
+        constant = prior.type.make_constant(np.asarray(value, prior.dtype))
+        draws = self._draws(
+            self._needed, count, f"Holding {prior.name}", {prior: lambda _: constant}
+        )
+        # With one variable cut off from its parents, a rate may stray past its bounds.
+        return self._lifts(draws, self._names | Names(kind="continuous"))
+
+    def _lifts(self, draws: Iterator[list[Array]], names: Names) -> NamedDraws:
+        """Reduce draws to lifts a batch at a time, since each may hold a value for every row."""
+        batches = []
+        while batch := list(islice(draws, self._batch)):
+            dataset = self._dataset(self._needed, batch)
+            batches.append(named_draws({"prior": dataset}, "prior", **names))
+        labels, lifts, control, treatment, kind = zip(*batches, strict=True)
+        arms = (None if arm[0] is None else np.dstack(arm) for arm in (control, treatment))
+        return NamedDraws(labels[0], np.dstack(lifts), next(arms), next(arms), kind[0])
+
+    def _dataset(self, variables: list[Variable], draws: list[list[Array]]) -> xarray.Dataset:
+        """The draws, laid out as `pm.sample_prior_predictive` lays them out."""
+        arrays, coords = {}, {}
+        for variable, column in zip(variables, zip(*draws, strict=True), strict=True):
+            name, values = variable.name, np.array(column)
+            stated = self._model.named_vars_to_dims.get(name) or [None] * variable.ndim
+            dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(stated)]
+            arrays[name] = (["chain", "draw", *dims], values[None])
+            for dim, size in zip(dims, values.shape[1:], strict=True):
+                labels = self._model.coords.get(dim)
+                coords[dim] = np.arange(size) if labels is None else list(labels)
+        return xarray.Dataset(arrays, coords)
+
+    def _draws(
+        self,
+        variables: list[Variable],
+        count: int,
+        label: str = "",
+        replacements: Replacements | None = None,
+    ) -> Iterator[list[Array]]:
+        """Joint draws, as from `pm.draw`, but one at a time and with the model left as it was."""
+        copies = _copied(variables, replacements or {})
+        mode = None if count > _TRIAL_DRAWS and _is_long(copies) else _PYTHON_MODE
+        try:
+            draw = pm.compile([], copies, random_seed=self._seed, mode=mode)
+            for _ in track(range(count), label, progressbar=bool(label)):
+                with np.errstate(all="ignore"):
+                    values = draw()
+                yield values
+        except (NotImplementedError, ValueError, IndexError, AssertionError, RuntimeError) as error:
+            raise self._refusal(variables, error) from error
+
+    def _refusal(self, variables: list[Variable], error: Exception) -> BettestError:
+        """Name the first of the priors behind these variables that cannot be drawn."""
+        culprit = "the lift"
+        for prior in self._priors_behind(variables):
+            try:
+                pm.draw(_copied([prior], {}), _TRIAL_DRAWS, self._seed, mode=_PYTHON_MODE)
+            except type(error):
+                culprit = prior.name
+                break
+        if isinstance(error, NotImplementedError):
+            return BettestError(
+                f"The lift depends on {culprit}, which has no draws to bet on: its prior is "
+                "improper (as Flat and HalfFlat are), or has no random method. Make it proper."
+            )
+        cause = str(error).partition("\n")[0]  # PyTensor adds pages about the graph
+        return ImpossibleDraws(
+            f"The prior of {culprit} cannot be sampled: {cause}. Look for a parameter that can "
+            "leave its range."
+        )
+
+    def _example(self, names: list[str]) -> xarray.Dataset:
+        """A draw of every variable. An improper prior is no fault until the lift needs it."""
+        variables = [self._model[name] for name in names]
+        proper = {
+            prior: lambda flat: pm.Uniform.dist(size=flat.owner.inputs[1])
+            for prior in self._model.free_RVs
+            if isinstance(prior.owner.op, pm.Flat | pm.HalfFlat)
+        }
+        draws = self._draws(variables, 1, replacements=proper)
+        return self._dataset(variables, list(draws))
+
+    def _numbers_a_draw(self) -> int:
+        """The size of the largest random array on the way to the lift."""
+        random = set(self._priors)
+        for node in toposort(self._needed):
+            if not random.isdisjoint(node.inputs):
+                random.update(node.outputs)
+        arrays = [v for v in ancestors(self._needed) if v in random and hasattr(v.type, "shape")]
+        (draw,) = self._draws(arrays, 1)
+        return max(1, *(value.size for value in draw))
 
     def _priors_behind(self, variables: list[Variable]) -> list[Variable]:
         behind = set(ancestors(variables))
@@ -135,70 +224,54 @@ class ModelPrior:
 
     def _refuse_constraints(self) -> None:
         """A transform such as `ordered` narrows the prior for NUTS, and not for forward draws."""
-        sampler = BatchSampler(_CONSTRAINT_DRAWS, [self._seed], {})
-        for variable in self._priors:
-            self._draws_of(sampler, variable)
-        for variable in self._priors:
-            if transform := self._model.rvs_to_transforms.get(variable):
-                unconstrained = transform.forward(variable, *variable.owner.inputs)
-                if np.isnan(self._draws_of(sampler, unconstrained)).any():
+        transforms = self._model.rvs_to_transforms
+        allowed = [_is_allowed(prior, transforms.get(prior)) for prior in self._priors]
+        for draw in self._draws([*allowed, *self._priors], _TRIAL_DRAWS):
+            for prior, is_allowed in zip(self._priors, draw, strict=False):
+                if not is_allowed:
                     raise BettestError(
-                        f"{variable.name} is constrained by its transform, which prior draws "
+                        f"{prior.name} is constrained by its transform, which prior draws "
                         "would ignore. Write the constraint into its distribution, as with "
                         "pm.Truncated, or as a sum of positive steps."
                     )
 
-    def _example(self, names: list[str]) -> xarray.Dataset:
-        """Two draws of every variable. An improper prior is no fault until the lift needs it."""
-        improper: dict[Variable, Array] = {}
-        for variable in self._model.free_RVs:
-            if isinstance(variable.owner.op, pm.Flat | pm.HalfFlat):
-                shaped = pm.Normal.dist(size=variable.owner.inputs[1])
-                shape = BatchSampler(1, [self._seed], improper).sample(shaped).shape[1:]
-                improper[variable] = np.full(shape, _PLACEHOLDER)
-        return self._dataset(BatchSampler(2, [self._seed], improper), names)
 
-    def _dataset(self, sampler: BatchSampler, names: list[str]) -> xarray.Dataset:
-        """The draws, laid out as `pm.sample_prior_predictive` lays them out."""
-        arrays, coords = {}, {}
-        for name in names:
-            values = self._draws_of(sampler, self._model[name])
-            stated = self._model.named_vars_to_dims.get(name) or [None] * (values.ndim - 1)
-            dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(stated)]
-            arrays[name] = (["chain", "draw", *dims], values[None])
-            for dim, size in zip(dims, values.shape[1:], strict=True):
-                labels = self._model.coords.get(dim)
-                coords[dim] = np.arange(size) if labels is None else list(labels)
-        return xarray.Dataset(arrays, coords)
-
-    @staticmethod
-    def _draws_of(sampler: BatchSampler, variable: Variable) -> Any:
-        try:
-            with np.errstate(all="ignore"):
-                return sampler.sample(variable)
-        except NotImplementedError as error:
-            raise BettestError(
-                f"The lift depends on {variable.name}, which has no draws to bet on: its prior is "
-                "improper (as Flat and HalfFlat are), or has no random method. Make it proper."
-            ) from error
-        except ValueError as error:
-            raise ImpossibleDraws(
-                f"The prior of {variable.name} cannot be sampled: {error}. Look for a parameter "
-                "that can leave its range."
-            ) from error
+def _copied(variables: list[Variable], replacements: Replacements) -> list[Variable]:
+    """A copy of the graph with random generators of its own, since sampling reseeds them."""
+    copies = {rng: pytensor.shared(np.random.default_rng(0)) for rng in find_rng_nodes(variables)}
+    graph = FunctionGraph(outputs=variables, memo=copies, copy_inputs=False, copy_orphans=False)
+    for variable, replace in replacements.items():
+        graph.replace(copies[variable], replace(copies[variable]), import_missing=True)
+    return list(graph.outputs)
 
 
-def _written(variable: Variable) -> str:
-    text: str = str_for_dist(variable).partition(" ~ ")[2]
+def _is_long(variables: list[Variable]) -> bool:
+    """Truncated, Mixture and loops count as long, since each hides a graph of its own."""
+    steps = [node.op for node in toposort(variables)]
+    return len(steps) > _LONG_GRAPH or any(isinstance(op, HasInnerGraph) for op in steps)
+
+
+def _is_allowed(
+    prior: Variable, transform: "pm.distributions.transforms.Transform | None"
+) -> Variable:
+    """Whether a draw is among the values that the prior's transform can reach."""
+    if transform is None:
+        return pytensor.tensor.constant(True)
+    unconstrained = transform.forward(prior, *prior.owner.inputs)
+    return ~pytensor.tensor.isnan(getattr(unconstrained, "values", unconstrained)).any()
+
+
+def _written(prior: Variable) -> str:
+    text: str = str_for_dist(prior).partition(" ~ ")[2]
     # The first argument of a Truncated is a limit on its sampler's steps, and no parameter.
-    if isinstance(variable.owner.op, pm.Truncated):
+    if isinstance(prior.owner.op, pm.Truncated):
         text = text.replace("<constant>, ", "", 1)
     # PyMC's word for a vector, or for a parameter that it has transformed.
     return text.replace("<constant>", "...")
 
 
-def _range(lifts: Array, tail: float) -> Array:
+def _spread(draws: NamedDraws, tail: float) -> Array:
     """The width of each lift's central range, which leaves `tail` on either side."""
-    lower, upper = np.quantile(lifts, [tail, 1 - tail], axis=(1, 2))
+    lower, upper = np.quantile(draws.lifts, [tail, 1 - tail], axis=(1, 2))
     spread: Array = upper - lower
     return spread

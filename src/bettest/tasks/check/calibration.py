@@ -16,7 +16,6 @@ from bettest.tasks.check.prior_check import (
     as_names,
     check_model,
     fixed_seed,
-    sample_model,
 )
 from bettest.tasks.result import Result
 from bettest.values import words
@@ -105,6 +104,8 @@ def calibrate(
     """
     from scipy.optimize import brentq
 
+    from bettest.models.prior_draws import ModelPrior
+
     held_to, seed = as_belief(belief), fixed_seed(random_seed)
     if not callable(build):
         raise BettestError("calibrate takes a function from a scale to a pm.Model, not a model.")
@@ -112,11 +113,15 @@ def calibrate(
     while_searching = as_names(names) | Names(kind="continuous")
     refusals: list[ImpossibleDraws] = []
 
-    @cache
     def excess(log_scale: float) -> float:
+        return excess_at(_rounded_scale(log_scale))
+
+    @cache
+    def excess_at(scale: float) -> float:
         """The log of the lift's size over the believed size: nearly a line, so quick to solve."""
         try:
-            _, sampled = sample_model(build(math.exp(log_scale)), while_searching, draws, seed)
+            prior = ModelPrior(build(scale), while_searching, draws, seed)
+            sampled = prior.sample(f"Trying a scale of {scale:g}")
         except ImpossibleDraws as error:
             refusals.append(error)
             return _FAR_TOO_WIDE
@@ -129,11 +134,10 @@ def calibrate(
     if bracket is None:
         usable = {scale: excess(scale) for scale in decades if excess(scale) != _FAR_TOO_WIDE}
         raise _out_of_reach(usable, held_to) if usable else refusals[0]
-    root = brentq(excess, *bracket, xtol=_TOLERANCE)
-    scale = float(f"{math.exp(root):.{_DIGITS}g}")
+    scale = _rounded_scale(brentq(excess, *bracket, xtol=_TOLERANCE))
     no_scale = f"No scale will do. The size of the lift meets the belief at {scale:g}, but there"
     try:
-        found = check_model(*sample_model(build(scale), names, draws, seed), held_to, None, seed)
+        found = check_model(ModelPrior(build(scale), names, draws, seed), held_to, None, seed)
     except NotRates:
         raise  # the names are at fault, and not the scale
     except ImpossibleDraws as error:
@@ -142,6 +146,11 @@ def calibrate(
         which = "the model" if found.coordinate is None else words.quoted(found.coordinate)
         raise BettestError(f"{no_scale} {which} fails the Bet Test. {found.bet_test.reason}")
     return Calibration(scale, found)
+
+
+def _rounded_scale(log_scale: float) -> float:
+    """Only scales that could be the answer are tried, so the search's last steps cost nothing."""
+    return float(f"{math.exp(log_scale):.{_DIGITS}g}")
 
 
 def _decades(bounds: tuple[float, float]) -> list[float]:

@@ -251,27 +251,9 @@ def fixed_seed(random_seed: RandomSeed) -> int:
     return int(seeded(random_seed).integers(2**63))
 
 
-def sample_model(
-    model: object, names: Names, draws: int | None, seed: int
-) -> tuple["ModelPrior", NamedDraws]:
-    """The prior of a model's lift, and `draws` from it."""
-    from bettest.inference.stack import pm
-    from bettest.models.prior_draws import ModelPrior
-
-    if not isinstance(model, pm.Model):
-        raise BettestError(
-            f"This takes a pm.Model, and got {type(model).__module__}.{type(model).__name__}. Of "
-            "a Bambi model, call build() and give its backend.model."
-        )
-    prior = ModelPrior(model, names, seed)
-    count = prior.default_draws if draws is None else whole(draws, "draws", 10, 10**7)
-    return prior, prior.sample(count)
-
-
-def check_model(
-    prior: "ModelPrior", sampled: NamedDraws, belief: Belief, visitors: int | None, seed: int
-) -> PriorCheck:
+def check_model(prior: "ModelPrior", belief: Belief, visitors: int | None, seed: int) -> PriorCheck:
     """Check each of the model's lifts, and answer for the one that fits the belief worst."""
+    sampled = prior.sample()
     checks = {
         label: replace(check_draws(sampled, place, belief, visitors, seed), drivers=drivers)
         for place, (label, drivers) in enumerate(
@@ -359,22 +341,24 @@ def check(
         one_of(method, "method", ("exact", "pymc"))
 
     if is_model(prior):
-        seed = fixed_seed(random_seed)
-        model, sampled = sample_model(prior, names, draws, seed)
+        from bettest.models.prior_draws import ModelPrior
+
         if method == "exact":
             raise BettestError("The exact method is for built-in priors: a model is sampled.")
         if baseline is not None:
             raise BettestError("A model takes no baseline: fix its control with pm.do instead.")
-        return check_model(model, sampled, belief, visitors, seed)
+        seed = fixed_seed(random_seed)
+        return check_model(ModelPrior(prior, names, draws, seed), belief, visitors, seed)
     if given := [name for name, value in names.items() if value is not None]:
         raise BettestError(f"{given[0]}= is for a pm.Model, and this is a prior: leave it out.")
 
     chosen = as_prior(prior)
     if method == "pymc":
         from bettest.models.experiment import pymc_model
+        from bettest.models.prior_draws import ModelPrior
 
         seed = fixed_seed(random_seed)
-        _, sampled = sample_model(pymc_model(chosen, baseline=baseline), {}, draws, seed)
+        sampled = ModelPrior(pymc_model(chosen, baseline=baseline), {}, draws, seed).sample()
         found = check_draws(sampled, 0, belief, visitors, seed)
         return replace(found, prior=chosen, baseline=baseline, inputs=prior_files(prior))
     expected = None
