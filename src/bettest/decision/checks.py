@@ -7,8 +7,9 @@ from scipy import special
 
 from bettest.decision.criterion import integrable, lift_between_rates
 from bettest.evidence.moments import TINY
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means, rows_of
 from bettest.inference import exact
+from bettest.inference.normal import Gaussian
 from bettest.values.distribution import Array, Numbers
 from bettest.values.priors import CorrelatedPrior, FlatPrior, Prior
 
@@ -74,14 +75,28 @@ def _prior_lifts(prior: Prior, conversions: bool) -> Array:
     return np.asarray(np.clip(lifts, 1e-15 - 1 if conversions else -1e15, 1e15))
 
 
+def lift_without_prior(pairs: Pairs, near: float) -> Gaussian:
+    """Each lift by the data alone, as a Gaussian that is right about which side of `near` it is on.
+
+    Its chance to be on the other side is the p-value of a one-sided test, which holds for rare
+    events and for a control of zero. Its spread is only a rough standard error.
+    """
+    control, control_variance, _, treatment_variance = as_means(pairs)
+    with np.errstate(all="ignore"):
+        deviate = np.nan_to_num(_deviate(pairs, near))
+        error = np.sqrt(control_variance + treatment_variance) / np.abs(control)
+    error = np.nan_to_num(error, nan=1.0).clip(1e-9, 1.0)
+    return Gaussian(np.ravel(near + deviate * error), np.ravel(error))
+
+
 def _deviate(pairs: Pairs, lift: Numbers) -> Numbers:
     """How far the data lie above a true lift, as a standard normal deviate."""
     if isinstance(pairs, MeanPairs):
         control, control_variance, treatment, variance = pairs
-        ratio = 1 + np.sign(control) * lift
+        ratio = 1 + np.sign(np.where(control == 0, treatment, control)) * lift
         return (treatment - ratio * control) / np.sqrt(variance + ratio**2 * control_variance)
     # The signed root of the deviance keeps to the normal tails even for a few conversions.
-    (x0, n0, x1, n1), ratio = pairs, 1 + lift
+    (x0, n0, x1, n1), ratio = pairs, np.maximum(1 + lift, 1e-15)
     # The control's likeliest rate, given the ratio, is the root of a quadratic.
     linear = (n1 + x0) * ratio + n0 + x1
     rate = 2 * (x0 + x1) / (linear + np.sqrt(abs(linear**2 - 4 * (n0 + n1) * (x0 + x1) * ratio)))

@@ -22,7 +22,7 @@ from bettest.tasks.analyze.segments import MOST_ROWS, Segment, Segments
 from bettest.tasks.scorecard.result import Scorecard
 from bettest.values import words
 from bettest.values.distribution import Array
-from bettest.values.errors import one_of
+from bettest.values.errors import BettestError, one_of
 
 _VERDICT_LOOKS = {
     "ship": (style.GREEN, "^"),
@@ -64,12 +64,15 @@ def arms(result: Analysis, *, ax: Axes | None = None) -> Axes:
         >>> arms = {"control": (200, 9000), "blue": (230, 9000), "green": (250, 9000)}
         >>> ax = bt.plots.arms(bt.analyze(arms))
     """
+    if all(result.problems):
+        raise BettestError(f"There is no lift of {result.metric} to draw. {result.problem}")
     better = "lower" if result.lower_is_better else "higher"
     ax = style.canvas(ax, "Each arm against the control", f"Lift ({better} is better)")
     ci_prob, ci_kind = result.summaries[:2]
     rows = {
         name: (central_lift(lift)[1], *lift.interval(ci_prob, ci_kind))
-        for name, lift in result.lifts.items()
+        for (name, lift), problem in zip(result.lifts.items(), result.problems, strict=True)
+        if not problem
     }
     observed = {arm["name"]: arm["observed_lift"] for arm in result.arms[1:]}
     ranked = sorted(rows.items(), key=lambda row: row[1], reverse=not result.lower_is_better)
@@ -212,12 +215,17 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
     for place, line in enumerate(result.metrics):
         analysis, status = line.analysis, line.statuses[result.treatment]
         arm = analysis.arms[result.treatment + 1]
-        centre = central_lift(analysis.posterior.lifts[result.treatment])[1]
         colour, marker = _LOOKS[status]
-        ax.hlines(place, arm["ci_lower"], arm["ci_upper"], color=colour, linewidth=2.6, zorder=3)
-        ax.plot(centre, place, marker, color=colour, markersize=8, zorder=4)
-        reaches.append((arm["ci_lower"], arm["ci_upper"]))
-        marks.append(centre)
+        if analysis.problems[result.treatment]:
+            across = ax.get_yaxis_transform()
+            note = {"color": colour, "ha": "center", "va": "center", "backgroundcolor": "white"}
+            ax.text(0.5, place, "no lift can be estimated", note, transform=across)
+        else:
+            centre = central_lift(analysis.posterior.lifts[result.treatment])[1]
+            reaches.append((arm["ci_lower"], arm["ci_upper"]))
+            marks.append(centre)
+            ax.hlines(place, *reaches[-1], color=colour, linewidth=2.6, zorder=3)
+            ax.plot(centre, place, marker, color=colour, markersize=8, zorder=4)
         if line.margin is not None:
             marks.append(line.margin if analysis.lower_is_better else -line.margin)
             ax.vlines(marks[-1], place - 0.36, place + 0.36, color=style.RED, linestyle="--")
@@ -227,6 +235,7 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
         look = {"color": colour, "fontsize": 11, "fontweight": "bold", "va": "center"}
         ax.text(1.02, place, status, look, transform=ax.get_yaxis_transform())
 
+    reaches = reaches or [(-0.1, 0.1)]
     widths = sorted(upper - lower for lower, upper in reaches)
     most = _WIDEST_BESIDE_TYPICAL * widths[(len(widths) - 1) // 2]
     low = max(min(*marks, *(lower for lower, _ in reaches)), min(marks) - most)

@@ -79,7 +79,6 @@ def test_a_guardrail_gets_a_wide_prior_and_says_what_harm_is_possible():
     ("safe", "metric", "rule"),
     [
         ((3, 3), guardrail(0.05, prior=bt.CorrelatedPrior(lift=bt.Normal(0, 0.01))), None),
-        ((300, 200), guardrail(prior=bt.CorrelatedPrior(lift=bt.Normal(0, 0.005))), None),
         ((0, 0), guardrail(0.05), "mean"),
         ((0, 0), guardrail(1.9, lower_is_better=True), None),
     ],
@@ -175,3 +174,88 @@ def test_a_scorecard_lists_the_names_of_its_metrics():
     card = bt.scorecard(users(first=WIN, second=FLAT), ["first", "second"])
     assert list(card) == ["first", "second"]
     assert "third" not in card
+
+
+def with_values(*arms):
+    """A winning goal, and a guardrail whose arms start with these values and are else zero."""
+    table = users(goal=(2000, *[2400] * (len(arms) - 1)))
+    return table.assign(
+        safe=np.concatenate([np.r_[arm, np.zeros(USERS - len(arm))] for arm in arms])
+    )
+
+
+MANY = np.resize([1.0, 2, 3], 9000)
+GROSS_RISES = {
+    "a control near zero": ([2, 3], MANY),
+    "a control of zero": ([], MANY),
+    "rare conversions": ([], [1] * 14),
+    "rare counts": ([], [2] * 14),
+    "constant arms": ([2] * USERS, [5] * USERS),
+}
+
+
+@pytest.mark.parametrize("margin", [None, 0.1])
+@pytest.mark.parametrize("lower_is_better", [True, False])
+@pytest.mark.parametrize("rises", [True, False])
+@pytest.mark.parametrize("name", GROSS_RISES)
+def test_a_gross_change_settles_a_guardrail(name, rises, lower_is_better, margin):
+    table = with_values(*GROSS_RISES[name][:: 1 if rises else -1])
+    card = bt.scorecard(table, ["goal", guardrail(margin, lower_is_better=lower_is_better)])
+    expected = ("breached", "keep_control") if rises == lower_is_better else ("holds", "ship")
+    assert (card.status("safe"), card.verdict) == expected
+    assert "more data" not in text(card)
+
+
+def test_a_narrow_prior_does_not_hide_a_breach():
+    narrow = bt.CorrelatedPrior(lift=bt.Normal(0, 0.005))
+    card = bt.scorecard(users(goal=WIN, safe=(300, 200)), ["goal", guardrail(prior=narrow)])
+    assert card.status("safe") == "breached"
+    assert "lowers safe from 1.5% to 1.0%" in text(card)
+
+
+@pytest.mark.parametrize("control", [0, 1, 2, 4])
+def test_rare_events_are_a_breach_where_fishers_test_says_so(control):
+    def p_value(count):
+        table = [[count, USERS - count], [control, USERS - control]]
+        return stats.fisher_exact(table, alternative="greater").pvalue
+
+    least = next(count for count in range(99) if p_value(count) < 0.025)
+    for count, status in ((least - 1, "holds"), (least, "breached")):
+        table = users(goal=WIN, safe=(control, count))
+        card = bt.scorecard(table, ["goal", guardrail(lower_is_better=True)])
+        assert card.status("safe") == status
+
+
+def test_a_ratio_that_is_wiped_out_is_a_breach():
+    table = with_values(MANY, []).assign(orders=lambda table: 1 + table["user_id"] % 3)
+    card = bt.scorecard(table, ["goal", guardrail(0.05, per="orders", name="safe")])
+    assert card.status("safe") == "breached"
+
+
+def test_an_arm_that_wipes_out_a_guardrail_leaves_the_others_their_lifts():
+    card = bt.scorecard(with_values(MANY, [], MANY), ["goal", guardrail()])
+    assert card.metrics[1].statuses == ("breached", "holds")
+    assert (card.verdict, card.candidate) == ("ship", "c")
+    assert card.to_frame()["lift_mean"][1] == pytest.approx(0, abs=1e-3)
+
+
+@pytest.mark.parametrize("arms", [([2, 3], MANY), (MANY, []), ([2, 3], [3, 3]), ([], [])])
+def test_a_metric_with_no_lift_shows_none_and_says_why(arms, tmp_path):
+    card = bt.scorecard(with_values(*arms), ["goal", guardrail()], sensitivity=True)
+    line = card.to_dict()["metrics"][1]
+    figures = ["lift_mean", "lift_lower", "ci_upper", "prob_beats_control", "rate_mean"]
+    assert [line["arms"][1][name] for name in figures] == [None] * len(figures)
+    assert (line["possible_harm"], "sensitivity" in line) == (None, False)
+    assert card.to_frame()["lift_mean"].isna().tolist() == [False, True]
+    assert "higher is better) none" in text(card)
+    assert line["problem"] in text(card)
+    assert len(bt.plots.scorecard(card).collections) == 1
+    assert "Lift none" in text(card["safe"].in_full())
+    bt.write_report(card, tmp_path / "report.html")
+    assert "nan" not in text(card.in_full()).split()
+
+
+def test_a_metric_that_cannot_be_analyzed_refuses_its_lift():
+    card = bt.scorecard(with_values(MANY, []), ["goal", guardrail()])
+    with pytest.raises(bt.BettestError, match="no variance"):
+        _ = card["safe"].lift

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from bettest.tasks.analyze.segments import Segments
 
 _PARTS = ("sensitivity", "keep_running", "course", "cross_check")
+_ARM_FIGURES = ("rate_mean", "prob_best", "expected_loss_if_chosen")
 _SECOND_LOOKS = {"baseline_conflict": "flat_control_prior", "outliers": "without_outliers"}
 
 
@@ -176,20 +177,44 @@ class Analysis(Result):
         """The treatment with the best posterior mean among those that meet the rule, or of all."""
         return self.decision.name
 
+    @cached_property
+    def problems(self) -> tuple[str | None, ...]:
+        """For each treatment, why it has no lift to show, or `None` if it has one.
+
+        The posterior of such a lift is only the prior, so its figures are NaN.
+        """
+        if not isinstance(self.data, Experiment):
+            return (None,) * len(self.posterior.lifts)
+        informative = self.data.likelihood.informative.tolist()
+        if all(informative) and not self.data.may_wait:
+            return (None,) * len(informative)
+        return tuple(_problem(self.data, *each) for each in enumerate(informative, start=1))
+
+    @property
+    def problem(self) -> str | None:
+        """Why the candidate has no lift to show, or `None` if it has one."""
+        return self.problems[self.decision.candidate]
+
     @property
     def lift(self) -> Distribution:
-        """The posterior of `(treatment − control) / abs(control)`."""
+        """The posterior of `(treatment − control) / abs(control)`.
+
+        Raises:
+            BettestError: For a metric of a scorecard that cannot be analyzed.
+        """
+        if isinstance(self.data, Experiment) and self.data.likelihood.faults and self.problem:
+            raise BettestError(f"There is no lift of {self.metric}. {self.problem}")
         return self.decision.lift
 
     @property
     def prob_beats_control(self) -> float:
         """The chance that the gain is above zero."""
-        return float(self.decision.gain.prob_above(0.0))
+        return math.nan if self.problem else float(self.decision.gain.prob_above(0.0))
 
     @property
     def expected_loss(self) -> float:
         """The lift that shipping is expected to lose to the control, counting a gain as no loss."""
-        return float(self.decision.gain.expected_loss())
+        return math.nan if self.problem else float(self.decision.gain.expected_loss())
 
     @property
     def observed_lift(self) -> float:
@@ -198,7 +223,7 @@ class Analysis(Result):
 
     @property
     def lifts(self) -> Mapping[str, Distribution]:
-        """Each treatment's lift over the control."""
+        """Each treatment's lift over the control. That of one with a problem is the prior's."""
         return FrozenMapping(zip(self.decision.names[1:], self.posterior.lifts, strict=True))
 
     @property
@@ -236,6 +261,8 @@ class Analysis(Result):
         treatment = self.segments_of_treatment
         if treatment is None:
             treatment = self.decision.candidate
+        if self.problems[treatment]:
+            return None
         prior = self.posterior.prior
         return segments_of(self.data, prior, treatment, self.lower_is_better, self.split)
 
@@ -253,7 +280,7 @@ class Analysis(Result):
 
     def in_full(self) -> "Analysis":
         """The result with all that a report shows."""
-        if self.data is None:
+        if self.data is None or self.problem:
             return replace(self, for_report=True)
         keep_running = self.keep_running
         if keep_running is None and self.course and (per_day := self.course.recent_per_day):
@@ -284,7 +311,12 @@ class Analysis(Result):
         ]
         for treatment, row in enumerate(rows[1:]):
             row["observed_lift"], row["standard_error"] = self._observed[treatment]
-            row |= self._lift_figures(posterior.lifts[treatment]) | self._adjustment(treatment)
+            figures = self._lift_figures(posterior.lifts[treatment])
+            row |= figures | self._adjustment(treatment)
+            if problem := self.problems[treatment]:
+                row |= dict.fromkeys([*figures, *_ARM_FIGURES], math.nan) | {"problem": problem}
+        if all(self.problems):
+            rows[0] |= dict.fromkeys(_ARM_FIGURES, math.nan)
         return rows
 
     @cached_property
@@ -343,7 +375,7 @@ class Analysis(Result):
         if self.kind == "estimate":
             fields["standard_error"] = self._observed[0][1]
         found = self._review[0]
-        for name in filter(found.second_looks.__contains__, _SECOND_LOOKS):
+        for name in () if self.problem else filter(found.second_looks.__contains__, _SECOND_LOOKS):
             lifts, ruling = found.second_looks[name]
             treatment = int(ruling.candidate[0])
             fields[_SECOND_LOOKS[name]] = {
@@ -477,7 +509,7 @@ def analyze(
     decision = Decision(fit(method, chosen, checked, lower, how), decider, names)
     files = prior_files(prior) + (checked.files if isinstance(checked, Experiment) else ())
     result = Analysis(decision, planned, summaries, measured, files)
-    if not (sensitivity or per_day or cross_check):
+    if not (sensitivity or per_day or cross_check) or result.problem:
         return result
     return replace(
         result,
@@ -485,6 +517,20 @@ def analyze(
         keep_running=keep_running_of(decision, per_day) if per_day else None,
         cross_check=cross_check_of(decision, METHODS, how) if cross_check else None,
     )
+
+
+def _problem(data: Experiment, arm: int, informative: bool) -> str | None:
+    """Why the comparison of this arm with the control has no lift to show."""
+    totals = data.archive.arms[[0, arm]]
+    if informative:
+        # Alone, such an analysis says in its headline that nobody has converted.
+        hidden = data.may_wait and not totals.total[:, 0].any()
+        return "It is zero for everyone in both arms." if hidden else None
+    if not totals.count.all():
+        return f"The arm {data.names[arm if totals.count[0] else 0]!r} has no visitors."
+    if fault := data.likelihood.faults.get(0):
+        return fault.cause(data.names)
+    return "The arms have no users that can be compared."
 
 
 def _refuse(what: str, **arguments: object) -> None:

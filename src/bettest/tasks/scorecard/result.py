@@ -5,6 +5,7 @@ One metric of a scorecard: whether a goal wins, and whether a guardrail holds.
 A scorecard under a protocol's stopping policy, which is for one of its goals.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from bettest.decision.checks import lift_without_prior
 from bettest.decision.criterion import lift_before_data
 from bettest.decision.review import Review
 from bettest.decision.verdicts import Ruling, Verdict, apply_rule, best_of, merits
@@ -31,6 +33,7 @@ from bettest.values.findings import TABLE, Finding, finding
 from bettest.values.metric import Metric, Role
 from bettest.values.policy import StoppingPolicy
 from bettest.values.priors import CorrelatedPrior, StudentT
+from bettest.values.rules import DEFAULT_RULE
 
 # A narrow prior hides harm, so a guardrail with no prior of its own gets this wide one.
 GUARDRAIL_PRIOR = CorrelatedPrior(lift=StudentT(3, 0, 0.3))
@@ -89,9 +92,28 @@ def line_of(analysis: Analysis) -> Line:
     withheld_by = next(iter(withholding), None)
     if withheld_by == "too_little_data":
         # More data will come, so the scorecard waits for them.
-        statuses, withheld_by = np.full(len(statuses), "undecided"), None
+        statuses, withheld_by = (
+            np.where(np.array(analysis.problems, bool), "undecided", statuses),
+            None,
+        )
     elif withheld_by:
         statuses = np.where(np.any([*withholding.values()], axis=0), "withheld", statuses)
+    sound = not {*review.withholding} - {"too_little_data", "outliers"}
+    if metric.role == "guardrail" and sound and isinstance(analysis.data, Experiment):
+        margin, lower = metric.margin or 0.0, analysis.lower_is_better
+        pairs = analysis.data.likelihood.for_testing
+        lifts = [lift_without_prior(pairs, margin if lower else -margin)]
+        own, usual = (
+            apply_rule(rule, lifts, len(statuses), lower, margin)
+            for rule in (analysis.rule, DEFAULT_RULE)
+        )
+        shown = [(own.wins & usual.wins)[0], (own.loses & usual.loses)[0]]
+        settled = np.select(shown, ["holds", "breached"], statuses)
+        if (settled != statuses).any():
+            figures = ", ".join(f"{arm.mean:.4g} in {name}" for name, arm in analysis.data.items())
+            findings = tuple(one for one in findings if one.code != "too_little_data")
+            findings += (finding("guardrail_on_data", figures=figures),)
+        statuses = settled
     return Line(
         metric.label,
         metric.role,
@@ -134,7 +156,7 @@ def _holds(ruling: Ruling, margin: float | None) -> Mask:
 
 def _borne_out(analysis: Analysis, margin: float | None) -> Mask:
     """For each treatment, whether a guardrail that holds does not owe that to its prior alone."""
-    treatments = len(analysis.lifts)
+    treatments = len(analysis.problems)
 
     def holds(lifts: list[Distribution]) -> Mask:
         rule, lower = analysis.rule, analysis.lower_is_better
@@ -296,7 +318,12 @@ class Scorecard(Result):
         return tuple(dict.fromkeys(note for line in self.metrics for note in line.analysis.notes))
 
     def possible_harm(self, line: Line) -> float:
-        """The most harm to a metric that the candidate's 95% interval allows; zero if none."""
+        """The most harm to a metric that the candidate's 95% interval allows; zero if none.
+
+        It is NaN if the metric has no lift.
+        """
+        if line.analysis.problems[self.treatment]:
+            return math.nan
         return max(-float(line.analysis.posterior.gains[self.treatment].quantile(0.025)), 0.0)
 
     def in_full(self) -> "Scorecard":
@@ -310,6 +337,7 @@ class Scorecard(Result):
             "status": line.statuses[self.treatment],
             "margin": line.margin,
             "possible_harm": self.possible_harm(line),
+            "problem": line.analysis.problems[self.treatment],
         }
 
     def _rows(self) -> list[dict[str, Any]]:

@@ -114,13 +114,17 @@ ROWS: dict[str, Row] = {
     ),
     "too_little_data": Row(
         "a metric of a scorecard cannot be analyzed yet",
-        "{problem} Its figures are the prior's alone.",
+        "{problem} No lift is shown.",
         "withholds",
         "there is too little data",
     ),
     "guardrail_on_prior": Row(
         "a guardrail would hold only because of its prior",
         "The guardrail {metric} would hold on its prior alone, but the data do not show that yet.",
+    ),
+    "guardrail_on_data": Row(
+        "the data alone settle a guardrail",
+        "The data alone settle this guardrail: {figures}.",
     ),
     "divergences": Row(
         "the sampler of your own model diverged",

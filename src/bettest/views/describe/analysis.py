@@ -59,10 +59,12 @@ _SURELY_BEST, _PROBABLE = 0.9, 0.75
 
 def headline(result: Analysis) -> str:
     """The verdict in one sentence, which names the metric."""
-    name, several = words.quoted(result.candidate), len(result.lifts) > 1
+    name, several = words.quoted(result.candidate), len(result.arms) > 2
     if result.withheld_by:
         reason = TABLE[result.withheld_by].reason
         return f"Verdict withheld: {reason}, so do not act on the figures for {result.metric} yet."
+    if result.problem:
+        return f"Undecided: the lift of {result.metric} cannot be estimated."
     change = effect(result.lift, result.metric)
     if result.verdict == "ship":
         return f"Ship {name}: it {change}.{_standing_among_arms(result) if several else ''}"
@@ -130,6 +132,8 @@ def interval_label(result: Analysis) -> str:
 
 def key_figures(result: Analysis) -> Facts:
     """The candidate's figures, the posterior lift first."""
+    if result.problem:
+        return Facts([Fact("Lift", "none", result.problem)])
     arm = result.arms[result.decision.candidate + 1]
     lower, upper = arm["ci_lower"], arm["ci_upper"]
     kind, lift = central_lift(result.lift)
@@ -199,7 +203,9 @@ _TWO_LOSSES = (
 
 def section(result: Analysis) -> Section:
     """The charts and tables of the posterior."""
-    treatments = len(result.lifts)
+    if result.problem:
+        return Section("What the data say", [totals(result)])
+    treatments = len(result.arms) - 1
     alt = "The lift under the prior and the posterior, with zero and the observed lift marked"
     blocks: list[Block] = [Chart(alt, lambda ax: plots.lift(result, ax=ax))]
     tall = max(3.2, 1.7 + 0.24 * treatments)
@@ -209,7 +215,7 @@ def section(result: Analysis) -> Section:
         blocks = [by_arm, _lifts(result), _TWO_LOSSES, *blocks]
     if result.for_report and result.data is not None:
         blocks.append(_why_it_differs(result))
-    if result.arms[0]["rate_mean"] is not None and result.withheld_by != "too_little_data":
+    if result.arms[0]["rate_mean"] is not None and not any(result.problems):
         alt = "Each arm's posterior, with what was observed marked"
         blocks.append(Chart(alt, lambda ax: plots.rates(result, ax=ax), tall))
     if isinstance(result.data, Experiment):
@@ -252,21 +258,22 @@ def _lifts(result: Analysis) -> Table:
     rows = []
     for arm in result.arms:
         cells = ["", "", ""]
-        if lift := result.lifts.get(arm["name"]):
+        if "problem" not in arm and (lift := result.lifts.get(arm["name"])):
             lower, upper = arm["ci_lower"], arm["ci_upper"]
             cells = [
                 words.lift(central_lift(lift)[1], upper - lower),
                 words.lift_range(lower, upper),
                 words.chance(arm["prob_beats_control"]),
             ]
-        cells += [words.chance(arm["prob_best"]), words.loss(arm["expected_loss_if_chosen"])]
-        rows.append([_name(result, arm), *cells])
+        ranking = [words.chance(arm["prob_best"]), words.loss(arm["expected_loss_if_chosen"])]
+        rows.append([_name(result, arm), *cells, *(["", ""] if "problem" in arm else ranking)])
     return Table(header, rows)
 
 
 def _name(result: Analysis, arm: Mapping[str, Any]) -> str:
     name = str(arm["name"])
-    return name if name in result.lifts or name.casefold() == "control" else f"{name} (control)"
+    unmarked = name == result.decision.names[0] and name.casefold() != "control"
+    return f"{name} (control)" if unmarked else name
 
 
 def totals(result: Analysis) -> Table:
@@ -276,14 +283,15 @@ def totals(result: Analysis) -> Table:
         if not arm["visitors"]:
             cells = ["", "", ""]
         elif result.kind == "conversions":
-            rates = arm["conversions"] / arm["visitors"], arm["rate_mean"]
-            noise = math.sqrt(abs(rates[1] * (1 - rates[1])) / arm["visitors"])
-            shown = [words.percent(rate, resolution=4 * noise) for rate in rates]
+            observed = arm["conversions"] / arm["visitors"]
+            rate = observed if math.isnan(arm["rate_mean"]) else arm["rate_mean"]
+            noise = math.sqrt(abs(rate * (1 - rate)) / arm["visitors"])
+            shown = [words.percent(value, resolution=4 * noise) for value in (observed, rate)]
             cells = [f"{arm['conversions']:,}", *shown]
         else:
-            known = math.isfinite(result.observed_lift)
-            cells = [words.amount(arm["sd"]), words.amount(arm["mean"])]
-            cells.append(words.amount(arm["rate_mean"]) if known else "")
+            cells = [words.amount(arm[figure]) for figure in ("sd", "mean", "rate_mean")]
+        if math.isnan(arm["rate_mean"]):
+            cells[-1] = ""
         rows.append([_name(result, arm), f"{arm['visitors']:,}", *cells])
     first, noun = ("Conversions", "rate") if result.kind == "conversions" else ("SD", "mean")
     if result.definition is not None and result.definition.per:
@@ -485,7 +493,7 @@ def _analysis(result: Analysis) -> Document:
     sections = [section(result)]
     if result.segments:
         sections += as_sections(describe(result.segments))
-    if result.for_report:
+    if result.for_report and not result.problem:
         sections.append(bets(result))
     sections += [*optional_sections(result), setting_section(result)]
     title = "A/B test" if result.metric == "the metric" else f"A/B test of {result.metric}"
@@ -504,7 +512,7 @@ def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
         doubt = Notice("This holds only if the cause of the withheld verdict proves harmless.")
         doubts = [doubt] * (result.verdict == "withheld")
         sections += as_sections(keep_running(result.keep_running), *doubts)
-    if course and result.course:
+    if course and not result.problem and result.course:
         chart = Chart("The lift and its interval by day", lambda ax: plots.course(result, ax=ax))
         sections += as_sections(describe_course(result.course), chart)
     if result.cross_check:

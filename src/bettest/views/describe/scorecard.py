@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bettest import plots
 from bettest.decision.verdicts import central_lift
+from bettest.evidence.experiment import Experiment
 from bettest.tasks.scorecard.result import Line, Scorecard
 from bettest.values import words
 from bettest.values.findings import TABLE
@@ -69,9 +70,20 @@ def _joined(phrases: Sequence[str]) -> str:
 
 
 def _effects(card: Scorecard, lines: Sequence[Line]) -> str:
-    return _joined(
-        [effect(line.analysis.posterior.lifts[card.treatment], line.name) for line in lines]
-    )
+    return _joined([_effect(line, card.treatment) for line in lines])
+
+
+def _effect(line: Line, treatment: int) -> str:
+    """What a treatment does to a metric: as observed, if that and not a lift settled its status."""
+    analysis = line.analysis
+    on_data = any(found.code == "guardrail_on_data" for found in line.findings)
+    if not (on_data and isinstance(analysis.data, Experiment)):
+        return effect(analysis.posterior.lifts[treatment], line.name)
+    arms = list(analysis.data.values())
+    before, after = arms[0].mean, arms[treatment + 1].mean
+    shown = words.percent if analysis.kind == "conversions" else words.amount
+    verb = "raises" if after > before else "lowers"
+    return f"{verb} {line.name} from {shown(before)} to {shown(after)}"
 
 
 def _headline(card: Scorecard) -> str:
@@ -130,21 +142,26 @@ def _harm(line: Line) -> str:
     return f"a {_worsening(line)}{size} in {line.name}"
 
 
+def _figures(line: Line, treatment: int) -> list[str]:
+    """A treatment's lift, its interval and its chance to beat the control."""
+    if line.analysis.problems[treatment]:
+        return ["none", "", ""]
+    arm = line.analysis.arms[treatment + 1]
+    lower, upper = arm["ci_lower"], arm["ci_upper"]
+    centre = central_lift(line.analysis.posterior.lifts[treatment])[1]
+    return [
+        words.lift(centre, upper - lower),
+        words.lift_range(lower, upper),
+        words.chance(arm["prob_beats_control"]),
+    ]
+
+
 def _table(card: Scorecard) -> Table:
-    rows = []
-    for line in card.metrics:
-        arm = line.analysis.arms[card.treatment + 1]
-        lower, upper = arm["ci_lower"], arm["ci_upper"]
-        centre = central_lift(line.analysis.posterior.lifts[card.treatment])[1]
-        rows.append(
-            [
-                f"{line.name} ({line.part})",
-                words.lift(centre, upper - lower),
-                words.lift_range(lower, upper),
-                words.chance(arm["prob_beats_control"]),
-                line.statuses[card.treatment],
-            ]
-        )
+    treatment = card.treatment
+    rows = [
+        [f"{line.name} ({line.part})", *_figures(line, treatment), line.statuses[treatment]]
+        for line in card.metrics
+    ]
     interval = interval_label(card.metrics[0].analysis).replace("credible ", "")
     return Table(["Metric", "Lift", interval, "Beats control", "Status"], rows)
 
@@ -154,6 +171,10 @@ def _remarks(card: Scorecard) -> list[str]:
     remarks = []
     for line in card.metrics:
         status, name = line.statuses[card.treatment], words.quoted(line.name)
+        if problem := line.analysis.problems[card.treatment]:
+            if not any(problem in found.message for found in line.findings):
+                remarks.append(f"{name} has no lift. {problem}")
+            continue
         if line.role == "guardrail" and status in ("holds", "undecided"):
             harm = card.possible_harm(line)
             possible = f"A {_worsening(line)} of up to {words.percent(harm)} is still possible."
@@ -170,17 +191,11 @@ def _remarks(card: Scorecard) -> list[str]:
 
 def _by_arm(card: Scorecard) -> Section:
     rows = [
-        [arm, line.name, *_cells(line, treatment)]
+        [arm, line.name, _figures(line, treatment)[0], line.statuses[treatment]]
         for treatment, arm in enumerate(card.arms[1:])
         for line in card.metrics
     ]
     return Section("Every treatment", [Table(["Arm", "Metric", "Lift", "Status"], rows)])
-
-
-def _cells(line: Line, treatment: int) -> list[str]:
-    arm = line.analysis.arms[treatment + 1]
-    centre = central_lift(line.analysis.posterior.lifts[treatment])[1]
-    return [words.lift(centre, arm["ci_upper"] - arm["ci_lower"]), line.statuses[treatment]]
 
 
 def _details(card: Scorecard, line: Line) -> list[Section]:
@@ -189,7 +204,9 @@ def _details(card: Scorecard, line: Line) -> list[Section]:
     if card.for_report:
         alt = f"The lift of {line.name} under the prior and the posterior"
         draw = plots.lift if len(card.arms) == 2 else plots.arms
-        blocks: list[Block] = [Chart(alt, lambda ax: draw(analysis, ax=ax), 3.2)]
+        blocks: list[Block] = []
+        if not all(analysis.problems):
+            blocks.append(Chart(alt, lambda ax: draw(analysis, ax=ax), 3.2))
         if len(card.arms) == 2:
             blocks.insert(0, key_figures(analysis))
         if analysis.kind in ("conversions", "continuous"):
