@@ -7,8 +7,7 @@ import click
 import bettest
 from bettest.cli import options
 from bettest.cli.learn import archive_options
-from bettest.cli.output import Output, with_output
-from bettest.cli.reading import with_columns
+from bettest.cli.output import Output
 
 
 @click.command("impact")
@@ -25,11 +24,7 @@ from bettest.cli.reading import with_columns
     help="What the metric was worth before, such as a year's revenue, to show money.",
 )
 @click.option("--prior", metavar="FILE", help="For the verdicts. The total learns its own.")
-@options.rule
-@options.lower_is_better
 @archive_options
-@with_columns
-@with_output
 def command(
     sources: tuple[str, ...], columns: dict[str, Any], output: Output, **arguments: Any
 ) -> None:

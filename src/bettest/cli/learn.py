@@ -12,6 +12,8 @@ from bettest.cli.reading import with_columns
 from bettest.values.errors import BettestError
 
 _ARCHIVE_OPTIONS = (
+    options.rule,
+    options.lower_is_better,
     click.option(
         "--split",
         metavar="WEIGHTS",
@@ -20,6 +22,8 @@ _ARCHIVE_OPTIONS = (
     options.random_seed,
     click.option("--lift", metavar="COLUMN", help="The lifts, if they stand for the counts."),
     click.option("--standard-error", metavar="COLUMN", help="Their standard errors."),
+    with_columns,
+    with_output,
 )
 
 
@@ -38,11 +42,7 @@ def archive_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--control-rate", is_flag=True, help="Learn a prior for the control's rate too.")
 @click.option("--backtest", is_flag=True, help="Show what the prior is worth on held-out tests.")
 @click.option("--prior", metavar="FILE", help="A prior of your own, for the backtest to compare.")
-@options.rule
-@options.lower_is_better
 @archive_options
-@with_columns
-@with_output
 def command(
     sources: tuple[str, ...],
     path: str | None,
