@@ -29,6 +29,7 @@ class Binomial:
     inverse_link = np.expm1
 
     def link(self, lift: Array) -> Array:
+        """Finite even for a lift of -100%."""
         return np.log1p(np.maximum(lift, -1 + 1e-12))
 
     def estimate(self, pairs: Pairs) -> tuple[Array, Array]:
@@ -80,16 +81,19 @@ class Gaussian:
     link = inverse_link = np.positive
 
     def estimate(self, pairs: Pairs) -> tuple[Array, Array]:
+        """The unbiased lift, and its variance by the delta method."""
         m0, v0, _, v1 = pairs
         lift = self.unbiased_lift(pairs)
         return lift, (v1 + (np.sign(m0) + lift) ** 2 * v0) / (m0**2 + v0)
 
     def unbiased_lift(self, pairs: Pairs) -> Array:
+        """The observed lift, with the same correction for a noisy control as for conversions."""
         m0, v0, m1, _ = pairs
         lift: Array = m1 * np.abs(m0) / (m0**2 + v0) - np.sign(m0)
         return lift
 
     def can_be_halved(self, pairs: Pairs) -> Mask:
+        """Whether half of the noisier arm is still precise beside the control's mean."""
         m0, v0, _, v1 = pairs
         large: Mask = np.sqrt(2 * np.maximum(v0, v1)) <= _MOST_NOISE * np.abs(m0)
         return large
@@ -104,6 +108,7 @@ class Gaussian:
         return [MeanPairs(m0 + side * gap0, 2 * v0, m1 + side * gap1, 2 * v1) for side in (1, -1)]
 
     def likelihood(self, pairs: Pairs, experiment: Index) -> Likelihood:
+        """As for conversions, with the fault for which an analysis would refuse a half."""
         mean, variance, of_arm = _by_arm(pairs, experiment)
         arms = Moments(np.ones(len(mean)), mean[:, None], variance[:, None, None])
         unclear = ~is_clearly_nonzero(*pairs[:2])
