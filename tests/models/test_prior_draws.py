@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pymc.distributions import transforms
 from pymc.pytensorf import find_rng_nodes
 from scipy import stats
 
@@ -106,3 +107,70 @@ def test_every_call_gives_the_same_answer_and_leaves_the_model_alone():
     pm.draw(model["lift"], 3)
     assert first == second == bt.check(model, lift="lift", draws=500, random_seed=1).to_dict()
     assert first != other
+
+
+def random_length():
+    return pm.Normal("steps", 0, 0.1, shape=(pm.DiscreteUniform("count", 1, 4),))
+
+
+def test_a_sum_of_a_random_number_of_steps_is_a_mixture_of_normals():
+    check = bt.check(model_of(lambda: random_length().sum()), lift="lift", draws=2000)
+    scales = 0.1 * np.sqrt([[1], [2], [3], [4]])
+    found = stats.kstest(check.lift.values, lambda x: stats.norm.cdf(x, 0, scales).mean(axis=0))
+    assert found.pvalue > 0.001
+    assert check.drivers[0].variable == "steps"
+    assert check.drivers[0].share > 0.9
+
+
+@pytest.mark.parametrize("lift", ["lift", "steps[0]", lambda draws: draws["steps"][..., 0]])
+def test_a_lift_of_a_random_shape_is_refused(lift):
+    with pytest.raises(bt.BettestError, match="shape that changes from draw to draw"):
+        bt.check(model_of(random_length), lift=lift, draws=100)
+
+
+def test_an_entry_that_some_draws_lack_is_refused():
+    with pytest.raises(bt.BettestError, match="an index that can leave its range"):
+        bt.check(model_of(lambda: random_length()[3]), lift="lift")
+
+
+def test_a_random_shape_that_the_lift_does_not_need_is_no_fault():
+    model = model_of(lambda: (random_length(), pm.Normal("gain"))[1])
+    check = bt.check(model, lift=lambda draws: draws["gain"], draws=500)
+    assert stats.kstest(check.lift.values, stats.norm.cdf).pvalue > 0.001
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.002])
+def test_a_sparse_dirichlet_has_its_beta_marginal(alpha):
+    model = model_of(lambda: pm.Dirichlet("weights", np.full(3, alpha))[0])
+    check, sizes = bt.check(model, lift="lift", draws=2000), np.array([0.01, 0.5, 0.99])
+    missed = np.abs(check.share(sizes) - stats.beta.sf(sizes, alpha, 2 * alpha))
+    assert (missed < 4 * check.share_error(sizes)).all()
+
+
+@pytest.mark.parametrize(
+    "define",
+    [
+        lambda: pm.Beta("x", 0.002, 0.002),
+        lambda: pm.Gamma("x", 0.001, 1),
+        lambda: pm.StickBreakingWeights("x", alpha=0.01, K=20)[0],
+        lambda: pm.VonMises("x", 3, 1),
+        lambda: pm.TruncatedNormal("x", 0, 1, lower=-1e12, upper=1e12),
+    ],
+)
+def test_draws_on_the_edge_of_their_range_are_no_constraint(define):
+    assert len(bt.check(model_of(define), lift="lift", draws=50).lift.values) == 50
+
+
+@pytest.mark.parametrize(
+    ("family", "transform"),
+    [
+        (pm.Normal, transforms.log),
+        (pm.Normal, transforms.Interval(-1, 1)),
+        (pm.Normal, transforms.ZeroSumTransform([-1])),
+        (pm.HalfNormal, transforms.simplex),
+    ],
+)
+def test_a_transform_that_narrows_the_prior_is_refused(family, transform):
+    model = model_of(lambda: family("x", shape=3, default_transform=transform)[0])
+    with pytest.raises(bt.BettestError, match="x is constrained by its transform"):
+        bt.check(model, lift="lift")

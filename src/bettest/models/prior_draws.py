@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 import xarray
+from pymc.distributions.transforms import Transform
 from pymc.printing import str_for_dist
 from pymc.pytensorf import find_rng_nodes
 from pytensor.graph import FunctionGraph, Variable
@@ -40,9 +42,11 @@ _DRIVER_DRAWS = 8_000
 _NEAR_ZERO = 0.1
 _QUARTILE, _FAR_TAIL = 0.25, 0.01
 _TRIAL_DRAWS = 100  # that look for faults
+_ROUNDING = 1e-5  # the most that a transform and its inverse may lose
 # PyTensor's Python mode starts at once, where compiling takes seconds. It also refuses a parameter
 # out of range, which Numba would draw from without a word. Only a long graph repays compiling.
 _PYTHON_MODE, _LONG_GRAPH = "FAST_COMPILE", 30
+_DRAWING_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, ValueError)
 
 # Variables to replace, each with a function from it to what takes its place.
 Replacements = Mapping[Variable, Callable[[Variable], Variable]]
@@ -91,21 +95,22 @@ class ModelPrior:
         tail = _QUARTILE if _spread(sampled, _QUARTILE).all() else _FAR_TAIL
         spread = _spread(sampled, tail)
         prior_draws = zip(*self._draws(self._priors, count), strict=True)
-        by_prior = []
+        by_lift: list[list[Driver]] = [[] for _ in sampled.labels]
         for prior, values in zip(self._priors, prior_draws, strict=True):
-            held = [self._holding(prior, at, count) for at in self._values_to_hold(prior, values)]
+            try:
+                held = [self._holding(prior, at, count) for at in self._held_at(prior, values)]
+            except ImpossibleDraws:
+                continue  # the lift is undefined at that one value, which is no fault of the model
             narrowest = np.min([_spread(draws, tail) for draws in held], axis=0)
             left = np.divide(narrowest, spread, out=np.ones_like(spread), where=spread > 0)
-            shares = np.maximum(1 - left, 0).tolist()
-            by_prior.append([Driver(prior.name, _written(prior), share) for share in shares])
-        return [
-            tuple(sorted(found, key=lambda driver: -driver.share))
-            for found in zip(*by_prior, strict=True)
-        ]
+            for drivers, share in zip(by_lift, np.maximum(1 - left, 0).tolist(), strict=True):
+                drivers.append(Driver(prior.name, _written(prior), share))
+        return [tuple(sorted(drivers, key=lambda driver: -driver.share)) for drivers in by_lift]
 
-    def _values_to_hold(self, prior: Variable, draws: Sequence[Array]) -> list[Array]:
+    def _held_at(self, prior: Variable, draws: Sequence[Array]) -> list[Array]:
         """The prior's centre and, if it is a scale, a value near zero."""
-        values = np.array(draws)
+        # A prior whose shape is random is held at one value in all of its entries.
+        values = np.array(draws) if _same_shape(draws) else np.concatenate(draws, axis=None)
         least, median = np.quantile(values, [0.01, 0.5], axis=0, method="nearest")
         # A scale widens the lift by its size, not by its own spread.
         positive = getattr(self._model.rvs_to_transforms.get(prior), "name", None) == "log"
@@ -118,10 +123,14 @@ class ModelPrior:
 
     def _holding(self, prior: Variable, value: Array, count: int) -> NamedDraws:
         """Draws of the lift with one prior held at a value."""
-        constant = prior.type.make_constant(np.asarray(value, prior.dtype))
-        draws = self._draws(
-            self._needed, count, f"Holding {prior.name}", {prior: lambda _: constant}
-        )
+
+        def held(variable: Variable) -> Variable:
+            constant = np.asarray(value, variable.dtype)
+            if constant.ndim < variable.ndim:
+                return pt.full_like(variable, constant)
+            return variable.type.make_constant(constant)
+
+        draws = self._draws(self._needed, count, f"Holding {prior.name}", {prior: held})
         # With one variable cut off from its parents, a rate may stray past its bounds.
         return self._lifts(draws, self._names | Names(kind="continuous"))
 
@@ -132,6 +141,8 @@ class ModelPrior:
             dataset = self._dataset(self._needed, batch)
             batches.append(named_draws({"prior": dataset}, "prior", **names))
         labels, lifts, control, treatment, kind = zip(*batches, strict=True)
+        if len(set(labels)) > 1:
+            raise _random_shape("The lift")
         arms = (None if arm[0] is None else np.dstack(arm) for arm in (control, treatment))
         return NamedDraws(labels[0], np.dstack(lifts), next(arms), next(arms), kind[0])
 
@@ -139,6 +150,8 @@ class ModelPrior:
         """The draws, laid out as `pm.sample_prior_predictive` lays them out."""
         arrays, coords = {}, {}
         for variable, column in zip(variables, zip(*draws, strict=True), strict=True):
+            if not _same_shape(column):
+                raise _random_shape(variable.name)
             name, values = variable.name, np.array(column)
             stated = self._model.named_vars_to_dims.get(name) or [None] * variable.ndim
             dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(stated)]
@@ -164,7 +177,7 @@ class ModelPrior:
                 with np.errstate(all="ignore"):
                     values = draw()
                 yield values
-        except (NotImplementedError, ValueError, IndexError, AssertionError, RuntimeError) as error:
+        except _DRAWING_ERRORS as error:
             raise self._refusal(variables, error) from error
 
     def _refusal(self, variables: list[Variable], error: Exception) -> BettestError:
@@ -172,8 +185,9 @@ class ModelPrior:
         culprit = "the lift"
         for prior in self._priors_behind(variables):
             try:
-                pm.draw(_copied([prior], {}), _TRIAL_DRAWS, self._seed, mode=_PYTHON_MODE)
-            except type(error):
+                # Its sum has one shape in every draw, as `pm.draw` needs.
+                pm.draw(_copied([prior.sum()], {}), _TRIAL_DRAWS, self._seed, mode=_PYTHON_MODE)
+            except _DRAWING_ERRORS:
                 culprit = prior.name
                 break
         if isinstance(error, NotImplementedError):
@@ -183,8 +197,8 @@ class ModelPrior:
             )
         cause = str(error).partition("\n")[0]  # PyTensor adds pages about the graph
         return ImpossibleDraws(
-            f"The prior of {culprit} cannot be sampled: {cause}. Look for a parameter that can "
-            "leave its range."
+            f"The prior of {culprit} cannot be sampled: {cause}. Look for a parameter or an "
+            "index that can leave its range."
         )
 
     def _example(self, names: list[str]) -> xarray.Dataset:
@@ -251,14 +265,32 @@ def _is_long(variables: list[Variable]) -> bool:
     return len(steps) > _LONG_GRAPH or any(isinstance(op, HasInnerGraph) for op in steps)
 
 
-def _is_allowed(
-    prior: Variable, transform: "pm.distributions.transforms.Transform | None"
-) -> Variable:
-    """Whether a draw is among the values that the prior's transform can reach."""
+def _is_allowed(prior: Variable, transform: Transform | None) -> Variable:
+    """Whether a draw is a value that the prior's transform can reach."""
     if transform is None:
-        return pytensor.tensor.constant(True)
-    unconstrained = transform.forward(prior, *prior.owner.inputs)
-    return ~pytensor.tensor.isnan(getattr(unconstrained, "values", unconstrained)).any()
+        return pt.constant(True)
+    # A sparse Dirichlet has entries that round to zero, where no transform is defined.
+    value = prior + np.finfo(prior.dtype).tiny
+    free = transform.forward(value, *prior.owner.inputs)
+    back = transform.backward(free, *prior.owner.inputs)
+    # A variable of `pymc.dims` keeps its ordinary tensor in `values`.
+    value, free, back = (getattr(each, "values", each) for each in (value, free, back))
+    # Outside its bounds a transform gives NaN. One that fixes a sum drops an entry instead, and
+    # comes back to another value.
+    in_bounds = pt.isnan(value).any() | ~pt.isnan(free).any()
+    comes_back = pt.allclose(back, value, rtol=_ROUNDING, atol=_ROUNDING, equal_nan=True)
+    return in_bounds & (pt.eq(free.size, value.size) | comes_back)
+
+
+def _same_shape(draws: Sequence[Array]) -> bool:
+    return len({np.shape(draw) for draw in draws}) == 1
+
+
+def _random_shape(name: str) -> BettestError:
+    return BettestError(
+        f"{name} has a shape that changes from draw to draw, so its entries cannot be told apart. "
+        "Name a pm.Deterministic of a fixed shape, such as its sum or its mean."
+    )
 
 
 def _written(prior: Variable) -> str:

@@ -84,7 +84,7 @@ def _by_function(dataset: "Dataset", function: Callable[["Dataset"], ArrayLike])
     try:
         with np.errstate(all="ignore"):
             values = function(dataset)
-    except (KeyError, AttributeError) as error:
+    except (LookupError, AttributeError) as error:
         raise BettestError(
             f"Your function of the draws failed: {error}. {listed(dataset)}"
         ) from error
