@@ -208,3 +208,33 @@ def test_an_archive_takes_a_split_of_three_arms():
     assert many["verdict"].tolist()[:2] == ["ship", "undecided"]
     assert "weight for each arm" in many["problem"][2]
     assert bt.analyze_many(table, by="experiment")["verdict"].tolist()[:2] == ["withheld"] * 2
+
+
+@pytest.mark.parametrize("method", ["exact", "normal"])
+@pytest.mark.parametrize("rule", ["interval:0.95", "mean"])
+@pytest.mark.parametrize(
+    ("prior", "lower_is_better"),
+    [
+        (bt.CorrelatedPrior(bt.Beta(150, 6000)), False),
+        (bt.IndependentPrior(bt.Beta(150, 6000)), True),
+        (OPTIMIST, False),
+        (PESSIMIST, True),
+    ],
+)
+def test_a_plan_gets_the_verdict_of_the_analysis(prior, lower_is_better, rule, method):
+    rng, visitors = np.random.default_rng(0), np.full(40, 8000)
+    rates = rng.choice([0.025, 0.04], 40) * np.array([np.ones(40), rng.normal(1, 0.15, 40)])
+    control, treatment = rng.binomial(visitors, rates)
+    options = {"rule": rule, "method": method, "lower_is_better": lower_is_better}
+    verdicts = np.array(
+        [
+            bt.analyze({"control": (x, 8000), "new": (y, 8000)}, prior, **options).verdict
+            for x, y in zip(control, treatment, strict=True)
+        ]
+    )
+    criterion = Criterion(prior, as_rule(rule), lower_is_better, method)
+    pairs = CountPairs(*np.array([control, visitors, treatment, visitors], dtype=float))
+    ships, keeps = criterion.verdicts(pairs)
+    assert list(ships) == list(criterion.margin(pairs) > 0) == list(verdicts == "ship")
+    assert list(keeps) == list(criterion.reversed().margin(pairs) > 0)
+    assert list(keeps) == list(verdicts == "keep_control")

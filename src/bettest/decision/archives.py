@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bettest.decision.case import Case, Selection, solve
 from bettest.decision.criterion import Criterion
-from bettest.decision.review import Group, review, solve
-from bettest.decision.verdicts import SHIP, WITHHELD, lift_figures
+from bettest.decision.findings import FINDINGS, Row
+from bettest.decision.review import review
+from bettest.decision.verdicts import SHIP, WITHHELD
 from bettest.evidence.archive import Archive
 from bettest.evidence.likelihood import Fault, Likelihood
 from bettest.evidence.moments import sum_by
@@ -17,7 +19,6 @@ from bettest.evidence.pairs import MeanPairs
 from bettest.inference import exact
 from bettest.values.distribution import Array, Index, Mask
 from bettest.values.errors import BettestError
-from bettest.values.findings import TABLE
 from bettest.values.priors import lift_prior
 from bettest.values.progress import track
 from bettest.values.split import SplitLike, split_weights
@@ -47,14 +48,14 @@ class ArchiveDecisions:
         verdict: A place in `VERDICTS`, or `NO_VERDICT` in an experiment with a fault. Each
             treatment that meets the rule has `SHIP`, unless its experiment is withheld.
         candidate: Whether it is the treatment that its experiment's verdict is about.
-        flags: Which have each finding, by its name in the table.
+        flags: Which have each finding, by its row in the table.
         faults: Why an experiment has no verdict, by experiment.
     """
 
     figures: dict[str, Array]
     verdict: Index
     candidate: Mask
-    flags: dict[str, Mask]
+    flags: dict[Row[Case], Mask]
     faults: dict[int, Fault]
 
     @property
@@ -80,7 +81,7 @@ def decide_archive(
         {name: np.full(size, np.nan) for name in FIGURES},
         np.full(size, NO_VERDICT),
         np.zeros(size, dtype=bool),
-        {name: np.zeros(size, dtype=bool) for name in TABLE},
+        {row: np.zeros(size, dtype=bool) for row in FINDINGS},
         {**misfits, **likelihood.faults},
     )
     groups = list(groups_of(likelihood, list(decided.faults)))
@@ -89,9 +90,8 @@ def decide_archive(
         done = pool.map(lambda group: _decide(criterion, group, shares, decided), groups)
         for _ in zip(track(groups, "Analyzing", progressbar), done, strict=True):
             pass
-    for name in [name for name, flags in decided.flags.items() if not flags.any()]:
-        del decided.flags[name]
-    return decided
+    raised = {row: where for row, where in decided.flags.items() if where.any()}
+    return replace(decided, flags=raised)
 
 
 def planned_shares(
@@ -122,7 +122,7 @@ def planned_shares(
     return weights / totals[experiment], dict.fromkeys(misfits, fault)
 
 
-def groups_of(likelihood: Likelihood, faulty: Sequence[int] = ()) -> Iterator[Group]:
+def groups_of(likelihood: Likelihood, faulty: Sequence[int] = ()) -> Iterator[Selection]:
     """The sound experiments, in groups of the size that is quickest and keeps memory flat."""
     sizes = np.bincount(likelihood.archive.experiment)
     sizes[list(faulty)] = 0
@@ -132,11 +132,11 @@ def groups_of(likelihood: Likelihood, faulty: Sequence[int] = ()) -> Iterator[Gr
         if size == 2:
             step = min(max(len(alike) // (2 * _MOST_THREADS), exact.BATCH), _LARGEST_GROUP)
         for start in range(0, len(alike), step):
-            yield Group.of(likelihood, alike[start : start + step], size)
+            yield Selection.of(likelihood, alike[start : start + step], size)
 
 
 def _decide(
-    criterion: Criterion, group: Group, shares: Array | None, decided: ArchiveDecisions
+    criterion: Criterion, group: Selection, shares: Array | None, decided: ArchiveDecisions
 ) -> None:
     try:
         lifts = solve(criterion, group.pairs)
@@ -146,16 +146,14 @@ def _decide(
             decided.faults[int(group.experiments[0])] = Fault(0, str(error))
         else:
             for half in np.array_split(group.experiments, 2):
-                part = Group.of(group.likelihood, half, group.arms.shape[1])
+                part = Selection.of(group.likelihood, half, group.arms.shape[1])
                 _decide(criterion, part, shares, decided)
         return
-    found = review(criterion, group, [lifts], None if shares is None else shares[group.arms])
-    rows, ruling = group.comparisons, found.ruling
-    for name, figure in lift_figures(lifts, criterion.lower_is_better).items():
+    reviewed = review(criterion, group, [lifts], None if shares is None else shares[group.arms])
+    rows, withheld = group.comparisons, reviewed.verdict == WITHHELD
+    for name, figure in criterion.figures(lifts).items():
         decided.figures[name][rows.ravel()] = figure
-    decided.verdict[rows] = np.where(
-        found.verdict[:, None] == WITHHELD, WITHHELD, ruling.by_treatment
-    )
-    decided.candidate[rows[:, 0] + ruling.candidate] = True
-    for name, flags in found.flags.items():
-        decided.flags[name][rows] = flags
+    decided.verdict[rows] = np.where(withheld[:, None], WITHHELD, reviewed.result.by_treatment)
+    decided.candidate[rows[:, 0] + reviewed.result.candidate] = True
+    for found in reviewed.found:
+        decided.flags[found.row][rows] = found.where

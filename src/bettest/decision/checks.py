@@ -1,21 +1,23 @@
-"""Tests of the data against the planned split and the prior, for one comparison or a batch."""
+"""Significance tests of one comparison or a batch: against the split, the prior or a given lift."""
 
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.decision.criterion import integrable, lift_between_rates
 from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means, rows_of
 from bettest.inference import exact
 from bettest.inference.normal import Gaussian
-from bettest.values.distribution import Array, Numbers
-from bettest.values.priors import CorrelatedPrior, FlatPrior, Prior
+from bettest.values.distribution import Array, Distribution, Mask
+from bettest.values.priors import Beta, CorrelatedPrior, FlatPrior, IndependentPrior, Prior
 
 MISMATCH_BELOW = 0.001
 _LIFT_TAIL = 0.005
 _BASELINE_TAIL = 0.025
+# The least parameter of a Beta under which a lift can be integrated with no data.
+_LEAST_SHAPE = 0.2
 
 # Quantiles of the prior that crowd into both tails, with the mass that each stands for.
 _LEVELS = special.expit(np.linspace(-9, 9, 181))
@@ -30,22 +32,30 @@ _STEPS_TO_OUTER_POINT, _CLEARED_BY_OUTER_POINT = 34, 0.99
 _CLEARED_BY_PRIOR_TAIL = 0.1
 
 
-def split_p_value(visitors: Numbers, split: Numbers) -> Numbers:
+def split_p_value(visitors: Array, split: ArrayLike) -> Array:
     """Pearson's test of each arm's visitors against its planned share. Arms are the first axis."""
-    total = sum(visitors) + TINY
-    statistic = sum(
-        (seen - share * total) ** 2 / (share * total)
-        for seen, share in zip(visitors, split, strict=True)
-    )
-    return special.chdtrc(len(split) - 1, statistic)
+    seen = np.transpose(visitors)
+    expected = np.transpose(split) * (seen.sum(axis=-1, keepdims=True) + TINY)
+    statistic = ((seen - expected) ** 2 / expected).sum(axis=-1)
+    p_value: Array = special.chdtrc(len(visitors) - 1, statistic)
+    return p_value
 
 
-def lift_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
+def lift_between_rates(rate: Beta) -> Distribution:
+    """The lift, before any data, between two independent rates that have this prior."""
+    return exact.posterior(IndependentPrior(_integrable(rate)), CountPairs(0.0, 0.0, 0.0, 0.0)).lift
+
+
+def _integrable(rate: Beta) -> Beta:
+    return Beta(max(rate.alpha, _LEAST_SHAPE), max(rate.beta, _LEAST_SHAPE))
+
+
+def lift_conflicts(prior: Prior, pairs: Pairs) -> Mask:
     """Whether the observed lift is in the outer 1% of what the prior predicts at this size."""
     lifts = _prior_lifts(prior, isinstance(pairs, CountPairs))
     with np.errstate(all="ignore"):
         deviate = _deviate(pairs, lifts[_MEDIAN])
-        suspect = np.abs(deviate) > _CLEARED_BY_MEDIAN
+        suspect: Mask = np.abs(deviate) > _CLEARED_BY_MEDIAN
         if suspect.any():
             side = 2 * (deviate > 0) - 1
             outer_point = lifts[_MEDIAN + _STEPS_TO_OUTER_POINT * side]
@@ -89,12 +99,13 @@ def lift_without_prior(pairs: Pairs, near: float) -> Gaussian:
     return Gaussian(np.ravel(near + deviate * error), np.ravel(error))
 
 
-def _deviate(pairs: Pairs, lift: Numbers) -> Numbers:
+def _deviate(pairs: Pairs, lift: Array | float) -> Array:
     """How far the data lie above a true lift, as a standard normal deviate."""
     if isinstance(pairs, MeanPairs):
         control, control_variance, treatment, variance = pairs
         ratio = 1 + np.sign(np.where(control == 0, treatment, control)) * lift
-        return (treatment - ratio * control) / np.sqrt(variance + ratio**2 * control_variance)
+        error = np.sqrt(variance + ratio**2 * control_variance)
+        return np.asarray((treatment - ratio * control) / error)
     # The signed root of the deviance keeps to the normal tails even for a few conversions.
     (x0, n0, x1, n1), ratio = pairs, np.maximum(1 + lift, 1e-15)
     # The control's likeliest rate, given the ratio, is the root of a quadratic.
@@ -106,10 +117,10 @@ def _deviate(pairs: Pairs, lift: Numbers) -> Numbers:
         hits = hits + np.minimum(np.maximum(expected - hits, -0.5), 0.5)  # continuity correction
         for seen, due in ((hits, expected), (visitors - hits, abs(visitors - expected))):
             deviance += seen * np.log((seen + TINY) / (due + TINY))
-    return np.copysign(np.sqrt(2 * abs(deviance)), x1 * n0 - ratio * x0 * n1)
+    return np.asarray(np.copysign(np.sqrt(2 * abs(deviance)), x1 * n0 - ratio * x0 * n1))
 
 
-def baseline_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
+def baseline_conflicts(prior: Prior, pairs: Pairs) -> Mask:
     """Whether the control's count is outside the central 95% of an informative prior's."""
     rate = prior.control_rate
     if isinstance(pairs, MeanPairs) or not rate.informative:
@@ -117,13 +128,13 @@ def baseline_conflicts(prior: Prior, pairs: Pairs) -> Numbers:
     hits, visitors = pairs.control_conversions, pairs.control_visitors
     low = rate.cdf((hits + 1) / (visitors + 1)) < _CLEARED_BY_PRIOR_TAIL
     high = rate.cdf(hits / (visitors + 1)) > 1 - _CLEARED_BY_PRIOR_TAIL
-    suspect = low | high
+    suspect: Mask = low | high
     if not suspect.any():
         return suspect
     # P(count <= x) is the chance that the rate is below a Beta(x + 1, n - x) variable. A Beta(a, b)
     # is the posterior of a flat prior after a - 1 conversions of a + b - 2 visitors.
     hits, visitors, low = np.array([hits, visitors, low])[:, suspect]
-    rate = integrable(rate)
+    rate = _integrable(rate)
     counts = np.broadcast_arrays(
         rate.alpha - 1, rate.alpha + rate.beta - 2, hits + low - 1, visitors - 1
     )

@@ -7,25 +7,29 @@ from typing import Literal
 
 import numpy as np
 
+from bettest.decision.case import Case, solve
+from bettest.decision.checks import lift_between_rates
+from bettest.decision.review import WITHHOLDING_ON_PAIRS, decide, ship_margin
+from bettest.decision.verdicts import KEEP_CONTROL, SHIP, WITHHELD
 from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.inference.joint import lift_given
-from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
-from bettest.values.priors import DEFAULT_PRIOR, Beta, CorrelatedPrior, IndependentPrior, Prior
+from bettest.values.distribution import Array, Distribution, Index, Mask, Shifted, gain_of
+from bettest.values.priors import CorrelatedPrior, Prior
 from bettest.values.rules import ChanceRule, RopeRule, Rule
 
 AnalysisMethod = Literal["exact", "normal"]
 
-_LEAST_SHAPE = 0.2
+_QUANTILES = np.array([0.5, 0.025, 0.975])
 
 
 @dataclass(frozen=True)
 class Criterion:
     """How an analysis decides. Plans apply it to the data that a test may yield.
 
-    Data that an analysis would refuse neither ship nor keep the control. Nor do data whose verdict
-    it would withhold because the prior alone gives it.
+    Data that an analysis would refuse, or whose verdict it would withhold, neither ship nor keep
+    the control.
     """
 
     prior: Prior
@@ -46,6 +50,19 @@ class Criterion:
         """The lift with the sign that makes more better."""
         return gain_of(lift, self.lower_is_better)
 
+    def figures(self, lift: Distribution) -> dict[str, Array]:
+        """The figures that every result gives of a lift or a batch, under their names in JSON."""
+        gain = self.gain(lift)
+        median, lower, upper = lift.quantile(_QUANTILES[:, None] if lift.shape else _QUANTILES)
+        return {
+            "prob_beats_control": gain.prob_above(0.0),
+            "lift_mean": lift.mean(),
+            "lift_median": median,
+            "lift_lower": lower,
+            "lift_upper": upper,
+            "expected_loss": gain.expected_loss(),
+        }
+
     @property
     def claims_evidence(self) -> bool:
         """Whether the rule says that the data have shown something, as `mean` and `loss` do not."""
@@ -53,56 +70,46 @@ class Criterion:
 
     def ships_without_data(self, conversions: bool) -> bool:
         """Whether the prior alone meets the rule."""
-        return _ships_without_data(self.prior, self.rule, self.lower_is_better, conversions)
+        return self.verdicts_without_data(conversions, 0.0)[0]
 
-    def margin(self, pairs: Pairs) -> Array:
-        """Above zero exactly where each comparison of a batch ships, and continuous in the data."""
-        margins = np.full(len(pairs[0]), -1.0)
-        for rows, gain in self.gains(pairs):
-            margins[rows] = self.rule.margin(gain)
-        if sceptic := self._sceptic(pairs):
-            margins = np.minimum(margins, sceptic.margin(pairs))
-        return margins
+    def verdicts_without_data(self, conversions: bool, margin: float) -> tuple[bool, bool]:
+        """Whether the prior alone ships, and whether it keeps the control, with this margin."""
+        return _verdicts_without_data(self, conversions, margin)
 
     def verdicts(self, pairs: Pairs) -> tuple[Mask, Mask]:
         """Whether each comparison of a batch ships, and whether it keeps the control."""
-        ships, keeps = np.zeros((2, len(pairs[0])), dtype=bool)
-        for rows, gain in self.gains(pairs):
-            ships[rows], keeps[rows] = self.rule.ships(gain), self.rule.ships(-gain)
-        keeps &= ~ships
-        for verdicts, side in ((ships, self), (keeps, self.reversed())):
-            if verdicts.any() and (sceptic := side._sceptic(pairs)):
-                verdicts[verdicts] = sceptic.margin(rows_of(pairs, verdicts)) > 0
-        return ships, keeps
+        verdicts = np.full(len(pairs[0]), WITHHELD)
+        for rows, batch in self._batches(pairs):
+            verdicts[rows] = decide(Case(self, batch), WITHHOLDING_ON_PAIRS).verdict
+        return verdicts == SHIP, verdicts == KEEP_CONTROL
+
+    def margin(self, pairs: Pairs) -> Array:
+        """Above zero exactly where each comparison of a batch ships.
+
+        It is continuous in the data, except where the control comes into conflict with its prior.
+        """
+        margins = np.full(len(pairs[0]), -1.0)
+        for rows, batch in self._batches(pairs):
+            margins[rows] = ship_margin(self, batch)
+        return margins
 
     def gains(self, pairs: Pairs) -> Iterator[tuple[Index, Distribution]]:
         """The rows that have a posterior, some at a time, with the posteriors of their gains."""
-        usable = np.ones(len(pairs[0]), dtype=bool)
+        for rows, batch in self._batches(pairs):
+            yield rows, self.gain(solve(self, batch))
+
+    def _batches(self, pairs: Pairs) -> Iterator[tuple[Index, Pairs]]:
+        """The rows that an analysis could decide, some at a time, as experiments of two arms."""
         if isinstance(pairs, MeanPairs):
             usable = is_clearly_nonzero(pairs.control_mean, pairs.control_variance)
-        elif self.method == "normal":
-            usable = normal.is_defined(self.prior, pairs)
-        rows = usable.nonzero()[0]
-        for batch in exact.batches(rows_of(pairs, rows)):
+        else:
+            usable = (pairs.control_visitors > 0) & (pairs.treatment_visitors > 0)
             if self.method == "normal":
-                lift = normal.posterior(self.prior, batch)
-            else:
-                lift = exact.posterior(self.prior, batch).lift
-            own, rows = np.split(rows, [len(batch[0])])
-            yield own, self.gain(lift)
-
-    def _sceptic(self, pairs: Pairs) -> "Criterion | None":
-        """The default prior's criterion, where it must agree before this one may ship."""
-        if self.prior == DEFAULT_PRIOR or not self.claims_evidence:
-            return None
-        if not self.ships_without_data(isinstance(pairs, CountPairs)):
-            return None
-        return replace(self, prior=DEFAULT_PRIOR)
-
-
-def integrable(rate: Beta) -> Beta:
-    """The Beta with its parameters raised to where a lift can be integrated with no data."""
-    return Beta(max(rate.alpha, _LEAST_SHAPE), max(rate.beta, _LEAST_SHAPE))
+                usable &= normal.is_defined(self.prior, pairs)
+        places = usable.nonzero()[0]
+        for start in range(0, len(places), exact.BATCH):
+            rows = places[start : start + exact.BATCH]
+            yield rows, rows_of(pairs, rows[:, None])
 
 
 def lift_before_data(prior: Prior, conversions: bool) -> Distribution:
@@ -112,18 +119,20 @@ def lift_before_data(prior: Prior, conversions: bool) -> Distribution:
     return lift_given(prior, None)
 
 
-def lift_between_rates(rate: Beta) -> Distribution:
-    """The lift, before any data, between two independent rates that have this prior."""
-    return lift_before_data(IndependentPrior(integrable(rate)), True)
-
-
 @lru_cache(maxsize=256)
-def _ships_without_data(prior: Prior, rule: Rule, lower_is_better: bool, conversions: bool) -> bool:
+def _verdicts_without_data(
+    criterion: Criterion, conversions: bool, margin: float
+) -> tuple[bool, bool]:
+    prior = criterion.prior
     if not isinstance(prior, CorrelatedPrior):
         # Either arm is as likely to lead, but the mean of their ratio is above one.
-        return bool(rule.ships(gain_of(lift_between_rates(prior.control_rate), lower_is_better)))
-    if prior.lift.mu == 0:
-        return False
-    # A flat control prior reaches baselines near 100%, whose ceiling would hide the prior's lean.
-    lift = lift_before_data(prior, conversions and prior.control_rate.informative)
-    return bool(rule.ships(gain_of(lift, lower_is_better)))
+        lift = lift_between_rates(prior.control_rate)
+    elif margin:
+        lift = lift_before_data(prior, conversions)
+    elif prior.lift.mu:
+        # A flat control prior reaches baselines near 100%, whose ceiling would hide the lean.
+        lift = lift_before_data(prior, conversions and prior.control_rate.informative)
+    else:
+        return False, False
+    gain = Shifted(criterion.gain(lift), margin) if margin else criterion.gain(lift)
+    return bool(criterion.rule.ships(gain)), bool(criterion.rule.ships(-gain))

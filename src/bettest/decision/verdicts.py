@@ -1,13 +1,15 @@
-"""What a rule says of the lifts of experiments that have the same number of arms."""
+"""What a rule says of the gains of experiments that have the same number of arms."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bettest.values.distribution import Array, Distribution, Index, Mask, Numbers, Shifted, gain_of
+from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
 from bettest.values.rules import Rule
 
+Scalar = TypeVar("Scalar", bound=np.generic)
 Verdict = Literal["ship", "keep_control", "undecided", "withheld"]
 # Arrays hold a verdict as its place here.
 VERDICTS: tuple[Verdict, ...] = ("ship", "keep_control", "undecided", "withheld")
@@ -19,16 +21,24 @@ VERDICT_WORDS = {
     "withheld": "withheld",
     "continue": "continue",
 }
-_QUANTILES = np.array([0.5, 0.025, 0.975])
 
 
-class Ruling(NamedTuple):
+class RuleResult(NamedTuple):
     """What the rule says before any finding. Arrays have a row an experiment."""
 
     wins: Mask  # a column a treatment: the rule holds for it
     loses: Mask  # the rule holds in the control's favour
     candidate: Index  # the best of the treatments that win, or of all if none does
-    verdict: Index  # ship the candidate, keep the control if every treatment loses, or neither
+
+    @classmethod
+    def of(cls, rule: Rule, gains: Sequence[Distribution], treatments: int) -> "RuleResult":
+        """Apply a rule to single gains or batches, which in turn hold each experiment's."""
+        wins = by_experiment([rule.ships(gain) for gain in gains], treatments)
+        loses = by_experiment([rule.ships(-gain) for gain in gains], treatments) & ~wins
+        candidate = np.zeros(len(wins), dtype=np.intp)
+        if treatments > 1:
+            candidate = best_of(merits(gains, treatments), wins)
+        return cls(wins, loses, candidate)
 
     @property
     def by_treatment(self) -> Index:
@@ -36,37 +46,26 @@ class Ruling(NamedTuple):
         return np.where(self.wins, SHIP, np.where(self.loses, KEEP_CONTROL, UNDECIDED))
 
     @property
+    def verdict(self) -> Index:
+        """Ship the candidate, keep the control if every treatment loses, or neither."""
+        otherwise = np.where(self.loses.all(axis=1), KEEP_CONTROL, UNDECIDED)
+        return np.where(self.wins.any(axis=1), SHIP, otherwise)
+
+    @property
     def action(self) -> Index:
-        """What would be done, as a number: two rulings agree where this is equal."""
-        return np.where(self.verdict == SHIP, len(VERDICTS) + self.candidate, self.verdict)
+        """What would be done, as a number: two results agree where this is equal."""
+        verdict = self.verdict
+        return np.where(verdict == SHIP, len(VERDICTS) + self.candidate, verdict)
+
+
+Ruling = RuleResult
 
 
 def apply_rule(
-    rule: Rule,
-    lifts: Sequence[Distribution],
-    treatments: int,
-    lower_is_better: bool,
-    margin: float = 0.0,
-) -> Ruling:
-    """Decide each experiment.
-
-    Args:
-        rule: When to ship.
-        lifts: Single lifts or batches of them, which in turn hold each experiment's treatments.
-        treatments: How many each experiment has.
-        lower_is_better: Whether a fall is the gain.
-        margin: Harm that is accepted, so that the rule is applied to gain + margin.
-    """
-    gains = [gain_of(lift, lower_is_better) for lift in lifts]
-    if margin:
-        gains = [Shifted(gain, margin) for gain in gains]
-    wins = by_experiment([rule.ships(gain) for gain in gains], treatments)
-    loses = by_experiment([rule.ships(-gain) for gain in gains], treatments) & ~wins
-    candidate = np.zeros(len(wins), dtype=np.intp)
-    if treatments > 1:
-        candidate = best_of(merits(gains, treatments), wins)
-    verdict = np.where(wins.any(axis=1), SHIP, np.where(loses.all(axis=1), KEEP_CONTROL, UNDECIDED))
-    return Ruling(wins, loses, candidate, verdict)
+    rule: Rule, lifts: Sequence[Distribution], treatments: int, lower_is_better: bool
+) -> RuleResult:
+    """`RuleResult.of` the gains of these lifts."""
+    return RuleResult.of(rule, [gain_of(lift, lower_is_better) for lift in lifts], treatments)
 
 
 def merits(gains: Sequence[Distribution], treatments: int) -> Array:
@@ -86,24 +85,10 @@ def best_of(merit: Array, eligible: Mask) -> Index:
     return best
 
 
-def by_experiment(values: Sequence[Numbers], treatments: int) -> Numbers:
+def by_experiment(values: Sequence[NDArray[Scalar]], treatments: int) -> NDArray[Scalar]:
     """Single figures or batches of them, as a row an experiment and a column a treatment."""
     flat = np.asarray(values[0]) if len(values) == 1 else np.hstack(values)
     return flat.reshape(-1, treatments)
-
-
-def lift_figures(lift: Distribution, lower_is_better: bool) -> dict[str, Numbers]:
-    """The figures that every result gives of a lift, under the names of `to_dict`."""
-    gain = gain_of(lift, lower_is_better)
-    median, lower, upper = lift.quantile(_QUANTILES[:, None] if lift.shape else _QUANTILES)
-    return {
-        "prob_beats_control": gain.prob_above(0.0),
-        "lift_mean": lift.mean(),
-        "lift_median": median,
-        "lift_lower": lower,
-        "lift_upper": upper,
-        "expected_loss": gain.expected_loss(),
-    }
 
 
 def central_lift(lift: Distribution) -> tuple[str, float]:

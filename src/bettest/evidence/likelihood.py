@@ -115,9 +115,9 @@ class Likelihood:
         return _with_null_variances(self.archive, self.estimates)
 
     @cached_property
-    def ignoring_days(self) -> Pairs:
-        """The likelihoods that the data would have with no dates."""
-        return likelihood_of(replace(self.archive, days=None)).pairs
+    def ignoring_days(self) -> "Likelihood":
+        """The likelihood that the data would have with no dates."""
+        return likelihood_of(replace(self.archive, days=None))
 
     @cached_property
     def within_parts(self) -> "Likelihood | None":
@@ -136,16 +136,16 @@ class Likelihood:
             for part in (archive, rest)
         )
         units = sum_by(archive.experiment, archive.arms.count - rest.arms.count, len(archive))
-        carried = (units > 0) & (left < (1 - _OUTLIERS_SHARE) * whole)
-        return Trimmed(likelihood_of(rest).pairs, units, carried)
+        dominant = (units > 0) & (left < (1 - _OUTLIERS_SHARE) * whole)
+        return Trimmed(likelihood_of(rest), units, dominant)
 
 
 class Trimmed(NamedTuple):
-    """An archive's likelihoods without its outliers."""
+    """An archive's likelihood without its outliers."""
 
-    pairs: Pairs
+    likelihood: Likelihood
     units: Array  # how many each experiment lost
-    carried: Mask  # whether they held most of its variance
+    dominant: Mask  # whether they held most of its variance
 
 
 def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likelihood:

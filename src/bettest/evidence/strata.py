@@ -181,6 +181,31 @@ class Strata:
         return Dispersion(statistic, degrees)
 
 
+def day_of_split_change(cells: Days, arms: int) -> float:
+    """Where the run of days begins, or else ends, whose split differs most from the others'.
+
+    The cells are those of one experiment.
+    """
+    dated = ~np.isnan(cells.day)
+    days, day = np.unique(cells.day[dated], return_inverse=True)
+    running = np.zeros((len(days) + 1, arms))
+    running[day + 1, cells.arm[dated]] = cells.moments.count[dated]
+    running = running.cumsum(axis=0)
+    units = running[-1].sum()
+    shares = np.maximum(running[-1], 1) / units
+
+    strongest, change = -1.0, 1
+    for start in range(len(days)):
+        runs = running[start + 1 :] - running[start]
+        sizes = runs.sum(axis=1)
+        # Pearson's statistic for the run against all other days.
+        squares = ((runs - sizes[:, None] * shares) ** 2 / shares).sum(axis=1)
+        statistics = squares / np.maximum(sizes * (1 - sizes / units), 1)
+        if statistics.max() > strongest:
+            strongest, change = statistics.max(), start or int(statistics.argmax()) + 1
+    return float(days[min(change, len(days) - 1)])
+
+
 def _beyond_chance(statistic: Array, degrees: Array) -> Mask:
     p_value = special.chdtrc(np.maximum(degrees, 1), np.maximum(statistic, 0))
     beyond: Mask = (degrees > 0) & (p_value < _BEYOND_CHANCE)

@@ -142,11 +142,6 @@ class Posterior(ABC):
         self.prior, self.data, self.lower_is_better = prior, data, lower_is_better
 
     @property
-    def gains(self) -> list[Distribution]:
-        """The lifts, with the sign that makes more better."""
-        return [gain_of(lift, self.lower_is_better) for lift in self.lifts]
-
-    @property
     @abstractmethod
     def means(self) -> Sequence[float | None]:
         """The posterior mean of each arm's rate, or of its mean for a continuous metric."""
@@ -164,7 +159,7 @@ class Posterior(ABC):
         """Each arm's chance to be best, and the expected loss of choosing it."""
         if len(self.lifts) > 1:
             return self._ranking_of_many()
-        (gain,) = self.gains
+        gain = gain_of(self.lifts[0], self.lower_is_better)
         return (gain.cdf(0.0), gain.prob_above(0.0)), (gain.expected_gain(), gain.expected_loss())
 
     @abstractmethod

@@ -1,7 +1,4 @@
-"""`analyze`: from the data of one experiment, or a model's draws, to a posterior and a verdict.
-
-The result of analyzing one experiment.
-"""
+"""`analyze` and its result: from one experiment, or a model's draws, to a verdict."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from bettest.decision.bets import Bet, posterior_bets
-from bettest.decision.criterion import lift_before_data
+from bettest.decision.case import Case
+from bettest.decision.criterion import Criterion, lift_before_data
 from bettest.decision.review import Review
-from bettest.decision.verdicts import VERDICTS, Verdict, lift_figures
+from bettest.decision.verdicts import VERDICTS, Verdict
 from bettest.evidence.arms import Counts
 from bettest.evidence.experiment import (
     Data,
@@ -29,25 +27,22 @@ from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.models.variables import Names, Variable
 from bettest.tasks.analyze.course import Course, KeepRunning, course_of, keep_running_of
 from bettest.tasks.analyze.decision import Decision
-from bettest.tasks.analyze.findings import review_of, worded
-from bettest.tasks.analyze.options import Method, Summaries, summaries_for
+from bettest.tasks.analyze.options import METHODS, Method, Summaries, summaries_for
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
 from bettest.tasks.analyze.sensitivity import (
-    METHODS,
     CrossCheck,
     Sensitivity,
     cross_check_of,
-    fit,
     sensitivity_of,
 )
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.distribution import Distribution, IntervalKind, gain_of
+from bettest.values.distribution import Distribution, IntervalKind
 from bettest.values.errors import BettestError, RandomSeed, flag, positive, whole
 from bettest.values.findings import Finding
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric, MetricLike, as_metric
-from bettest.values.priors import Prior, PriorLike, as_prior, prior_files
+from bettest.values.priors import DEFAULT_PRIOR, Prior, PriorLike, as_prior, prior_files
 from bettest.values.rules import Rule, RuleLike, as_rule
 from bettest.values.split import Split, SplitLike, as_split
 
@@ -126,7 +121,7 @@ class Analysis(Result):
     @property
     def rule(self) -> Rule:
         """When to ship."""
-        return self.decision.rule
+        return self.decision.criterion.rule
 
     @property
     def method(self) -> str:
@@ -136,41 +131,39 @@ class Analysis(Result):
     @property
     def lower_is_better(self) -> bool:
         """Whether a fall is the gain."""
-        return self.posterior.lower_is_better
+        return self.decision.criterion.lower_is_better
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the reader read as what."""
         return self.data.notes if isinstance(self.data, Experiment) else ()
 
-    def reviewed(self, margin: float) -> tuple[Review, tuple[Finding, ...]]:
-        """The rule applied to the gain plus a margin, with the findings that may withhold it."""
-        return self._review_with(margin) if margin else self._review
-
-    def _review_with(self, margin: float) -> tuple[Review, tuple[Finding, ...]]:
-        if isinstance(self.posterior, OwnPosterior):
-            return self.posterior.review(self.rule, margin)
-        found = review_of(self.decision, self.split, margin)
-        return found, worded(self.decision, self.split, found)
-
     @cached_property
-    def _review(self) -> tuple[Review, tuple[Finding, ...]]:
-        return self._review_with(0.0)
+    def review(self) -> Review:
+        """What the rule says of each treatment, and the findings that may hold it back."""
+        return self.decision.review(self.split)
 
     @property
     def withheld_by(self) -> str | None:
-        """The name of the first finding that withholds the verdict, if any does."""
-        return next(iter(self._review[0].withholding), None)
+        """The code of the first finding that withholds the verdict, if any does."""
+        row = self.review.withheld_by(self.decision.candidate)
+        return row.code if row and self.verdict == "withheld" else None
 
     @property
     def verdict(self) -> Verdict:
         """One of "ship", "keep_control", "undecided" and "withheld"."""
-        return VERDICTS[int(self._review[0].verdict[0])]
+        return VERDICTS[int(self.review.verdict[0])]
 
-    @property
+    @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """Reasons to doubt the data or the prior."""
-        return self._review[1] + (self.segments.findings if self.segments else ())
+        of_segments = self.segments.findings if self.segments else ()
+        return self.review.findings + self.findings_of_reader + of_segments
+
+    @property
+    def findings_of_reader(self) -> tuple[Finding, ...]:
+        """Rows and users that were left out, and why."""
+        return self.data.findings if isinstance(self.data, Experiment) else ()
 
     @property
     def candidate(self) -> str:
@@ -345,13 +338,14 @@ class Analysis(Result):
 
     def _lift_figures(self, lift: Distribution) -> dict[str, Any]:
         ci_prob, ci_kind, worthwhile, rope = self.summaries
-        numbers = lift_figures(lift, self.lower_is_better)
+        criterion = self.decision.criterion
+        numbers = criterion.figures(lift)
         shown = numbers["lift_lower"], numbers["lift_upper"]
         if (ci_prob, ci_kind) != (0.95, "eti"):
             shown = lift.interval(ci_prob, ci_kind)
         numbers["ci_lower"], numbers["ci_upper"] = shown
         if worthwhile is not None:
-            numbers["prob_worthwhile"] = gain_of(lift, self.lower_is_better).prob_above(worthwhile)
+            numbers["prob_worthwhile"] = criterion.gain(lift).prob_above(worthwhile)
         if rope is not None:
             numbers["prob_in_rope"] = lift.prob_within(*rope)
         return numbers
@@ -374,15 +368,9 @@ class Analysis(Result):
         }
         if self.kind == "estimate":
             fields["standard_error"] = self._observed[0][1]
-        found = self._review[0]
-        for name in () if self.problem else filter(found.second_looks.__contains__, _SECOND_LOOKS):
-            lifts, ruling = found.second_looks[name]
-            treatment = int(ruling.candidate[0])
-            fields[_SECOND_LOOKS[name]] = {
-                "verdict": VERDICTS[ruling.verdict[0]],
-                "arm": self.decision.names[treatment + 1],
-                **lift_figures(lifts[treatment], self.lower_is_better),
-            }
+        for found in self.review.found:
+            if found.row.code in _SECOND_LOOKS and found.second is not None:
+                fields[_SECOND_LOOKS[found.row.code]] = _second_look(found.second)
         if self.posterior.diagnostics:
             fields["diagnostics"] = self.posterior.diagnostics._asdict()
         return fields | {name: part._fields() for name in _PARTS if (part := getattr(self, name))}
@@ -490,7 +478,8 @@ def analyze(
         own = OwnPosterior(
             data, lower, Names(control=control, treatment=treatment, lift=lift, kind=kind)
         )
-        return Analysis(Decision(own, decider, own.names), None, summaries, measured)
+        criterion = Criterion(DEFAULT_PRIOR, decider, lower)
+        return Analysis(Decision(own, criterion, own.names), None, summaries, measured)
 
     if type(data).__module__.startswith("xarray."):
         raise BettestError(
@@ -506,7 +495,7 @@ def analyze(
     if per_day is not None:
         per_day = positive(per_day, "The number of visitors a day")
     how = Sampling(draws, tune, chains, random_seed, progressbar)
-    decision = Decision(fit(method, chosen, checked, lower, how), decider, names)
+    decision = Decision.fit(Criterion(chosen, decider, lower), checked, names, method, how)
     files = prior_files(prior) + (checked.files if isinstance(checked, Experiment) else ())
     result = Analysis(decision, planned, summaries, measured, files)
     if not (sensitivity or per_day or cross_check) or result.problem:
@@ -517,6 +506,17 @@ def analyze(
         keep_running=keep_running_of(decision, per_day) if per_day else None,
         cross_check=cross_check_of(decision, METHODS, how) if cross_check else None,
     )
+
+
+def _second_look(second: Case) -> dict[str, Any]:
+    """The verdict and the candidate's figures when one thing is changed."""
+    treatment = int(second.result.candidate[0])
+    figures = second.criterion.figures(second.lifts[0][treatment])
+    return {
+        "verdict": VERDICTS[second.result.verdict[0]],
+        "arm": second.names[treatment + 1],
+        **(figures if second.informative[0, treatment] else dict.fromkeys(figures)),
+    }
 
 
 def _problem(data: Experiment, arm: int, informative: bool) -> str | None:

@@ -1,7 +1,4 @@
-"""The course of a test: the posterior at the end of each day, and what changed on the way.
-
-Should we keep running? What more weeks are expected to add over deciding now.
-"""
+"""A test over time: its posterior at the end of each day so far, and what more weeks would add."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,19 +7,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bettest.decision import checks
-from bettest.decision.verdicts import lift_figures
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Day, Experiment, pairs_of, recent_traffic
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs, Pairs, rows_of, single_pairs
+from bettest.evidence.strata import day_of_split_change
 from bettest.inference import exact
-from bettest.inference.segments import is_stratified
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
 from bettest.values.distribution import Array, Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.frozen import FrozenMapping
 from bettest.values.split import Split
+
+if TYPE_CHECKING:
+    from bettest.lookahead.more_data import Horizon
 
 # Each day is analyzed on all the days before it, so a longer course is thinned to this many.
 _MOST_DAYS = 400
@@ -103,11 +102,11 @@ def _is_possible(pair: Pairs) -> bool:
 
 def course_of(data: Experiment, decision: Decision, split: Split | None) -> Course:
     """The course of the candidate, in data that have at least two days."""
-    history, posterior = daily_likelihoods(data, decision.candidate), decision.posterior
+    history, criterion = daily_likelihoods(data, decision.candidate), decision.criterion
     figures: list[Mapping[str, float]] = [FrozenMapping()] * len(history.days)
     if history.sound.any():
-        lift = exact.posterior(posterior.prior, rows_of(history.pairs, history.sound)).lift
-        columns = lift_figures(lift, posterior.lower_is_better)
+        lift = exact.posterior(criterion.prior, rows_of(history.pairs, history.sound)).lift
+        columns = criterion.figures(lift)
         for row, place in enumerate(history.sound.nonzero()[0]):
             figures[place] = FrozenMapping(
                 {name: float(column[row]) for name, column in columns.items()}
@@ -115,40 +114,11 @@ def course_of(data: Experiment, decision: Decision, split: Split | None) -> Cour
     days = tuple(map(DayFigures, history.days, map(int, history.visitors), figures))
 
     failed_on, visitors = None, data.archive.arms.count
-    if is_stratified(data):
-        failed_on = day_of_split_change(data)
+    if data.archive.days is not None and np.any(data.likelihood.stratified):
+        failed_on = data.day_named(day_of_split_change(data.archive.days, len(data)))
     elif split is not None and checks.split_p_value(visitors, split) < checks.MISMATCH_BELOW:
         failed_on = history.days[0]
     return Course(decision.name, days, failed_on, len(data) > 2)
-
-
-def day_of_split_change(data: Experiment) -> Day:
-    """Where the run of days begins, or else ends, whose split differs most from the others'."""
-    cells = data.archive.days
-    assert cells is not None
-    dated = ~np.isnan(cells.day)
-    running = np.zeros((len(data.days) + 1, len(data)))
-    running[np.searchsorted(data.days, cells.day[dated]) + 1, cells.arm[dated]] = (
-        cells.moments.count[dated]
-    )
-    running = running.cumsum(axis=0)
-    units = running[-1].sum()
-    shares = np.maximum(running[-1], 1) / units
-
-    strongest, change = -1.0, 1
-    for start in range(len(data.days)):
-        runs = running[start + 1 :] - running[start]
-        sizes = runs.sum(axis=1)
-        # Pearson's statistic for the run against all other days.
-        squares = ((runs - sizes[:, None] * shares) ** 2 / shares).sum(axis=1)
-        statistics = squares / np.maximum(sizes * (1 - sizes / units), 1)
-        if statistics.max() > strongest:
-            strongest, change = statistics.max(), start or int(statistics.argmax()) + 1
-    return data.day_named(data.days[min(change, len(data.days) - 1)])
-
-
-if TYPE_CHECKING:
-    from bettest.lookahead.more_data import Horizon
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -187,8 +157,7 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
     """Value more weeks at `per_day` visitors in all arms."""
     from bettest.lookahead.more_data import value_of_more_data
 
-    posterior = decision.posterior
-    data = posterior.data
+    criterion, data = decision.criterion, decision.posterior.data
     if isinstance(data, LiftEstimate):
         raise BettestError(
             "A lift with its standard error does not say how many visitors it took, so more "
@@ -198,12 +167,12 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
     visitors = control.visitors + treatment.visitors
     own_share = visitors / sum(arm.visitors for arm in data.values())
     value = value_of_more_data(
-        posterior.prior,
+        criterion.prior,
         pairs_of(data)[decision.candidate],
         visitors=visitors,
         per_day=per_day * own_share,
-        rule=decision.rule,
-        lower_is_better=posterior.lower_is_better,
+        rule=criterion.rule,
+        lower_is_better=criterion.lower_is_better,
     )
     return KeepRunning(
         decision.name, per_day, value.horizons, value.perfect_information_value, len(data) > 2

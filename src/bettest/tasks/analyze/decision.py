@@ -1,57 +1,120 @@
 """One experiment's posterior with what the rule says of it, before any finding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bettest.decision.verdicts import VERDICTS, Ruling, Verdict, apply_rule
-from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior
-from bettest.values.distribution import Distribution, gain_of
+import numpy as np
+
+from bettest.decision.case import Case, Selection
+from bettest.decision.criterion import AnalysisMethod, Criterion
+from bettest.decision.review import Review, decide
+from bettest.decision.verdicts import VERDICTS, RuleResult, Verdict
+from bettest.evidence.experiment import Data, likelihood_for
+from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior, Sampling
+from bettest.tasks.analyze.options import METHODS
+from bettest.tasks.analyze.own_draws import OwnPosterior
+from bettest.values.distribution import Distribution
+from bettest.values.errors import one_of
 from bettest.values.priors import Prior
-from bettest.values.rules import Rule
+from bettest.values.split import Split
+
+_DEFAULT_SAMPLING = Sampling()
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """`names` are the arms', the control first. `lift` and `gain` are the candidate's."""
+    """A posterior under a criterion. `names` are the arms', the control first."""
 
     posterior: Posterior
-    rule: Rule
+    criterion: Criterion
     names: tuple[str, ...]
 
+    @classmethod
+    def fit(
+        cls,
+        criterion: Criterion,
+        data: Data,
+        names: tuple[str, ...],
+        method: str,
+        sampling: Sampling = _DEFAULT_SAMPLING,
+    ) -> "Decision":
+        """Find the posterior by the method of this name. Second looks never sample."""
+        posterior: Posterior
+        if one_of(method, "method", METHODS) == "pymc":
+            from bettest.models.nuts import SampledPosterior
+
+            posterior = SampledPosterior(criterion.prior, data, criterion.lower_is_better, sampling)
+        else:
+            solved = NormalPosterior if method == "normal" else ExactPosterior
+            posterior = solved(criterion.prior, data, criterion.lower_is_better)
+        without_sampling: AnalysisMethod = "normal" if method == "normal" else "exact"
+        if criterion.method != without_sampling:
+            criterion = replace(criterion, method=without_sampling)
+        return cls(posterior, criterion, names)
+
+    def under(self, prior: Prior) -> "Decision":
+        """The decision on the same data with another prior. Sampling is not repeated."""
+        criterion = replace(self.criterion, prior=prior)
+        return Decision.fit(criterion, self.posterior.data, self.names, criterion.method)
+
+    def review(
+        self, split: Split | None, is_guardrail: bool = False, margin: float | None = None
+    ) -> Review:
+        """The verdict with the findings that may hold it back, for a goal or for a guardrail."""
+        posterior = self.posterior
+        if isinstance(posterior, OwnPosterior):
+            return posterior.review(self.criterion, is_guardrail, margin)
+        arms = np.arange(len(self.names))
+        source = Selection(likelihood_for(posterior.data), arms[:1], arms[None])
+        shares = None if split is None else np.array([split])
+        return decide(
+            Case(
+                self.criterion,
+                source.pairs,
+                source,
+                posterior.lifts,
+                shares,
+                self.names,
+                is_guardrail,
+                margin,
+            )
+        )
+
+    @property
+    def gains(self) -> list[Distribution]:
+        """Each treatment's gain."""
+        return [self.criterion.gain(lift) for lift in self.posterior.lifts]
+
     @cached_property
-    def ruling(self) -> Ruling:
-        lifts, lower_is_better = self.posterior.lifts, self.posterior.lower_is_better
-        return apply_rule(self.rule, lifts, len(lifts), lower_is_better)
+    def _result(self) -> RuleResult:
+        return RuleResult.of(self.criterion.rule, self.gains, len(self.names) - 1)
 
     @property
     def candidate(self) -> int:
         """The candidate's place among the treatments."""
-        return int(self.ruling.candidate[0]) if len(self.names) > 2 else 0
+        return int(self._result.candidate[0]) if len(self.names) > 2 else 0
 
     @property
     def verdict(self) -> Verdict:
-        return VERDICTS[int(self.ruling.verdict[0])]
+        """The rule's verdict."""
+        return VERDICTS[int(self._result.verdict[0])]
 
     @property
     def action(self) -> int:
         """What would be done: two decisions agree if this is equal."""
-        return int(self.ruling.action[0])
+        return int(self._result.action[0])
 
     @property
     def name(self) -> str:
+        """The candidate's name."""
         return self.names[self.candidate + 1]
 
     @property
     def lift(self) -> Distribution:
+        """The candidate's lift."""
         return self.posterior.lifts[self.candidate]
 
     @property
     def gain(self) -> Distribution:
-        return gain_of(self.lift, self.posterior.lower_is_better)
-
-    def under(self, prior: Prior) -> "Decision":
-        """The decision on the same data with another prior. Sampling is not repeated."""
-        posterior = self.posterior
-        method = NormalPosterior if isinstance(posterior, NormalPosterior) else ExactPosterior
-        other = method(prior, posterior.data, posterior.lower_is_better)
-        return Decision(other, self.rule, self.names)
+        """The candidate's gain."""
+        return self.criterion.gain(self.lift)

@@ -1,7 +1,7 @@
 """`analyze_many`: every comparison of an archive, as one table."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -9,7 +9,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from bettest.decision.archives import NO_VERDICT, ArchiveDecisions, decide_archive
+from bettest.decision.case import Case
 from bettest.decision.criterion import Criterion
+from bettest.decision.findings import Row
 from bettest.decision.verdicts import VERDICTS
 from bettest.evidence.experiment import ComparisonTable
 from bettest.evidence.likelihood import likelihood_of
@@ -19,12 +21,15 @@ from bettest.readers.tables import like
 from bettest.tasks.result import Result
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import flag
-from bettest.values.findings import Finding, code_of
+from bettest.values.findings import Finding
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import MetricLike, as_metric
 from bettest.values.priors import PriorLike, as_prior, prior_files
 from bettest.values.rules import RuleLike, as_rule
 from bettest.values.split import SplitLike
+
+# These apply to every archive, so their counts are given even when they are zero.
+_ALWAYS_COUNTED = ("sample_ratio_mismatch", "baseline_conflict", "lift_conflict", "two_modes")
 
 
 def analyze_many(
@@ -93,7 +98,7 @@ class Batch(Result):
     read: ComparisonTable
     criterion: Criterion
     verdicts: Mapping[str, int]
-    flagged: Mapping[str, int]  # by the finding's name in the table of findings
+    flagged: Mapping[Row[Case], int]
     problems: tuple[str | None, ...]
     _prior_files: tuple[Path, ...]
 
@@ -120,8 +125,8 @@ class Batch(Result):
 
     def _summary(self) -> dict[str, Any]:
         flagged = dict.fromkeys(_ALWAYS_COUNTED, 0)
-        for name, count in self.flagged.items():
-            flagged[code_of(name)] = flagged.get(code_of(name), 0) + count
+        for row, count in self.flagged.items():
+            flagged[row.code] = flagged.get(row.code, 0) + count
         metric = self.read.archive.metric
         return {
             "metric": metric and metric.label,
@@ -141,10 +146,6 @@ class Batch(Result):
 
     def _fields(self) -> dict[str, Any]:
         return self._summary() | {"rows": self._rows()}
-
-
-# These apply to every archive, so their counts are given even when they are zero.
-_ALWAYS_COUNTED = ("sample_ratio_mismatch", "baseline_conflict", "lift_conflict", "two_modes")
 
 
 def analyze_batch(
@@ -169,16 +170,17 @@ def analyze_batch(
 
     experiment = _by_row(read, read.archive.experiment[read.archive.treatments], -1)
     verdict = _by_row(read, decided.verdict, NO_VERDICT)
-    flags = {name: _by_row(read, where, False) for name, where in decided.flags.items()}
+    flags = {row: _by_row(read, where, False) for row, where in decided.flags.items()}
     problems = _problems(read, decided, experiment)
     counts = np.bincount(verdict[verdict != NO_VERDICT], minlength=len(VERDICTS)).tolist()
-    columns = _columns(read, decided, verdict, flags | _concerns(read, experiment), problems)
+    by_code = [(row.code, where) for row, where in flags.items()] + _concerns(read, experiment)
+    columns = _columns(read, decided, verdict, by_code, problems)
     return Batch(
         _joined(read.table, columns),
         read,
         criterion,
         FrozenMapping(zip(VERDICTS, counts, strict=True)),
-        FrozenMapping({name: int(where.sum()) for name, where in flags.items()}),
+        FrozenMapping({row: int(where.sum()) for row, where in flags.items()}),
         problems,
         prior_files(prior),
     )
@@ -189,12 +191,15 @@ def _by_row(read: ComparisonTable, values: Any, missing: object) -> Any:
     return np.append(values, np.array([missing], values.dtype))[read.comparison]
 
 
-def _concerns(read: ComparisonTable, experiment: Index) -> dict[str, Mask]:
+def _concerns(read: ComparisonTable, experiment: Index) -> list[tuple[str, Mask]]:
     """The rows that each of the reader's findings is about."""
-    return {
-        code: np.isin(experiment, read.concerns[code]) if code in read.concerns else experiment >= 0
-        for code, _ in read.findings
-    }
+    return [
+        (
+            code,
+            np.isin(experiment, read.concerns[code]) if code in read.concerns else experiment >= 0,
+        )
+        for code in dict.fromkeys(finding.code for finding in read.findings)
+    ]
 
 
 def _problems(
@@ -211,18 +216,17 @@ def _columns(
     read: ComparisonTable,
     decided: ArchiveDecisions,
     verdict: Index,
-    flags: Mapping[str, Mask],
+    flags: Sequence[tuple[str, Mask]],
     problems: tuple[str | None, ...],
 ) -> dict[str, Any]:
     import pyarrow as pa
 
     bad = verdict == NO_VERDICT
     # Rows share a few combinations of findings, so each is spelt out once.
-    bits = sum((where << place for place, where in enumerate(flags.values())), 0 * verdict)
+    bits = sum((where << place for place, (_, where) in enumerate(flags)), 0 * verdict)
     combinations, which = np.unique(bits, return_inverse=True)
-    codes = [code_of(name) for name in flags]
     spelt = [
-        ", ".join(code for place, code in enumerate(codes) if combination >> place & 1)
+        ", ".join(code for place, (code, _) in enumerate(flags) if combination >> place & 1)
         for combination in combinations.tolist()
     ]
     return {

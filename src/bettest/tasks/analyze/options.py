@@ -1,7 +1,7 @@
 """The options of an analysis, which a scorecard and a protocol take under the same names."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict, cast, get_args
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bettest.values.rules import IntervalRule, RopeRule, Rule, RuleLike
 from bettest.values.split import SplitLike
 
 Method = Literal["exact", "normal", "pymc"]
+METHODS = get_args(Method)
 
 
 class Summaries(NamedTuple):
@@ -43,13 +44,14 @@ def summaries_for(
     )
 
 
-def _rope_bounds(rope: Any) -> tuple[float, float]:
+def _rope_bounds(rope: float | Sequence[float]) -> tuple[float, float]:
     if np.shape(rope) == ():
-        half_width = positive(rope, "The half width of the ROPE")
+        half_width = positive(cast(float, rope), "The half width of the ROPE")
         return -half_width, half_width
-    if len(rope) != 2 or finite(rope[0], "The ROPE") >= finite(rope[1], "The ROPE"):
+    bounds = [finite(bound, "The ROPE") for bound in cast(Sequence[float], rope)]
+    if len(bounds) != 2 or bounds[0] >= bounds[1]:
         raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
-    return float(rope[0]), float(rope[1])
+    return bounds[0], bounds[1]
 
 
 class AnalysisOptions(TypedDict, total=False):

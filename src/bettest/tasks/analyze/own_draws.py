@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, TypeGuard
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
-from bettest.decision.review import Review
-from bettest.decision.verdicts import apply_rule
+from bettest.decision.case import Case
+from bettest.decision.criterion import Criterion
+from bettest.decision.findings import GUARDRAIL_ON_PRIOR, Fields, Found, Row
+from bettest.decision.review import Review, decide
+from bettest.evidence.pairs import MeanPairs
 from bettest.inference.draws import Draws
 from bettest.inference.posterior import Diagnostics, Posterior, Ranking, ranking_of_draws
 from bettest.models.nuts import HIGHEST_R_HAT, LEAST_ESS, diagnose, r_hat_of, scalars_of
 from bettest.models.variables import Names, named_draws
 from bettest.values import words
-from bettest.values.distribution import Array, Distribution
+from bettest.values.distribution import Array, Distribution, Mask
 from bettest.values.errors import BettestError, RandomSeed
-from bettest.values.findings import Finding, finding
-from bettest.values.rules import Rule
 
 _HIGHEST_R_HAT_ELSEWHERE = 1.05  # in any variable of the model but the lift
 _FEWEST_DRAWS = 8  # of a chain: R-hat needs four in each half of a single one
@@ -41,6 +43,14 @@ class Trace(Protocol):
 def is_trace(data: object) -> TypeGuard[Trace]:
     """Whether this is a container of draws, from either generation of ArviZ."""
     return hasattr(data, "groups") and type(data).__name__ in ("InferenceData", "DataTree")
+
+
+class Convergence(NamedTuple):
+    """The variable about which the chains disagree most, with the R-hat that is accepted of it."""
+
+    variable: str
+    r_hat: float
+    limit: float
 
 
 class OwnPosterior(Posterior):
@@ -81,49 +91,37 @@ class OwnPosterior(Posterior):
             return [None] * len(self.names)
         return [level.mean() for level in self.levels]
 
+    @property
+    def joint_lifts(self) -> Array:
+        """The draws of all chains, with a row a treatment."""
+        return self._draws.lifts.reshape(len(self.lifts), -1)
+
     def _ranking_of_many(self) -> Ranking:
-        lifts = self._draws.lifts.reshape(len(self.lifts), -1)
-        return ranking_of_draws(lifts, self.lower_is_better)
+        return ranking_of_draws(self.joint_lifts, self.lower_is_better)
 
     def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
         return self.trace
 
-    def review(self, rule: Rule, margin: float = 0.0) -> tuple[Review, tuple[Finding, ...]]:
-        """The rule's verdict, which any fault of the sampler withholds."""
-        ruling = apply_rule(rule, self.lifts, len(self.lifts), self.lower_is_better, margin)
-        findings = list(self._sampler_findings)
-        changed = (self._resampled_verdicts(rule, margin) != ruling.verdict[0]).mean()
-        if changed > _MOST_CHANGED:
-            findings.append(finding("monte_carlo_error", share=f"{changed:.0%}"))
-        withholding = {found.code: np.ones(1, dtype=bool) for found in findings}
-        return Review(ruling, {}, withholding, {}), tuple(findings)
-
     @cached_property
-    def _sampler_findings(self) -> list[Finding]:
-        run, findings = self.diagnostics, []
-        if run.divergences:
-            findings.append(finding("divergences", count=words.counted(run.divergences, "time")))
-        variable, r_hat, limit = "the lift", run.r_hat, HIGHEST_R_HAT
-        if r_hat <= limit:
-            (variable, r_hat), limit = _least_converged(self.trace), _HIGHEST_R_HAT_ELSEWHERE
-        if not r_hat <= limit:
-            findings.append(finding("not_converged", variable=variable, r_hat=r_hat, limit=limit))
-        if not run.ess >= LEAST_ESS:
-            findings.append(finding("few_effective_draws", ess=run.ess, limit=LEAST_ESS))
-        return findings
+    def convergence(self) -> Convergence:
+        """That of the lift, or if it has converged, that of the model's other variables."""
+        if not self.diagnostics.r_hat <= HIGHEST_R_HAT:
+            return Convergence("the lift", self.diagnostics.r_hat, HIGHEST_R_HAT)
+        return Convergence(*_least_converged(self.trace), _HIGHEST_R_HAT_ELSEWHERE)
 
-    def _resampled_verdicts(self, rule: Rule, margin: float) -> Array:
-        lifts = self._draws.lifts.reshape(len(self.lifts), -1)
-        lifts = lifts[:, :: math.ceil(lifts.shape[1] / _MOST_RESAMPLED_DRAWS)]
-        blocks = np.array_split(lifts, min(_BLOCKS, lifts.shape[1]), axis=1)
-        verdicts = []
-        resamples = np.random.default_rng(0).integers(len(blocks), size=(_RESAMPLES, len(blocks)))
-        for chosen in resamples:
-            again = [Draws(draws) for draws in np.hstack([blocks[place] for place in chosen])]
-            verdicts.append(
-                apply_rule(rule, again, len(again), self.lower_is_better, margin).verdict
-            )
-        return np.ravel(verdicts)
+    def review(self, criterion: Criterion, is_guardrail: bool, margin: float | None) -> Review:
+        """The rule's verdict, which any fault of the sampler withholds."""
+        # Draws do not show their data, so those can never confirm what a guardrail's prior says.
+        unknown = MeanPairs(*np.full((4, 1, len(self.lifts)), np.nan))
+        case = DrawsCase(
+            criterion,
+            unknown,
+            solved=self.lifts,
+            is_guardrail=is_guardrail,
+            margin=margin,
+            posterior=self,
+        )
+        return decide(case, (*CHECKS, GUARDRAIL_ON_PRIOR))
 
 
 def _refuse_unusable(lifts: Array) -> None:
@@ -142,3 +140,98 @@ def _least_converged(trace: Any) -> tuple[str, float]:
                 if np.ptp(draws) > 0 and (r_hat := r_hat_of(draws)) > worst[1]:
                     worst = words.quoted(str(name)), r_hat
     return worst
+
+
+@dataclass(frozen=True, eq=False)
+class DrawsCase(Case):
+    """One experiment that is known through its draws. Its criterion's prior is not used."""
+
+    posterior: OwnPosterior = field(kw_only=True)
+
+    def with_no_data(self) -> tuple[Mask | bool, Mask | bool]:
+        """Where the model's prior draws make a treatment win. A loss is never doubted."""
+        before = self.posterior.prior_lifts
+        return before is not None and self.apply(self.rule, before).wins, False
+
+    @cached_property
+    def share_changed(self) -> float:
+        """The share of resamples of the draws that give another verdict."""
+        lifts = self.posterior.joint_lifts
+        lifts = lifts[:, :: math.ceil(lifts.shape[1] / _MOST_RESAMPLED_DRAWS)]
+        blocks = np.array_split(lifts, min(_BLOCKS, lifts.shape[1]), axis=1)
+        resamples = np.random.default_rng(0).integers(len(blocks), size=(_RESAMPLES, len(blocks)))
+        verdicts = []
+        for chosen in resamples:
+            again = [Draws(draws) for draws in np.hstack([blocks[place] for place in chosen])]
+            verdicts.append(self.apply(self.rule, again).verdict)
+        return float((np.array(verdicts) != self.apply(self.rule, self.lifts).verdict).mean())
+
+
+def _has_diverged(case: DrawsCase) -> bool:
+    return case.posterior.diagnostics.divergences > 0
+
+
+def _has_not_converged(case: DrawsCase) -> bool:
+    return not case.posterior.convergence.r_hat <= case.posterior.convergence.limit
+
+
+def _has_few_effective_draws(case: DrawsCase) -> bool:
+    return not case.posterior.diagnostics.ess >= LEAST_ESS
+
+
+def _is_near_threshold(case: DrawsCase) -> bool:
+    return case.share_changed > _MOST_CHANGED
+
+
+def _sampler_figures(found: Found[DrawsCase]) -> Fields:
+    posterior = found.case.posterior
+    return posterior.convergence._asdict() | {
+        "divergences": words.counted(posterior.diagnostics.divergences, "time"),
+        "ess": posterior.diagnostics.ess,
+        "least_ess": LEAST_ESS,
+        "share": found.case.share_changed,
+    }
+
+
+CHECKS = (
+    Row(
+        "divergences",
+        "the sampler of your own model diverged",
+        _has_diverged,
+        "The sampler diverged {divergences}, so the draws may miss part of the posterior. Raise "
+        "target_accept, or reparameterise the model.",
+        _sampler_figures,
+        effect="withholds",
+        reason="the sampler diverged",
+    ),
+    Row(
+        "not_converged",
+        "R-hat is above 1.01 for the lift, or above 1.05 for another variable",
+        _has_not_converged,
+        "The chains disagree about {variable}: its R-hat is {r_hat:.3f}, and at most {limit} is "
+        "accepted. Tune and sample for longer, or reparameterise the model.",
+        _sampler_figures,
+        effect="withholds",
+        reason="the chains have not converged",
+    ),
+    Row(
+        "few_effective_draws",
+        "the lift has an effective sample size under 400",
+        _has_few_effective_draws,
+        "The lift has an effective sample size of {ess:,.0f}, and {least_ess} are needed. Take "
+        "more draws.",
+        _sampler_figures,
+        effect="withholds",
+        reason="there are too few effective draws",
+    ),
+    Row(
+        "monte_carlo_error",
+        "the verdict is within Monte Carlo error of changing",
+        _is_near_threshold,
+        "The verdict is within Monte Carlo error of changing: {share:.0%} of resamples of the "
+        "draws give another one. Take more draws.",
+        _sampler_figures,
+        effect="withholds",
+        reason="another run of the sampler could change it",
+    ),
+)

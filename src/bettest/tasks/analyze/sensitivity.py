@@ -1,22 +1,18 @@
-"""How the result depends on the width of the lift prior.
-
-The methods side by side, to see whether the normal approximation changes the decision.
-"""
+"""Whether the result depends on the width of the lift prior, or on the method."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
-from bettest.decision.verdicts import Verdict, lift_figures
-from bettest.evidence.experiment import Data, Experiment
-from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior, Sampling
+from bettest.decision.verdicts import Verdict
+from bettest.evidence.experiment import Experiment
+from bettest.inference.posterior import Sampling
 from bettest.tasks.analyze.decision import Decision
-from bettest.tasks.analyze.options import Method
 from bettest.tasks.result import Result
-from bettest.values.errors import BettestError, one_of
+from bettest.values.errors import BettestError
 from bettest.values.frozen import FrozenMapping
-from bettest.values.priors import CorrelatedPrior, FlatPrior, Prior
+from bettest.values.priors import CorrelatedPrior, FlatPrior
 
 # Multiples of the prior's scale, as powers of two.
 _SHOWN = (-3, -2, -1, 0, 1, 2, 3)
@@ -24,7 +20,7 @@ _SEARCHED = (1, 2, 3, 4.5, 6)
 _HALVINGS = 9
 
 
-class Case(NamedTuple):
+class PriorCase(NamedTuple):
     """The candidate's lift under one prior. `scale` is that of the lift prior, if there is one."""
 
     label: str
@@ -49,7 +45,7 @@ class Sensitivity(Result):
     topic = "analysis"
 
     arm: str
-    cases: tuple[Case, ...]
+    cases: tuple[PriorCase, ...]
     flips: tuple[Flip, ...]  # the nearest first
     searched: tuple[float, float]
 
@@ -108,9 +104,8 @@ def sensitivity_of(decision: Decision) -> Sensitivity:
             same = other
         return None
 
-    def case(label: str, scale: float | None, other: Decision) -> Case:
-        numbers = lift_figures(other.posterior.lifts[decision.candidate], posterior.lower_is_better)
-        return Case(label, scale, other is decision, other.verdict, FrozenMapping(numbers))
+    def case(label: str, scale: float | None, other: Decision) -> PriorCase:
+        return PriorCase(label, scale, other is decision, other.verdict, _figures(decision, other))
 
     cases = [
         case(f"scale {100 * scale_at(power):.3g}%", scale_at(power), other)
@@ -127,19 +122,6 @@ def sensitivity_of(decision: Decision) -> Sensitivity:
     )
     searched = scale_at(-_SEARCHED[-1]), scale_at(_SEARCHED[-1])
     return Sensitivity(decision.name, tuple(cases), tuple(flips), searched)
-
-
-METHODS = get_args(Method)
-
-
-def fit(method: str, prior: Prior, data: Data, lower_is_better: bool, how: Sampling) -> Posterior:
-    """The posterior by the method of this name."""
-    if one_of(method, "method", METHODS) == "pymc":
-        from bettest.models.nuts import SampledPosterior
-
-        return SampledPosterior(prior, data, lower_is_better, how)
-    solved = ExactPosterior if method == "exact" else NormalPosterior
-    return solved(prior, data, lower_is_better)
 
 
 class Answer(NamedTuple):
@@ -183,13 +165,17 @@ def cross_check_of(decision: Decision, methods: Iterable[str], how: Sampling) ->
         try:
             other = decision
             if method != own.method:
-                posterior = fit(method, own.prior, own.data, own.lower_is_better, how)
-                other = Decision(posterior, decision.rule, decision.names)
+                other = Decision.fit(decision.criterion, own.data, decision.names, method, how)
         except BettestError as error:
             answers.append(Answer(method, None, FrozenMapping(), str(error)))
             continue
-        numbers = lift_figures(other.posterior.lifts[decision.candidate], own.lower_is_better)
-        answers.append(Answer(method, other.verdict, FrozenMapping(numbers)))
+        answers.append(Answer(method, other.verdict, _figures(decision, other)))
         actions[method] = other.action
     changes = actions["normal"] != actions.get("exact") if "normal" in actions else None
     return CrossCheck(decision.name, tuple(answers), changes)
+
+
+def _figures(decision: Decision, other: Decision) -> Mapping[str, float]:
+    """The figures of the decision's candidate in another posterior."""
+    figures = decision.criterion.figures(other.posterior.lifts[decision.candidate])
+    return FrozenMapping({name: float(figure) for name, figure in figures.items()})

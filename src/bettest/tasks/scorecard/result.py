@@ -1,44 +1,38 @@
-"""The result of a scorecard: one verdict over its metrics.
-
-One metric of a scorecard: whether a goal wins, and whether a guardrail holds.
-
-A scorecard under a protocol's stopping policy, which is for one of its goals.
-"""
+"""The result of a scorecard: each metric's status, and one verdict over them all."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bettest.decision.checks import lift_without_prior
-from bettest.decision.criterion import lift_before_data
 from bettest.decision.review import Review
-from bettest.decision.verdicts import Ruling, Verdict, apply_rule, best_of, merits
-from bettest.evidence.experiment import Experiment, pairs_of
-from bettest.evidence.pairs import lift_with_error
-from bettest.inference.normal import Gaussian
-from bettest.lookahead.following import follow
+from bettest.decision.verdicts import Verdict, best_of, merits
+from bettest.evidence.experiment import Experiment
+from bettest.lookahead.following import PolicyStatus, follow
 from bettest.tasks.analyze.analysis import Analysis
 from bettest.tasks.analyze.course import daily_likelihoods
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.distribution import Distribution, Mask
+from bettest.values.distribution import Mask
 from bettest.values.errors import BettestError, one_of
-from bettest.values.findings import TABLE, Finding, finding
+from bettest.values.findings import Finding
 from bettest.values.metric import Metric, Role
 from bettest.values.policy import StoppingPolicy
 from bettest.values.priors import CorrelatedPrior, StudentT
-from bettest.values.rules import DEFAULT_RULE
 
 # A narrow prior hides harm, so a guardrail with no prior of its own gets this wide one.
 GUARDRAIL_PRIOR = CorrelatedPrior(lift=StudentT(3, 0, 0.3))
 
 Status = Literal["wins", "loses", "holds", "breached", "undecided", "withheld"]
+ScorecardVerdict = Literal[Verdict, "continue"]
+# What a metric calls each of `VERDICTS`.
+_OF_GOAL: tuple[Status, ...] = ("wins", "loses", "undecided", "withheld")
+_OF_GUARDRAIL: tuple[Status, ...] = ("holds", "breached", "undecided", "withheld")
+_COLUMNS = ("lift_mean", "lift_lower", "lift_upper", "prob_beats_control", "observed_lift")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +46,7 @@ class Line:
         analysis: Its analysis, with every treatment's posterior.
         statuses: For each treatment: a goal or a watched metric "wins" or "loses", a guardrail
             "holds" or is "breached", and any may be "undecided" or "withheld".
-        findings: Reasons to doubt them.
-        withheld_by: The name of the finding that withholds any of them, if one does.
+        review: The decision behind them.
     """
 
     name: str
@@ -61,8 +54,18 @@ class Line:
     margin: float | None
     analysis: Analysis
     statuses: tuple[Status, ...]
-    findings: tuple[Finding, ...]
-    withheld_by: str | None
+    review: Review
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """Reasons to doubt the statuses."""
+        return self.review.findings + self.analysis.findings_of_reader
+
+    @property
+    def withheld_by(self) -> str | None:
+        """The code of a finding that withholds any of the statuses, if one does."""
+        rows = map(self.review.withheld_by, range(len(self.statuses)))
+        return next((row.code for row in rows if row), None)
 
     @property
     def part(self) -> str:
@@ -81,108 +84,12 @@ class Line:
 def line_of(analysis: Analysis) -> Line:
     """Judge a metric by its role, which is that of a goal unless its `Metric` says otherwise."""
     metric = analysis.definition or Metric(analysis.metric)
-    review, findings = analysis.reviewed(metric.margin or 0.0)
-    statuses = _statuses(review.ruling, metric)
     if metric.role == "guardrail":
-        on_prior = (statuses == "holds") & ~_borne_out(analysis, metric.margin)
-        if on_prior.any():
-            statuses = np.where(on_prior, "undecided", statuses)
-            findings += (finding("guardrail_on_prior", metric=words.quoted(metric.label)),)
-    withholding = _withholding(review, metric)
-    withheld_by = next(iter(withholding), None)
-    if withheld_by == "too_little_data":
-        # More data will come, so the scorecard waits for them.
-        statuses, withheld_by = (
-            np.where(np.array(analysis.problems, bool), "undecided", statuses),
-            None,
-        )
-    elif withheld_by:
-        statuses = np.where(np.any([*withholding.values()], axis=0), "withheld", statuses)
-    sound = not {*review.withholding} - {"too_little_data", "outliers"}
-    if metric.role == "guardrail" and sound and isinstance(analysis.data, Experiment):
-        margin, lower = metric.margin or 0.0, analysis.lower_is_better
-        pairs = analysis.data.likelihood.for_testing
-        lifts = [lift_without_prior(pairs, margin if lower else -margin)]
-        own, usual = (
-            apply_rule(rule, lifts, len(statuses), lower, margin)
-            for rule in (analysis.rule, DEFAULT_RULE)
-        )
-        shown = [(own.wins & usual.wins)[0], (own.loses & usual.loses)[0]]
-        settled = np.select(shown, ["holds", "breached"], statuses)
-        if (settled != statuses).any():
-            figures = ", ".join(f"{arm.mean:.4g} in {name}" for name, arm in analysis.data.items())
-            findings = tuple(one for one in findings if one.code != "too_little_data")
-            findings += (finding("guardrail_on_data", figures=figures),)
-        statuses = settled
-    return Line(
-        metric.label,
-        metric.role,
-        metric.margin,
-        analysis,
-        tuple(statuses.tolist()),
-        findings,
-        withheld_by,
-    )
-
-
-def _statuses(ruling: Ruling, metric: Metric) -> NDArray[np.str_]:
-    """What the rule alone says of each treatment."""
-    if metric.role == "guardrail":
-        good = _holds(ruling, metric.margin)
-        return np.select([good, ruling.loses[0]], ["holds", "breached"], "undecided")
-    return np.select([ruling.wins[0], ruling.loses[0]], ["wins", "loses"], "undecided")
-
-
-def _withholding(review: Review, metric: Metric) -> dict[str, Mask]:
-    """The treatments whose status each finding withholds, the gravest finding first.
-
-    An analysis asks whether a second look changes what it would do on this metric alone. A
-    scorecard may ship another arm, so here it withholds each status that it changes.
-    """
-    own = _statuses(review.ruling, metric)
-    withheld = {name: np.ones(len(own), dtype=bool) for name in review.withholding}
-    for name, look in review.second_looks.items():
-        # Where it changes a goal's verdict or its best arm, every treatment is withheld.
-        settled = name in withheld and metric.role != "guardrail"
-        if TABLE[name].effect == "withholds if the verdict differs" and not settled:
-            withheld[name] = _statuses(look.ruling, metric) != own
-    return {name: where for name, where in withheld.items() if where.any()}
-
-
-def _holds(ruling: Ruling, margin: float | None) -> Mask:
-    holds: Mask = ~ruling.loses[0] if margin is None else ruling.wins[0]
-    return holds
-
-
-def _borne_out(analysis: Analysis, margin: float | None) -> Mask:
-    """For each treatment, whether a guardrail that holds does not owe that to its prior alone."""
-    treatments = len(analysis.problems)
-
-    def holds(lifts: list[Distribution]) -> Mask:
-        rule, lower = analysis.rule, analysis.lower_is_better
-        return _holds(apply_rule(rule, lifts, len(lifts), lower, margin or 0.0), margin)
-
-    before = analysis.prior_lift
-    if before is None or not holds([before]).all():
-        return np.ones(treatments, dtype=bool)
-    if analysis.data is None:
-        # Another prior cannot be put into draws, so nothing can show that the data agree.
-        return np.full(treatments, margin is None)
-    borne_out = holds(list(analysis.decision.under(GUARDRAIL_PRIOR).posterior.lifts))
-    wide = lift_before_data(GUARDRAIL_PRIOR, analysis.kind == "conversions")
-    if margin is not None and holds([wide]).all():
-        # The margin is so wide, or the rule so bold, that only the bare data can tell.
-        for treatment, pair in enumerate(pairs_of(analysis.data)):
-            lift, error = lift_with_error(pair)
-            borne_out[treatment] &= bool(error > 0 and holds([Gaussian(lift, error)]).all())
-    return borne_out
-
-
-if TYPE_CHECKING:
-    from bettest.lookahead.following import PolicyStatus
-
-ScorecardVerdict = Literal[Verdict, "continue"]
-_COLUMNS = ("lift_mean", "lift_lower", "lift_upper", "prob_beats_control", "observed_lift")
+        review, names = analysis.decision.review(analysis.split, True, metric.margin), _OF_GUARDRAIL
+    else:
+        review, names = analysis.review, _OF_GOAL
+    statuses = tuple(names[verdict] for verdict in review.by_treatment[0])
+    return Line(metric.label, metric.role, metric.margin, analysis, statuses, review)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -204,7 +111,7 @@ class Scorecard(Result):
     topic = "scorecard"
 
     metrics: tuple[Line, ...]
-    sequential: "PolicyStatus | None" = None
+    sequential: PolicyStatus | None = None
     followed: str | None = None
     inputs: tuple[Path, ...] = field(default=())
     for_report: bool = False
@@ -255,7 +162,7 @@ class Scorecard(Result):
         """The candidate's place among the treatments."""
         first = min(self.metrics, key=lambda line: get_args(Role).index(line.role))
         eligible = self._shippable if self._shippable.any() else ~self._rejected
-        return int(best_of(merits(first.analysis.posterior.gains, len(eligible))[0], eligible))
+        return int(best_of(merits(first.analysis.decision.gains, len(eligible))[0], eligible))
 
     @property
     def candidate(self) -> str:
@@ -324,7 +231,7 @@ class Scorecard(Result):
         """
         if line.analysis.problems[self.treatment]:
             return math.nan
-        return max(-float(line.analysis.posterior.gains[self.treatment].quantile(0.025)), 0.0)
+        return max(-float(line.analysis.decision.gains[self.treatment].quantile(0.025)), 0.0)
 
     def in_full(self) -> "Scorecard":
         """The result with all that a report shows."""

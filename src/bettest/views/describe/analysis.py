@@ -26,7 +26,6 @@ from bettest.tasks.analyze.course import Course, KeepRunning
 from bettest.tasks.analyze.sensitivity import CrossCheck, Sensitivity
 from bettest.values import words
 from bettest.values.distribution import INTERVAL_KINDS, Distribution
-from bettest.values.findings import TABLE
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
 from bettest.values.rules import ChanceRule, FunctionRule, IntervalRule, RopeRule
 from bettest.views.describe import describe, description
@@ -60,9 +59,9 @@ _SURELY_BEST, _PROBABLE = 0.9, 0.75
 def headline(result: Analysis) -> str:
     """The verdict in one sentence, which names the metric."""
     name, several = words.quoted(result.candidate), len(result.arms) > 2
-    if result.withheld_by:
-        reason = TABLE[result.withheld_by].reason
-        return f"Verdict withheld: {reason}, so do not act on the figures for {result.metric} yet."
+    if result.verdict == "withheld" and (row := result.review.withheld_by(0)):
+        advice = f"do not act on the figures for {result.metric} yet"
+        return f"Verdict withheld: {row.reason}, so {advice}."
     if result.problem:
         return f"Undecided: the lift of {result.metric} cannot be estimated."
     change = effect(result.lift, result.metric)

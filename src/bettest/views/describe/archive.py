@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from bettest.decision.case import Case
+from bettest.decision.findings import Row
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.many import Batch
 from bettest.tasks.labels import comparison_labels
 from bettest.values import words
 from bettest.values.distribution import Index
-from bettest.values.findings import TABLE, code_of
 from bettest.views.describe import description
 from bettest.views.document import (
     LIFT_HEADER,
@@ -33,11 +34,6 @@ _OUTCOMES = {
     "undecided": "undecided",
     "withheld": "withheld",
 }
-_EFFECTS = {
-    "stands": "",
-    "withholds": " The verdict is withheld.",
-    "withholds if the verdict differs": " The verdict is withheld where that would change it.",
-}
 _PROBLEMS_QUOTED = 5
 
 
@@ -50,7 +46,7 @@ def _batch(batch: Batch) -> Document:
     headline = f"{words.counted(total, 'comparison')}: {tally}."
 
     lead: list[Block] = [Notice(finding.message) for finding in batch.findings]
-    lead += [Notice(_flag(name, count)) for name, count in batch.flagged.items() if count]
+    lead += [Notice(_flag(row, count)) for row, count in batch.flagged.items() if count]
     places = _winners_first(batch)[:PAGE_ROWS]
     rows = zip(
         comparison_labels(batch.read, places),
@@ -71,11 +67,10 @@ def _batch(batch: Batch) -> Document:
     return Document("Archive", headline, lead, sections, "warning" if batch.bad_rows else "neutral")
 
 
-def _flag(name: str, count: int) -> str:
-    """A finding of many comparisons, with the table's advice for archives if it has any."""
-    row, advice = TABLE[name], TABLE.get(f"{name}.archive")
-    text = f"In {count:,} ({code_of(name)}), {row.test}.{_EFFECTS[row.effect]}"
-    return f"{text} {advice.wording}" if advice else text
+def _flag(row: Row[Case], count: int) -> str:
+    """A finding of many comparisons, with any advice for archives."""
+    effect = "" if row.effect == "stands" else f" The verdict {row.consequence}."
+    return f"In {count:,} ({row.code}), {row.when}.{effect} {row.for_archives}".rstrip()
 
 
 def _winners_first(batch: Batch) -> Index:

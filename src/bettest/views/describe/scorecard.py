@@ -7,7 +7,6 @@ from bettest.decision.verdicts import central_lift
 from bettest.evidence.experiment import Experiment
 from bettest.tasks.scorecard.result import Line, Scorecard
 from bettest.values import words
-from bettest.values.findings import TABLE
 from bettest.views.describe import describe, description
 from bettest.views.describe.analysis import (
     TONES,
@@ -90,10 +89,10 @@ def _headline(card: Scorecard) -> str:
     name = words.quoted(card.candidate)
     subject = name if len(card.arms) == 2 else f"even the leading treatment, {name},"
     keep = keep_the_control(card.arms[0])
-    if card.verdict == "withheld":
-        assert card.withheld is not None and card.withheld.withheld_by is not None
-        reason = TABLE[card.withheld.withheld_by].reason
-        return f"Verdict withheld on {card.withheld.name}: {reason}, so do not act on this yet."
+    if card.verdict == "withheld" and (line := card.withheld):
+        row = line.review.withheld_by(card.treatment)
+        assert row is not None
+        return f"Verdict withheld on {line.name}: {row.reason}, so do not act on this yet."
     if card.verdict == "keep_control" and (breached := _having(card, "guardrail", "breached")):
         what = "a guardrail" if len(breached) == 1 else f"{len(breached)} guardrails"
         return f"{keep}: {subject} breaches {what}. It {_effects(card, breached)}."

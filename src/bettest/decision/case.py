@@ -1,0 +1,196 @@
+"""What a decision is made on: a criterion, and experiments that have the same number of arms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from bettest.decision.checks import lift_without_prior
+from bettest.decision.verdicts import KEEP_CONTROL, SHIP, UNDECIDED, RuleResult
+from bettest.evidence.likelihood import Likelihood
+from bettest.evidence.pairs import CountPairs, Pairs, rows_of
+from bettest.inference import exact, normal
+from bettest.values.distribution import Array, Distribution, Index, Mask, Shifted
+from bettest.values.priors import Prior
+from bettest.values.rules import DEFAULT_RULE, Rule
+
+if TYPE_CHECKING:
+    from bettest.decision.criterion import Criterion
+
+
+class Selection(NamedTuple):
+    """Experiments of one archive that have the same number of arms, a row each."""
+
+    likelihood: Likelihood
+    experiments: Index
+    arms: Index  # their places among the archive's arms, the control first
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, experiments: Index, size: int) -> Self:
+        """These experiments, each of `size` arms."""
+        controls = likelihood.archive.controls[experiments]
+        return cls(likelihood, experiments, controls[:, None] + np.arange(size))
+
+    @property
+    def comparisons(self) -> Index:
+        """The treatments' places among the archive's comparisons."""
+        return self.arms[:, 1:] - self.experiments[:, None] - 1
+
+    @property
+    def pairs(self) -> Pairs:
+        """The likelihoods, with a column a treatment."""
+        return rows_of(self.likelihood.pairs, self.comparisons)
+
+    @property
+    def visitors(self) -> Array:
+        """The units in each arm."""
+        return self.likelihood.archive.arms.count[self.arms]
+
+    @property
+    def comparable(self) -> Mask:
+        """For each experiment, whether any units are left to compare within its strata."""
+        compared = self.likelihood.compared
+        return (self.visitors if compared is None else compared[self.arms])[:, 0] > 0
+
+
+def solve(criterion: "Criterion", pairs: Pairs) -> Distribution:
+    """The lifts of experiments with a row each and a column a treatment, as one flat batch."""
+    if pairs[0].shape[1] > 1:
+        method = normal if criterion.method == "normal" else exact
+        lifts: Distribution = method.joint_lifts(criterion.prior, pairs)
+        return lifts
+    single = rows_of(pairs, np.s_[:, 0])
+    if criterion.method == "normal":
+        return normal.posterior(criterion.prior, single)
+    return exact.posterior(criterion.prior, single).lift
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Experiments to decide. Arrays have a row an experiment and a column a treatment.
+
+    Attributes:
+        criterion: The prior, rule and direction.
+        pairs: The likelihoods.
+        source: The experiments that they come from. A plan's are imagined, and have none.
+        solved: Their posterior lifts, singly or in batches, if those are known already.
+        shares: Each arm's planned share, the control first; `None` takes any split.
+        names: For one experiment whose findings are to be worded, its arms' names.
+        is_guardrail: Whether a treatment wins by doing no harm.
+        margin: The harm that a guardrail accepts. With none, it holds unless it is breached.
+    """
+
+    criterion: "Criterion"
+    pairs: Pairs
+    source: Selection | None = None
+    solved: Sequence[Distribution] | None = None
+    shares: Array | None = None
+    names: tuple[str, ...] = ()
+    is_guardrail: bool = False
+    margin: float | None = None
+
+    @property
+    def rule(self) -> Rule:
+        """The rule that every comparison is held to, with or without the prior.
+
+        It makes no allowance for the number of arms, guardrails or looks. One belongs here.
+        """
+        return self.criterion.rule
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of experiments and of treatments in each."""
+        experiments, treatments = self.pairs[0].shape
+        return experiments, treatments
+
+    @property
+    def data(self) -> Selection:
+        """The source, for the findings that need more than the pairs."""
+        assert self.source is not None
+        return self.source
+
+    @cached_property
+    def informative(self) -> Mask:
+        """Where the data say anything about the lift."""
+        if self.source is None:
+            return np.ones(self.shape, dtype=bool)
+        return self.source.likelihood.informative[self.source.comparisons]
+
+    @cached_property
+    def lifts(self) -> Sequence[Distribution]:
+        """The posterior lifts, singly or in batches."""
+        return self.solved or [solve(self.criterion, self.pairs)]
+
+    def apply(self, rule: Rule, lifts: Sequence[Distribution]) -> RuleResult:
+        """What a rule says of the gains of these lifts, plus any margin."""
+        gains = [self.criterion.gain(lift) for lift in lifts]
+        if self.margin:
+            gains = [Shifted(gain, self.margin) for gain in gains]
+        return RuleResult.of(rule, gains, self.shape[1])
+
+    @cached_property
+    def by_posterior(self) -> RuleResult:
+        """What the rule says of the posterior."""
+        found = self.apply(self.rule, self.lifts)
+        if self.is_guardrail and self.margin is None:
+            return found._replace(wins=~found.loses)
+        return found
+
+    @cached_property
+    def by_data_alone(self) -> Index:
+        """The verdict on each treatment that a guardrail's data give beyond doubt, with no prior.
+
+        A prior outweighs rare events, and a control near zero has no relative lift, however gross
+        the change. To overrule the posterior, a bold rule needs the default rule's evidence too.
+        """
+        if not self.is_guardrail:
+            return np.full(self.shape, UNDECIDED)
+        lifts = self.without_prior().lifts
+        own, usual = (self.apply(rule, lifts).by_treatment for rule in (self.rule, DEFAULT_RULE))
+        return np.where(own == usual, own, UNDECIDED)
+
+    @cached_property
+    def result(self) -> RuleResult:
+        """Who wins and who loses, before any finding."""
+        if not self.is_guardrail:
+            return self.by_posterior
+        shown = self.by_data_alone
+        verdicts = np.where(shown == UNDECIDED, self.by_posterior.by_treatment, shown)
+        return self.by_posterior._replace(wins=verdicts == SHIP, loses=verdicts == KEEP_CONTROL)
+
+    def with_no_data(self) -> tuple[Mask | bool, Mask | bool]:
+        """Where the prior alone makes a treatment win, and where it makes it lose."""
+        conversions = isinstance(self.pairs, CountPairs)
+        return self.criterion.verdicts_without_data(conversions, self.margin or 0.0)
+
+    def select(self, rows: Mask) -> Self:
+        """Some of the experiments."""
+        if rows.all():
+            return self
+        source = self.source
+        if source is not None:
+            source = Selection(source.likelihood, source.experiments[rows], source.arms[rows])
+        pairs, shares = (
+            rows_of(self.pairs, rows),
+            None if self.shares is None else self.shares[rows],
+        )
+        return replace(self, pairs=pairs, source=source, solved=None, shares=shares)
+
+    def under(self, prior: Prior) -> Self:
+        """The same data under another prior."""
+        return replace(self, criterion=replace(self.criterion, prior=prior), solved=None)
+
+    def read_as(self, likelihood: Likelihood) -> Self:
+        """The same experiments with another likelihood of their archive."""
+        source = self.data._replace(likelihood=likelihood)
+        return replace(self, pairs=source.pairs, source=source, solved=None)
+
+    def without_prior(self) -> Self:
+        """The same data with no prior, fit to tell on which side of the margin each gain is."""
+        pairs = self.pairs
+        if self.source is not None:
+            pairs = rows_of(self.source.likelihood.for_testing, self.source.comparisons)
+        accepted_lift = -self.criterion.gain_sign * (self.margin or 0.0)
+        return replace(self, solved=[lift_without_prior(pairs, accepted_lift)])
