@@ -1,6 +1,7 @@
 """The findings that change a verdict, and that every task reaches the same one."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,12 @@ from hypothesis import strategies as st
 from simulated import daily_archive, experiment, two_arm_archive
 
 import bettest as bt
+from bettest.decision.archives import decide_archive
 from bettest.decision.criterion import Criterion
+from bettest.decision.findings import FINDINGS
+from bettest.decision.verdicts import KEEP_CONTROL, SHIP, WITHHELD
+from bettest.evidence.archive import Parts
+from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs
 from bettest.values.rules import as_rule
 
@@ -96,6 +102,79 @@ def test_totals_added_over_labels_with_other_splits_cannot_make_up_a_winner(lift
     for segments in (None, "platform"):
         result = bt.analyze(bt.read_experiment(table, segments=segments))
         assert (result.verdict, codes(result)[0]) == (verdict, "split_differs_by_label")
+        trusted = bt.analyze(bt.read_experiment(table, segments=segments), split="any")
+        assert trusted.verdict == ("undecided" if lift == 1 else "ship")
+        assert trusted.observed_lift == pytest.approx(lift - 1, abs=1e-9)
+
+
+def labelled(conversions, visitors):
+    """An archive from counts of shape (experiments, arms, labels, days)."""
+    by_day = daily_archive(conversions.sum(axis=2), visitors.sum(axis=2))
+    flat = (*visitors.shape[:2], -1)
+    cells = daily_archive(conversions.reshape(flat), visitors.reshape(flat)).days
+    days = by_day.days if visitors.shape[3] > 1 else None
+    return replace(by_day, days=days, parts=Parts(("town",), cells))
+
+
+def towns(share, users, lift=0.0, tests=2000):
+    """Towns that convert at 10% and 30% in turn, with the treatment's share by town and day."""
+    rng = np.random.default_rng(0)
+    treated = rng.binomial(users, share, (tests, *np.shape(share)))
+    visitors = np.stack([users - treated, treated], axis=1)
+    rates = np.resize([0.1, 0.3], len(share))[:, None] * np.array([1, 1 + lift])[:, None, None]
+    return labelled(rng.binomial(visitors, rates), visitors)
+
+
+def decided(archive, split="any"):
+    wide = bt.CorrelatedPrior(lift=bt.Normal(0, 10))
+    return decide_archive(Criterion(wide, as_rule(None), False), likelihood_of(archive), split)
+
+
+RAMP = np.repeat([0.1, 0.5], 5)
+
+
+@pytest.mark.parametrize(
+    "share",
+    [[[0.25], [0.75]], [[0.25] * 10, [0.75] * 10], [[0.5] * 10, RAMP]],
+    ids=["no days", "steady", "a ramp in one town"],
+)
+def test_intervals_cover_where_towns_have_different_splits(share):
+    figures = decided(towns(share, 3000, lift=0.1)).figures
+    covered = (figures["lift_lower"] < 0.1) & (figures["lift_upper"] > 0.1)
+    assert covered.mean() == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("share", "users"),
+    [([[0.5]] * 2, 3000), ([RAMP] * 2, 3000), *(([[0.5]] * 300, users) for users in (1, 3, 10))],
+)
+def test_labels_that_share_each_days_split_are_left_alone(share, users):
+    assert likelihood_of(towns(share, users)).differs_by_label.mean() <= 0.003
+
+
+def test_a_label_that_the_treatment_changes_neither_hides_nor_invents_an_effect():
+    # Buyers count as active, and so do 30% of the others in the control, or 40% in the treatment.
+    rng, tests = np.random.default_rng(1), 500
+    for rates, active, wrong in (([0.1, 0.1], [0.3, 0.4], KEEP_CONTROL), ([0.1, 0.13], 0.01, None)):
+        buyers = rng.binomial(20_000, rates, (tests, 2))
+        browsers = rng.binomial(20_000 - buyers, active)
+        visitors = np.stack([buyers + browsers, 20_000 - buyers - browsers], axis=2)
+        archive = labelled(np.stack([buyers, 0 * buyers], axis=2)[..., None], visitors[..., None])
+        verdicts = decided(archive, None).verdict
+        assert (verdicts == wrong).mean() < 0.04
+        assert np.isin(verdicts, [WITHHELD, SHIP]).mean() > 0.95
+
+
+def test_arms_that_share_no_label_get_no_verdict():
+    result = bt.analyze(experiment(towns([[0.0], [1.0]], 3000, tests=1)), split="any")
+    assert (result.verdict, codes(result)[0]) == ("withheld", "split_differs_by_label")
+
+
+def test_the_manuals_table_of_findings_is_that_of_the_rows():
+    rows = [f"| `{row.code}` | {row.when} | {row.consequence} |" for row in FINDINGS]
+    table = "\n".join(["| code | raised when | the verdict |", "|---|---|---|", *rows])
+    manual = (Path(__file__).parents[2] / "docs" / "analysis.md").read_text(encoding="utf-8")
+    assert f"\n{table}\n\n" in manual, f"Put this table into docs/analysis.md:\n{table}"
 
 
 def test_dates_that_follow_from_the_outcome_do_not_erase_an_effect():

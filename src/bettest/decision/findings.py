@@ -307,16 +307,31 @@ _DATES_IN_DOUBT = Row(
 )
 
 
-def _differs_by_label(case: Case) -> Mask | bool:
-    within = case.data.likelihood.within_parts
-    if within is None or within.stratified is None:
+def _is_compared_within_labels(case: Case) -> Mask | bool:
+    within = case.data.likelihood.within_labels
+    return within is not None and within[case.data.experiments]
+
+
+def _shares_no_label(case: Case) -> Mask | bool:
+    differs = case.data.likelihood.differs_by_label
+    if differs is None:
         return False
-    return within.stratified[case.data.experiments] & np.logical_not(_is_compared_within_days(case))
+    return differs[case.data.experiments] & np.logical_not(_is_compared_within_labels(case))
 
 
-def _within_labels(case: Case) -> Case:
-    assert case.data.likelihood.within_parts is not None
-    return case.read_as(case.data.likelihood.within_parts)
+def _has_doubtful_labels(case: Case) -> Mask | bool:
+    """A label that the treatment changes leaves the totals as they were planned."""
+    within = _is_compared_within_labels(case)
+    return bool(np.any(within)) and within & _fits_planned_split(case)
+
+
+def _has_trusted_labels(case: Case) -> Mask | bool:
+    within = _is_compared_within_labels(case)
+    return bool(np.any(within)) and within & ~_fits_planned_split(case)
+
+
+def _ignoring_labels(case: Case) -> Case:
+    return case.read_as(case.data.likelihood.ignoring_labels)
 
 
 def _label_columns(found: Found[Case]) -> Fields:
@@ -325,17 +340,40 @@ def _label_columns(found: Found[Case]) -> Fields:
     return {"columns": " and ".join(map(words.quoted, parts.columns))}
 
 
+_DIFFERENT_MIXES = (
+    "The arms hold different mixes of {columns}, which can make up a lift that is in none of its "
+    "values (Simpson's paradox). "
+)
+_DIFFERENT_LABELS = Row(
+    "split_differs_by_label",
+    "the split differs between segments or labels, and none of them has every arm",
+    _shares_no_label,
+    _DIFFERENT_MIXES + "They cannot be compared within those values, since none has them all. If "
+    "that column only describes the arms, leave it out and add up its rows.",
+    _label_columns,
+    effect="withholds",
+    reason="the arms hold different kinds of users",
+)
+_WITHIN_LABELS = Row(
+    "split_differs_by_label",
+    "the split differs between segments or labels, so the arms were compared within them",
+    _has_trusted_labels,
+    _DIFFERENT_MIXES + "So the lift compares the arms within each. That is right only if the "
+    "treatment cannot change a user's value.",
+    _label_columns,
+)
 _LABELS_IN_DOUBT = Row(
     "split_differs_by_label",
-    "totals were added over a label between whose values the split differs",
-    _differs_by_label,
-    "The arms hold different mixes of {columns}, which can make up a lift that is in none of "
-    "its values (Simpson's paradox). Compared within each, {second_look}. Check the "
-    "assignment, or analyze one value at a time with --where.",
+    "the arms were compared within labels, yet the totals fit the plan, so those may need ignoring",
+    _has_doubtful_labels,
+    _DIFFERENT_MIXES + "So the lift compares the arms within each. But the totals fit the planned "
+    "split, as they do when the treatment changes a user's value, and then that hides or invents "
+    "an effect. On the totals, {second_look}. If the values were fixed before assignment, say so "
+    "with --split any. If not, leave that column out and add up its rows.",
     _label_columns,
     effect="withholds",
     reason="the arms hold different mixes of users, and that changes the answer",
-    second_look=_within_labels,
+    second_look=_ignoring_labels,
 )
 
 
@@ -668,6 +706,8 @@ OF_THE_DATA = (
     _DIFFERENT_DAYS,
     _WITHIN_DAYS,
     _DATES_IN_DOUBT,
+    _DIFFERENT_LABELS,
+    _WITHIN_LABELS,
     _LABELS_IN_DOUBT,
     _IMBALANCE,
     _DAYS_DISAGREE,

@@ -74,6 +74,10 @@ class Likelihood:
         estimates: The means of a continuous metric, those of faulty arms included.
         stratified: For each experiment, whether its split changed, so that its arms were compared
             within days.
+        differs_by_label: For each experiment, whether its split differs between the archive's
+            parts by more than the days explain.
+        within_labels: Whether its arms were therefore compared within those. They cannot be if no
+            part has them all.
         compared: For each arm, the plain sample that those comparisons are worth.
         dispersion: For each experiment, the factor on its variances for daily lifts that disagree.
         variance_removed: For each treatment, the share of noise that the covariates removed.
@@ -86,6 +90,8 @@ class Likelihood:
     faulty: Mask | None = None
     estimates: Estimates | None = None
     stratified: Mask | None = None
+    differs_by_label: Mask | None = None
+    within_labels: Mask | None = None
     compared: Array | None = None
     dispersion: Array | None = None
     variance_removed: Array | None = None
@@ -93,10 +99,10 @@ class Likelihood:
 
     @property
     def is_adjusted(self) -> bool:
-        """Whether covariates or days make any likelihood another than that of the arms' totals."""
-        by_day = self.stratified is not None and self.stratified.any()
+        """Whether covariates or strata make any likelihood another than that of the totals."""
+        by_strata = np.any(self.stratified) or np.any(self.within_labels)
         widened = self.dispersion is not None and (self.dispersion > 1).any()
-        return bool(self.archive.covariates or by_day or widened)
+        return bool(self.archive.covariates or by_strata or widened)
 
     @property
     def informative(self) -> Mask:
@@ -116,14 +122,13 @@ class Likelihood:
 
     @cached_property
     def ignoring_days(self) -> "Likelihood":
-        """The likelihood that the data would have with no dates."""
-        return likelihood_of(replace(self.archive, days=None))
+        """The likelihood that the data would have with no dates, nor the parts that they divide."""
+        return likelihood_of(replace(self.archive, days=None, parts=None))
 
     @cached_property
-    def within_parts(self) -> "Likelihood | None":
-        """The likelihood with the rows that were added up as strata, in place of any days."""
-        parts = self.archive.parts
-        return parts and likelihood_of(replace(self.archive, days=parts.cells, parts=None))
+    def ignoring_labels(self) -> "Likelihood":
+        """The likelihood that the data would have with no labels."""
+        return likelihood_of(replace(self.archive, parts=None))
 
     @cached_property
     def without_outliers(self) -> "Trimmed | None":
@@ -160,63 +165,97 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
         return Likelihood(
             archive, _paired(MeanPairs, archive, arms.total[:, 0], arms.comoment[:, 0, 0])
         )
-    if archive.kind == "conversions" and archive.days is None and not archive.covariates:
+    has_strata = archive.days is not None or archive.parts is not None
+    if archive.kind == "conversions" and not (has_strata or archive.covariates):
         pairs = _paired(CountPairs, archive, arms.total[:, 0], arms.count)
         return Likelihood(archive, pairs, _without_visitors(archive))
 
-    means, compared, strata, stratified = ArmMeans.of(arms), arms.count, None, None
-    if archive.days is not None:
-        strata = Strata.of(archive, archive.days)
-        stratified = strata.split_changed()
-        if whole is not None and whole.stratified is not None:
-            stratified |= whole.stratified
-        if stratified.any():
-            within_days = strata.standardised()
-            compared = np.where(stratified[archive.experiment], within_days.size, compared)
-            # Arms that no day has in common keep their totals, and their verdict is withheld.
-            matched = stratified & (compared[archive.controls] > 0)
-            means = _either(matched[archive.experiment], within_days, means)
+    strata = _Stratification(archive, whole)
+    means = strata.means
     plain = form = LinearForm.of_metric(means, archive.is_ratio)
-    adjustment = adjust(archive, means, plain) if archive.covariates else None
-    if adjustment is not None:
+    adjustment = removed = None
+    if archive.covariates:
+        adjustment = adjust(archive, means, plain)
         form = adjustment.form
+        before, after = (_of_difference(archive, one.variance(means)) for one in (plain, form))
+        removed = 1 - after / np.where(before > 0, before, np.nan)
     found = Estimates(form.value(means), form.variance(means), means.size)
-
-    removed = dispersion = None
-    if adjustment is not None:
-        before = _of_difference(archive, plain.variance(means))
-        removed = 1 - _of_difference(archive, found.variance) / np.where(before > 0, before, np.nan)
-    widening = np.ones(len(arms))
-    if strata is not None:
-        dispersion = _overdispersion(strata, form, found.mean)
-        if whole is not None and whole.dispersion is not None:
-            dispersion = np.maximum(dispersion, whole.dispersion)
-        widening = dispersion[archive.experiment]
+    dispersion = strata.dispersion(form, found.mean)
+    widening = np.ones(len(arms)) if dispersion is None else dispersion[archive.experiment]
 
     faults, faulty = _faults_of(archive, means, plain.variance(means), found, adjustment)
     estimates = None
     if archive.kind == "conversions":
-        altered = (form.weights != plain.weights).any(axis=1)
-        if stratified is not None:
-            altered |= stratified[archive.experiment] & (compared > 0)
+        altered = strata.standardised | (form.weights != plain.weights).any(axis=1)
         pairs = _as_counts(archive, found, altered, widening)
     else:
         estimates = found._replace(variance=found.variance * widening)
         sound = found if whole else found._replace(size=found.size * ~faulty)
         pairs = _as_means(archive, sound, widening)
-    balance = None if adjustment is None else adjustment.balance_p_value
     return Likelihood(
         archive,
         pairs,
         faults,
         faulty,
         estimates,
-        stratified,
-        compared,
-        dispersion,
-        removed,
-        balance,
+        stratified=strata.split_changed,
+        differs_by_label=strata.differs_by_label,
+        within_labels=strata.within_labels,
+        compared=strata.compared,
+        dispersion=dispersion,
+        variance_removed=removed,
+        balance_p_value=adjustment and adjustment.balance_p_value,
     )
+
+
+class _Stratification:
+    """The arms' means, standardised over the days or labels between which the split differs.
+
+    Arms that no stratum has in common keep their totals, and their verdict is withheld.
+    """
+
+    def __init__(self, archive: Archive, whole: Likelihood | None) -> None:
+        self._archive, self._whole = archive, whole
+        self._days = archive.days and Strata.of(archive, archive.days)
+        self._labels = archive.parts and Strata(archive, archive.parts.cells)
+        self.means, self.compared = ArmMeans.of(archive.arms), archive.arms.count
+        self.standardised = np.zeros(len(archive.arms), dtype=bool)
+        self.split_changed = self.differs_by_label = self.within_labels = None
+        if self._days is not None:
+            self.split_changed = self._days.split_changed()
+            if whole is not None and whole.stratified is not None:
+                self.split_changed |= whole.stratified
+            unmatched = self.split_changed & ~self._standardise(self._days, self.split_changed)
+            self.compared = np.where(unmatched[archive.experiment], 0.0, self.compared)
+        if self._labels is not None:
+            self.differs_by_label = self._labels.split_differs_within_days()
+            self.within_labels = self._standardise(self._labels, self.differs_by_label)
+
+    def _standardise(self, strata: Strata, wanted: Mask) -> Mask:
+        """Compare the wanted experiments within these strata, and say which could be."""
+        if not wanted.any():
+            return wanted
+        within = strata.standardised()
+        matched = wanted & (within.size[self._archive.controls] > 0)
+        arms = matched[self._archive.experiment]
+        fields = zip(within, self.means, strict=True)
+        self.means = ArmMeans(*(np.where(arms, new.T, old.T).T for new, old in fields))
+        self.compared = np.where(arms, within.size, self.compared)
+        self.standardised |= arms
+        return matched
+
+    def dispersion(self, form: LinearForm, mean: Array) -> Array | None:
+        """Each experiment's factor on its variances, which is one unless its days disagree."""
+        if self._days is None:
+            return None
+        factor = _overdispersion(self._days, form, mean)
+        if self._labels is not None and self.within_labels is not None and self.within_labels.any():
+            # Days that differ only in their mix of labels agree once that is allowed for.
+            of_labels = np.minimum(factor, _overdispersion(self._labels, form, mean))
+            factor = np.where(self.within_labels, of_labels, factor)
+        if self._whole is not None and self._whole.dispersion is not None:
+            factor = np.maximum(factor, self._whole.dispersion)
+        return factor
 
 
 def unit_values(archive: Archive) -> tuple[Array, Array]:
@@ -224,11 +263,6 @@ def unit_values(archive: Archive) -> tuple[Array, Array]:
     means = ArmMeans.of(archive.arms)
     form = LinearForm.of_metric(means, archive.is_ratio)
     return form.value(means), form.variance(means) * archive.arms.count
-
-
-def _either(chosen: Mask, first: ArmMeans, second: ArmMeans) -> ArmMeans:
-    fields = zip(first, second, strict=True)
-    return ArmMeans(*(np.where(chosen, one.T, other.T).T for one, other in fields))
 
 
 def _paired(kind: type[Pairs], archive: Archive, first: Array, second: Array) -> Pairs:

@@ -1,4 +1,4 @@
-"""Days as strata: comparing arms within them, and testing whether their lifts agree."""
+"""Days or labels as strata: whether the split or the lift differs, and comparing within them."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ _FEWEST_EXPECTED, _FEWEST_UNITS = 5, 30
 _MOST_UNDATED = 0.1
 _FITTING_ROUNDS = 3
 _FAR_OFF = 4  # standard errors
+# The most by which a stratum of few units raises the mean of the G statistic, for each degree.
+_MOST_EXCESS = 0.4
 
 
 class Dispersion(NamedTuple):
@@ -32,7 +34,10 @@ class Dispersion(NamedTuple):
 
 
 class Strata:
-    """The days of every experiment of an archive. A cell is one arm on one day."""
+    """The days of every experiment of an archive. A cell is one arm on one day.
+
+    Combinations of labels are numbered as days are, and serve in their place.
+    """
 
     def __init__(self, archive: Archive, days: Days) -> None:
         self._archive, self._days = archive, days
@@ -70,8 +75,10 @@ class Strata:
         both, noise = (np.bincount(pair, np.tile(values, 2)) for values in (excess, variance))
         stays_off = self._by_stratum((both**2 > _FAR_OFF**2 * noise)[pair[: len(count)]]) > 0
         skipped = np.zeros(len(off), dtype=bool)
-        skipped[1:-2] = off[1:-2] & ~stays_off[1:-2] & ~off[:-3] & ~off[3:]
-        skipped[1:-2] &= self._experiment[:-3] == self._experiment[3:]
+        before, day, after_next = np.s_[:-3], np.s_[1:-2], np.s_[3:]
+        amid_ordinary = ~off[before] & ~off[after_next]
+        amid_ordinary &= self._experiment[before] == self._experiment[after_next]
+        skipped[day] = off[day] & ~stays_off[day] & amid_ordinary
         return skipped
 
     def _by_stratum(self, cells: Array | Mask) -> Array:
@@ -102,6 +109,37 @@ class Strata:
         statistic = self._by_experiment(count**2 / np.where(count > 0, expected, 1) - count)
         days, arms = self._days_and_arms(count > 0)
         return _beyond_chance(statistic, np.maximum(days - 1, 0) * (arms - 1))
+
+    def split_differs_within_days(self) -> Mask:
+        """Where the arms' shares differ between these strata by more than the days explain.
+
+        The strata subdivide the archive's days, if it has any. This is the G-test of the one
+        division against the other.
+        """
+        archive = self._archive
+        days = archive.days
+        if days is None:
+            every_arm = np.arange(len(archive.arms))
+            days = Days(every_arm, np.zeros(len(every_arm)), archive.arms, dated=False)
+        coarse = Strata(archive, days)
+        strata, arms = self._days_and_arms(self._count > 0)
+        degrees = (strata - coarse._days_and_arms(coarse._count > 0)[0]) * (arms - 1)
+        statistic = coarse._deviance() - self._deviance() - self._excess_of_small_strata(arms)
+        return _beyond_chance(statistic, degrees)
+
+    def _deviance(self) -> Array:
+        """That of the units' arms in each experiment, if each stratum has a split of its own."""
+        share = self._count / np.maximum(self._by_stratum(self._count), TINY)[self._stratum]
+        return -2 * self._by_experiment(special.xlogy(self._count, share))
+
+    def _excess_of_small_strata(self, arms: Array) -> Array:
+        """Williams's term for the mean of the G statistic, doubled as it is short for few units."""
+        archive, share = self._archive, self._shares(self._count)
+        rarity = sum_by(archive.experiment, 1 / np.where(share > 0, share, np.inf), len(archive))
+        units = self._by_stratum(self._count)
+        excess = (rarity[self._experiment] - 1) / (3 * np.where(units > 0, units, np.inf))
+        excess = np.minimum(excess, _MOST_EXCESS * (arms[self._experiment] - 1))
+        return sum_by(self._experiment, excess, len(archive))
 
     def _shares(self, count: Array) -> Array:
         units = self._by_experiment(count)[self._archive.experiment]

@@ -25,7 +25,7 @@ from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import lift_with_error
 from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.models.variables import Names, Variable
-from bettest.tasks.analyze.course import Course, KeepRunning, course_of, keep_running_of
+from bettest.tasks.analyze.course import Course, KeepRunning, course_of, has_course, keep_running_of
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.analyze.options import METHODS, Method, Summaries, summaries_for
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
@@ -240,7 +240,7 @@ class Analysis(Result):
     @cached_property
     def course(self) -> Course | None:
         """The lift at the end of each day, if the data have dates."""
-        if isinstance(self.data, Experiment) and self.data.archive.days and self.data.days[1:]:
+        if isinstance(self.data, Experiment) and self.data.days[1:] and has_course(self.data):
             return course_of(self.data, self.decision, self.split)
         return None
 
