@@ -34,6 +34,8 @@ _UNKNOWN, _KNOWN = 1e12, 1e-6
 _FEWEST_DEGREES = 4
 # With this share of the variance in a few units, a mean is far from Gaussian.
 _OUTLIERS_SHARE = 0.5
+# With under this share of the units informing it, a ratio's variance is not known from them all.
+_SPARSE_DENOMINATOR = 0.5
 
 
 class Fault(NamedTuple):
@@ -189,6 +191,8 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
         altered = strata.standardised | (form.weights != plain.weights).any(axis=1)
         pairs = _as_counts(archive, found, altered, widening)
     else:
+        if archive.is_ratio:
+            found = found._replace(size=_size_of_ratio(archive, found.size))
         estimates = found._replace(variance=found.variance * widening)
         sound = found if whole else found._replace(size=found.size * ~faulty)
         pairs = _as_means(archive, sound, widening)
@@ -311,19 +315,21 @@ def _as_means(archive: Archive, found: Estimates, widening: Array) -> Pairs:
     return _paired(MeanPairs, archive, mean, variance)
 
 
+def _size_of_ratio(archive: Archive, size: Array) -> Array:
+    """Where few units hold the denominator, Kish's effective number of them."""
+    squared_mean = archive.arms.mean[:, 1] ** 2
+    share = squared_mean / np.maximum(squared_mean + archive.arms.covariance[:, 1, 1], TINY)
+    effective = np.maximum(size * share, np.minimum(size, 1))
+    return np.where(share < _SPARSE_DENOMINATOR, effective, size)
+
+
 def _with_null_variances(archive: Archive, found: Estimates) -> MeanPairs:
     """Each arm gets at least the variance that it would have if the two arms' units were shuffled.
 
     An arm's own is zero, or far too small, if it happens to have missed the rare or large values.
     """
-    size = found.size
-    if archive.is_ratio:
-        # Only units with a denominator inform a ratio. This is Kish's effective number of them.
-        arms = archive.arms
-        squared_mean = arms.mean[:, 1] ** 2
-        size = size * squared_mean / np.maximum(squared_mean + arms.covariance[:, 1, 1], TINY)
     both = np.c_[archive.their_controls, archive.treatments]
-    mean, variance, size = found.mean[both], found.variance[both], np.maximum(size[both], 1)
+    mean, variance, size = found.mean[both], found.variance[both], np.maximum(found.size[both], 1)
     units = size.sum(axis=1, keepdims=True)
     centre = (size * mean).sum(axis=1, keepdims=True) / units
     squares = (size * (size * variance + (mean - centre) ** 2)).sum(axis=1, keepdims=True)

@@ -6,8 +6,17 @@ import pytest
 from scipy import stats
 
 import bettest as bt
+from bettest.decision.case import Case, Selection
+from bettest.decision.criterion import Criterion
+from bettest.decision.review import decide
+from bettest.decision.verdicts import KEEP_CONTROL
+from bettest.evidence.archive import Archive
+from bettest.evidence.likelihood import likelihood_of
+from bettest.evidence.moments import Moments
 from bettest.inference.normal import Gaussian
+from bettest.tasks.scorecard.result import GUARDRAIL_PRIOR
 from bettest.values.distribution import Shifted
+from bettest.values.rules import DEFAULT_RULE
 
 USERS = 20_000
 WIN, FLAT, LOSS = (2000, 2400), (2000, 2000), (2000, 1600)
@@ -259,3 +268,32 @@ def test_a_metric_that_cannot_be_analyzed_refuses_its_lift():
     card = bt.scorecard(with_values(MANY, []), ["goal", guardrail()])
     with pytest.raises(bt.BettestError, match="no variance"):
         _ = card["safe"].lift
+
+
+def harmless(kind, events, sizes, tests):
+    """A/A tests in which about so many users of an even arm have an event, of a skewed size."""
+    rng, units = np.random.default_rng(0), np.tile(sizes, tests).astype(float)
+    counts, experiment = rng.poisson(events * units / units.mean()), np.arange(2 * tests) // 2
+    if kind == "conversions":
+        return Archive(kind, Moments.of_counts(counts, units), experiment)
+    arm = np.arange(2 * tests).repeat(counts)
+    values = rng.lognormal(0, 1.5 if kind == "skewed" else 0.3, len(arm))
+    sums, squares = (np.bincount(arm, values**power, 2 * tests) for power in (1, 2))
+    products = np.c_[squares, sums, sums, counts].reshape(-1, 2, 2)
+    if kind == "ratio":
+        arms = Moments.of_sums(units, np.c_[sums, counts], products)
+        return Archive("continuous", arms, experiment, bt.Metric("spent", per="orders"))
+    arms = Moments.of_sums(units, sums[:, None], products[:, :1, :1])
+    return Archive("continuous", arms, experiment)
+
+
+@pytest.mark.parametrize("sizes", [(50_000, 50_000), (90_000, 10_000)])
+@pytest.mark.parametrize("events", [3, 12, 200])
+@pytest.mark.parametrize("kind", ["conversions", "amounts", "skewed", "ratio"])
+def test_a_harmless_guardrail_is_breached_no_more_often_than_the_rule_allows(kind, events, sizes):
+    tests = 2000
+    source = Selection.of(likelihood_of(harmless(kind, events, sizes, tests)), np.arange(tests), 2)
+    for lower_is_better in (True, False):
+        criterion = Criterion(GUARDRAIL_PRIOR, DEFAULT_RULE, lower_is_better)
+        verdicts = decide(Case(criterion, source.pairs, source, is_guardrail=True)).verdict
+        assert (verdicts == KEEP_CONTROL).sum() <= stats.binom.ppf(0.995, tests, 0.025)
