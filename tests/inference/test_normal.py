@@ -6,6 +6,7 @@ from forward import assert_mean, shared_scales
 from scipy import integrate, stats
 
 import bettest as bt
+from bettest.inference.normal import Gaussian, GaussianMixture
 
 DATA = {"control": (200, 10_000), "treatment": (350, 10_000)}
 ERROR = 1.75 * math.sqrt(0.98 / 200 + 0.965 / 350)
@@ -53,21 +54,79 @@ def test_says_where_it_is_undefined(conversions):
     assert "undefined" in repr(cross_check)
 
 
-@pytest.mark.parametrize("lift", [bt.Normal(0.02, 0.1), bt.StudentT(3, 0.02, 0.05)])
-def test_several_arms_match_importance_sampling(lift):
-    hits, visitors = np.array([[200, 250, 45, 2100], [10_000, 10_000, 2000, 100_000]])
-    rates = hits / visitors
-    ratios, variances = rates[1:] / rates[0], rates * (1 - rates) / visitors / rates[0] ** 2
-    covariance = np.diag(variances[1:]) + np.outer(ratios, ratios) * variances[0]
+def several(arms, prior=None, method="normal"):
+    return bt.analyze(dict(enumerate(arms)), prior, method=method, split="any")
+
+
+@pytest.mark.parametrize("lift", [bt.Normal(2e-5, 1e-4), bt.StudentT(3, 2e-5, 5e-5)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_several_arms_match_importance_sampling(lift, sign):
+    # The lifts are so small that the model is linear, and the approximation is exact.
+    lifts_seen, errors = np.array([[0, 2.5, 1.2, 0.5], [0.7, 0.8, 1.7, 0.2]]) * 1e-4
+    covariance = np.diag(errors[1:] ** 2) + errors[0] ** 2
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(4, 200_000))
     lifts = lift.mu + shared_scales(lift, 200_000, rng) * (scores[0] + scores[1:])
-    weights = stats.multivariate_normal.pdf(lifts.T, ratios - 1, covariance)
+    weights = stats.multivariate_normal.pdf(lifts.T, lifts_seen[1:], covariance)
     weights /= weights.sum()
-    arms = dict(enumerate(zip(hits, visitors, strict=True)))
-    found = bt.analyze(arms, bt.CorrelatedPrior(lift=lift), method="normal", split="any").arms
+    arms = [
+        bt.Measurements(10**6, 5 * (sign + seen), 5000 * error)
+        for seen, error in zip(lifts_seen, errors, strict=True)
+    ]
+    found = several(arms, bt.CorrelatedPrior(lift=lift)).arms
     best = np.maximum(lifts.max(axis=0), 0)
     for arm, draws in zip(found[1:], lifts, strict=True):
         assert_mean(arm["lift_mean"], draws, weights)
+        assert_mean(arm["expected_loss"], np.maximum(-draws, 0), weights)
         assert_mean(0.025, draws < arm["lift_lower"], weights)
         assert_mean(arm["prob_best"], draws == best, weights)
+
+
+@pytest.mark.parametrize(
+    ("prior", "arms"),
+    [
+        (None, [(200, 10_000), (230, 10_000), (260, 10_000)]),
+        ("flat", [(200, 10_000), (230, 10_000), (240, 10_000)]),
+        (bt.CorrelatedPrior(bt.Beta(150, 6000)), [(400, 10_000), (380, 10_000), (390, 10_000)]),
+        (None, [(900, 1000), (915, 1000), (890, 1000)]),
+        (None, [(2000, 100_000), (0, 0), (2100, 100_000)]),
+        (None, [(0, 200), (2, 200), (0, 200)]),
+    ],
+)
+def test_several_arms_are_close_to_the_exact_posterior(prior, arms):
+    quick, exact = (several(arms, prior, method).arms[1:] for method in ("normal", "exact"))
+    for found, expected in zip(quick, exact, strict=True):
+        width = expected["lift_upper"] - expected["lift_lower"]
+        for chance in ("prob_beats_control", "prob_best"):
+            assert found[chance] == pytest.approx(expected[chance], abs=0.015)
+        assert found["lift_median"] == pytest.approx(expected["lift_median"], abs=0.02 * width)
+
+
+def test_several_arms_keep_two_modes_apart():
+    prior = bt.CorrelatedPrior(lift=bt.StudentT(30, 0, 0.002))
+    two_modes = [
+        [
+            several([(20_000, 10**6), (hits, 10**6), (0, 0)], prior, method).lift.has_two_modes()
+            for method in ("normal", "exact")
+        ]
+        for hits in (21_000, 22_460, 24_000)
+    ]
+    assert two_modes == [[False, False], [True, True], [False, False]]
+
+
+def test_a_mixture_inverts_its_own_cdf():
+    weights, *parts = np.array([[[0.3, 0.7]] * 2, [[0, 1], [2, -1]], [[1, 0.2], [3, 1]]])
+    mixture = GaussianMixture(weights, Gaussian(*parts))
+    wanted = np.array([[0.1], [0.9]])
+    assert mixture.cdf(mixture.quantile(wanted)) == pytest.approx(wanted * [1, 1], abs=1e-5)
+    assert mixture[1].cdf(mixture[1].median()) == pytest.approx(0.5, abs=1e-5)
+    loss, _ = integrate.quad(lambda x: -x * mixture[1].pdf(x), -30, 0)
+    assert mixture.expected_loss()[1] == pytest.approx(loss)
+
+
+def test_the_shortest_interval_of_several_arms_has_equal_densities_at_its_ends():
+    lift = several([(200, 10_000), (230, 10_000), (260, 10_000)]).lift
+    for one in (lift, -lift):
+        low, high = one.interval(0.95, "hdi")
+        assert one.prob_within(low, high) == pytest.approx(0.95)
+        assert one.pdf(low) == pytest.approx(one.pdf(high), rel=1e-3)

@@ -1,15 +1,12 @@
 """The two-arm Binomial model with the rates integrated out, as a function of t = log(1 + lift).
 
 Under every prior the integrand is p^a (1-p)^(b-1) q^c (1-q)^(d-1) by log p, where q = p e^t,
-divided for a correlated prior by the share of the lift prior that truncation keeps. It is taken
-over the log odds of the larger rate, where it is smooth, unbounded on both sides, and has one
+divided for a correlated prior by the share of the lift prior that leaves q between 0 and 1. It is
+taken over the log odds of the larger rate, where it is smooth, unbounded on both sides, and has one
 mode that a quadratic gives.
-
-The share of a lift prior that leaves the treatment's rate between 0 and 1.
 """
 
-import math
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,64 +14,11 @@ from numpy.polynomial import hermite_e
 from scipy import special
 
 from bettest.inference.quadrature import FAR, spread, tabulate, with_edges
-from bettest.values.distribution import Array, Index, Numbers
+from bettest.values.distribution import Array, Floats, Index, Mask
 from bettest.values.errors import BettestError
-from bettest.values.priors import LiftFamily, Normal, StudentT
+from bettest.values.priors import LiftFamily, Normal
 
-# The table of a Student-t's share, by asinh of the standardised headroom: its step and its end.
-_STEP = 1 / 64
-_REACH = 40.0
 _NORMAL_ENDS = 6.5  # standard deviations, past which lies under 1e-10
-
-
-def log_kept_from(lift: LiftFamily, least_headroom: float) -> float | None:
-    """`log_kept`, if it is the same for every headroom from this one up."""
-    if isinstance(lift, Normal) and least_headroom > lift.mu + _NORMAL_ENDS * lift.sigma:
-        return math.log(math.erfc((-1 - lift.mu) / lift.sigma / math.sqrt(2)) / 2)
-    return None
-
-
-def log_kept(lift: LiftFamily, headroom: Array) -> Numbers:
-    """log P(-1 < lift < headroom), where headroom = 1 / control rate - 1."""
-    if isinstance(lift, Normal):
-        lost = special.log_ndtr((-1 - lift.mu) / lift.sigma)
-        kept = np.full(headroom.shape, np.log(-np.expm1(lost)))
-        cut = np.flatnonzero(headroom < lift.mu + _NORMAL_ENDS * lift.sigma)
-        below = special.log_ndtr((headroom.take(cut) - lift.mu) / lift.sigma)
-        kept.put(cut, below + np.log(-np.expm1(lost - below)))
-        return kept
-
-    # Student's cdf costs ten times the rest of the kernel, so it is read from cubic pieces.
-    start, cubics = _student_table(lift)
-    place = (headroom - lift.mu) * (1 / lift.sigma)
-    np.arcsinh(place, out=place)
-    place -= start
-    place *= 1 / _STEP
-    np.minimum(place, len(cubics[0]) - 1, out=place)
-    cell = place.astype(np.intp)
-    place -= cell
-    value = cubics[0].take(cell)
-    for coefficient in cubics[1:]:
-        value *= place
-        value += coefficient.take(cell)
-    return value
-
-
-@lru_cache(maxsize=64)
-def _student_table(lift: StudentT) -> tuple[float, tuple[Array, ...]]:
-    """Hermite cubics on an even grid of asinh((headroom - mu) / sigma), highest power first."""
-    start = float(np.arcsinh(-lift.mu / lift.sigma))
-    grid = np.arange(start, _REACH, _STEP)
-    headroom = lift.mu + lift.sigma * np.sinh(grid)
-    kept = lift.cdf(headroom) - lift.cdf(-1.0)
-    if kept[0] < 1e-300:
-        raise BettestError(f"{lift} is too close to a Normal to compute: use a Normal prior.")
-    value = np.log(kept)
-    slope = lift.pdf(headroom) * lift.sigma * np.cosh(grid) * _STEP / kept
-    rise, before, after = np.diff(value), slope[:-1], slope[1:]
-    return start, (before + after - 2 * rise, 3 * rise - 2 * before - after, before, value[:-1])
-
-
 # The integrand nears a Gaussian as the conversions of both arms, and the misses of each, grow.
 # Rules 1 to 6 need these many, and then err by under a fifth of the stated tolerances.
 _HITS_NEEDED = np.array([1.0, 2.0, 6.0, 10.0, 45.0, 300.0])
@@ -91,10 +35,10 @@ class Exponents(NamedTuple):
     With x conversions of n visitors in each arm and a Beta(α, β) prior on the control's rate:
     """
 
-    control_hits: Numbers  # a = α + x_c
-    control_misses: Numbers  # b = β + n_c - x_c
-    treatment_hits: Numbers  # c = x_t, and α more if the treatment has that prior too
-    treatment_misses: Numbers  # d = 1 + n_t - x_t, with β for the 1 in that case
+    control_hits: Floats  # a = α + x_c
+    control_misses: Floats  # b = β + n_c - x_c
+    treatment_hits: Floats  # c = x_t, and α more if the treatment has that prior too
+    treatment_misses: Floats  # d = 1 + n_t - x_t, with β for the 1 in that case
 
 
 class BinomialKernel:
@@ -120,7 +64,7 @@ class BinomialKernel:
         """
         up = t[:, t.shape[1] // 2] > 0
         if len(self._rule) == 1:
-            return self._integrate(t, up[:, None], self._exponents[:, 0].tolist(), self._rule[0])
+            return self._integrate(t, up[:, None], self._exponents[:, 0], self._rule[0])
         rules = self._rule[row]
         log_integral, rate = np.empty((2, *t.shape))
         for rule in np.bincount(rules).nonzero()[0].tolist():
@@ -131,9 +75,7 @@ class BinomialKernel:
             log_integral[own], rate[own] = found[0].T, found[1].T
         return log_integral, rate
 
-    def _integrate(
-        self, t: Array, up: Numbers, exponents: Numbers, rule: int
-    ) -> tuple[Array, Array]:
+    def _integrate(self, t: Array, up: Mask, exponents: Array, rule: int) -> tuple[Array, Array]:
         a, b, c, d, hits, misses = exponents
         gap = -np.expm1(-np.abs(t))
         larger_misses = np.where(up, d, b)
@@ -158,8 +100,8 @@ class BinomialKernel:
 class _Integrand(NamedTuple):
     """The integrand as a function of the odds of the larger rate."""
 
-    hits: Numbers  # of both arms
-    misses: Numbers
+    hits: Floats  # of both arms
+    misses: Floats
     smaller_misses: Array  # of the arm with the smaller rate
     gap: Array  # 1 - smaller rate / larger rate
     t: Array
@@ -168,35 +110,25 @@ class _Integrand(NamedTuple):
     def log_values(self, odds: Array) -> tuple[Array, Array]:
         """The log integrand at these odds of the larger rate, and the odds against it."""
         against = 1 / odds
-        value, term = np.log1p(against), np.log1p(odds)
-        value *= -self.hits
-        term *= self.misses
-        value -= term
-        np.log1p(np.multiply(odds, self.gap, out=term), out=term)
-        term *= self.smaller_misses
-        value += term
+        value = self.smaller_misses * np.log1p(odds * self.gap)
+        value -= self.hits * np.log1p(against)
+        value -= self.misses * np.log1p(odds)
         if self.lift is not None:
-            if (kept := log_kept_from(self.lift, against.min())) is None:
-                rise = np.expm1(np.maximum(self.t, 0.0))
-                np.multiply(against, rise + 1, out=term)
-                term += rise
-                kept = log_kept(self.lift, term)
-            value -= kept
+            rise = np.expm1(np.maximum(self.t, 0.0))
+            value -= log_kept(self.lift, against * (rise + 1) + rise)
         return value, against
 
     def fixed(self, mode: Array, sd: Array, nodes: Array, weights: Array) -> tuple[Array, Array]:
-        odds = np.exp(nodes * sd)
-        odds *= mode
-        value, against = self.log_values(odds)
-        peak = value[len(value) // 2].copy()  # at or beside the mode
-        value -= peak
-        np.exp(value, out=value)
+        """The log integral and the mean of the larger rate, by one rule about the mode's odds."""
+        logs, against = self.log_values(mode * np.exp(nodes * sd))
+        peak = logs[len(logs) // 2]  # at or beside the mode
+        value = np.exp(logs - peak)
         total = np.einsum("n,n...->...", weights, value)
-        against += 1
-        value /= against
-        return np.log(total * sd) + peak, np.einsum("n,n...->...", weights, value) / total
+        rate = np.einsum("n,n...->...", weights, value / (1 + against)) / total
+        return np.log(total * sd) + peak, rate
 
     def adaptive(self, mode: Array, sd: Array) -> tuple[Array, Array]:
+        """The same by adaptive quadrature, about the mode's log odds."""
         shape, mode, sd = mode.shape, mode.ravel(), sd.ravel()
         columns = np.array(np.broadcast_arrays(*self[:-1])).reshape(5, -1)
 
@@ -211,6 +143,26 @@ class _Integrand(NamedTuple):
         return panels.log_total.reshape(shape), panels.sum_by_row(panels.mass[1]).reshape(shape)
 
 
+def log_kept(lift: LiftFamily, headroom: Array) -> Floats:
+    """log P(-1 < lift < headroom), where headroom = 1 / control rate - 1."""
+    if isinstance(lift, Normal):
+        lowest = (-1 - lift.mu) / lift.sigma
+        if headroom.min() > lift.mu + _NORMAL_ENDS * lift.sigma:
+            return float(special.log_ndtr(-lowest))
+        return log_normal_share(lowest, (headroom - lift.mu) / lift.sigma)
+    kept: Array = lift.cdf(headroom) - lift.cdf(-1.0)
+    if kept.min() < 1e-300:
+        raise BettestError(f"{lift} is too close to a Normal to compute: use a Normal prior.")
+    return np.log(kept)
+
+
+def log_normal_share(lower: Floats, upper: Array) -> Array:
+    """The log of a standard Normal's mass between two ends, even far out in its lower tail."""
+    below = special.log_ndtr(upper)
+    share: Array = below + np.log(-np.expm1(special.log_ndtr(lower) - below))
+    return share
+
+
 @cache
 def _nodes_of(rule: int) -> tuple[Array, Array]:
     """Nodes in standard deviations from the mode, and weights for the bare integrand."""
@@ -223,6 +175,6 @@ def _nodes_of(rule: int) -> tuple[Array, Array]:
     return bend * np.sinh(even)[:, None, None], step * np.cosh(even)
 
 
-def _highest_rate(hits: Numbers, misses: Numbers) -> Numbers:
+def _highest_rate(hits: Floats, misses: Floats) -> Floats:
     """Eight standard deviations up, and 25 conversions more for the long tail of a small count."""
-    return (hits + 8 * np.sqrt(hits * misses / (hits + misses)) + 25) / (hits + misses)
+    return (hits + 8 * (hits * misses / (hits + misses)) ** 0.5 + 25) / (hits + misses)

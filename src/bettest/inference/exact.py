@@ -1,4 +1,8 @@
-"""The exact posterior of the lift between two arms, for one comparison or a batch."""
+"""The exact posterior of the lift, for one comparison or a batch.
+
+It is the lift prior times a likelihood from `binomial` or `gaussian`, tabulated by `quadrature`.
+Several treatments under a prior on the lift are solved together, by `many_arms`.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +15,7 @@ from bettest.inference.binomial import BinomialKernel, Exponents
 from bettest.inference.many_arms import RelatedArms
 from bettest.inference.quadrature import Guess, lift_axis, rate_ratio, tabulate, unbounded_axis
 from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Interpolated, Tabulated
-from bettest.values.distribution import Array, Distribution, Index, Numbers
+from bettest.values.distribution import Array, Distribution, Index
 from bettest.values.errors import BettestError
 from bettest.values.priors import CorrelatedPrior, LiftFamily, Prior, StudentT, lift_prior
 
@@ -26,9 +30,9 @@ class PairPosterior(NamedTuple):
     """The posterior of one comparison, or of each in a batch."""
 
     lift: Tabulated
-    log_evidence: Numbers  # up to a term that does not depend on the lift prior
-    control_mean: Numbers  # the posterior mean of the arm's rate, or of its mean
-    treatment_mean: Numbers
+    log_evidence: Array  # up to a term that does not depend on the lift prior
+    control_mean: Array  # the posterior mean of the arm's rate, or of its mean
+    treatment_mean: Array
 
 
 def posterior(prior: Prior, pairs: Pairs) -> PairPosterior:
@@ -132,7 +136,7 @@ def _of_means(lift: LiftFamily, pairs: MeanPairs) -> PairPosterior:
     control = pairs.control_mean * level
     return PairPosterior(
         Tabulated(panels, IDENTITY, shape),
-        panels.log_total[0].reshape(shape),
+        panels.log_total.reshape(shape),
         control,
         control + np.abs(pairs.control_mean) * change,
     )

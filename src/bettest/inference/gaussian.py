@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bettest.evidence.pairs import MeanPairs
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array
 
 # This many standard errors above zero, under 1e-15 of a Gaussian is cut off.
 _CLEAR_OF_ZERO = 8.0
@@ -41,7 +41,7 @@ def log_likelihood(columns: Array, lift: Array) -> tuple[Array, Array]:
     ratio = 1 + sign * lift
     leverage = ratio * control_variance
     variance = treatment_variance + ratio * leverage
-    log_value: Numbers = ((ratio - observed) ** 2 / variance + np.log(variance)) / -2
+    log_value: Array = ((ratio - observed) ** 2 / variance + np.log(variance)) / -2
     control = (treatment_variance + observed * leverage) / variance
     sd = np.sqrt(control_variance * treatment_variance / variance)
     cut = control < _CLEAR_OF_ZERO * sd

@@ -1,6 +1,8 @@
-"""The exact joint posterior of two conversion rates, with the control's rate outermost.
+"""The exact joint posterior of two conversion rates, and a prior's lift at a known baseline.
 
-The factors of the two-arm Binomial model on the log odds of the rates, and a prior's lift.
+The density is prior(p) * prior(q | p) * Binomial(x0; n0, p) * Binomial(x1; n1, q), taken over the
+log odds of the control's rate p and the treatment's q. `binomial` integrates both out to leave the
+lift. Here they are kept, by one adaptive quadrature inside another.
 """
 
 import math
@@ -34,6 +36,11 @@ from bettest.values.priors import CorrelatedPrior, LiftFamily, Normal, Prior, St
 _WIDEST = 2.0
 # The log odds of a Beta(a, b) rate have a tail of exp(a * y), which is negligible after this / a.
 _TAIL_NATS = 20.0
+# In nats, of a normalised density: what lies below needs no resolving.
+_LOG_NEGLIGIBLE = -40.0
+# Log odds past which a rate is 1 to within rounding.
+_CERTAIN = 30.0
+_ROWS_IN_CACHE = 512
 
 
 def _log_odds(rate: Numbers) -> Numbers:
@@ -66,7 +73,8 @@ class Rates:
         a = self._hits + np.where(has_prior, self._rate.alpha, 1)
         b = self._misses + np.where(has_prior, self._rate.beta, 1)
         # Of each arm's log odds, from its own data.
-        self.guess = Guess(np.log(a / b), np.sqrt(1 / a + 1 / b), _TAIL_NATS / a, _TAIL_NATS / b)
+        columns = np.log(a / b), np.sqrt(1 / a + 1 / b), _TAIL_NATS / a, _TAIL_NATS / b
+        self.guesses = list(map(Guess, *columns))
 
     def shifted(self, y: Numbers, t: Numbers) -> Numbers:
         """The log odds of a rate that is e^t times as large, or FAR if it cannot be."""
@@ -160,19 +168,12 @@ def lift_given(prior: Prior, baseline: float | None) -> Distribution:
     return Tabulated(panels, Link(lift.value, lift.axis, lift.slope))
 
 
-# In nats, of a normalised density: what lies below needs no resolving.
-_LOG_NEGLIGIBLE = -40.0
-# Log odds past which a rate is 1 to within rounding.
-_CERTAIN = 30.0
-_ROWS_IN_CACHE = 512
-
-
 class Joint:
     """The control is arm 0 and the treatment arm 1. `y0` and `y` are their log odds."""
 
     def __init__(self, rates: Rates) -> None:
         self._rates = rates
-        self._own = [Guess._make(fields) for fields in zip(*rates.guess, strict=True)]
+        self._own = rates.guesses
         self._shift = prior_guess(rates.lift).centre if rates.lift else 0.0
         self._control = tabulate(self._control_density, *self._control_axis(), factors=1)
 
@@ -189,7 +190,7 @@ class Joint:
 
     def _control_density(self, y0: Array, row: Index) -> Array:
         """The control's log density, and its rate as a factor."""
-        evidence = np.hstack([panels.log_total[0] for panels in self._given(y0.ravel())])
+        evidence = np.hstack([panels.log_total for panels in self._given(y0.ravel())])
         density = self._log_control_alone(y0) + evidence.reshape(y0.shape)
         return np.array([density, self._rates.link.value(y0)])
 
@@ -216,7 +217,7 @@ class Joint:
         return self._rates.log_treatment_prior(y0, y) + self._rates.log_likelihood(1, y)
 
     def _log_density(self, y0: Array, y: Array) -> Numbers:
-        log_evidence = self._control.log_total[0, 0]
+        log_evidence = self._control.log_total[0]
         return self._log_control_alone(y0) - log_evidence + self._log_treatment(y0, y)
 
     @cached_property
@@ -256,7 +257,7 @@ class Joint:
         edges = with_edges(edges, lowest=-FAR, highest=FAR)
         panels = tabulate(log_density, edges, centre, width, factors=1)
         # This is the joint density integrated in the other order, so its total is known.
-        if abs(panels.log_total[0, 0]) > 1e-3:
+        if abs(panels.log_total[0]) > 1e-3:
             raise BettestError(
                 "The data are so far from what the prior allows that the joint posterior cannot "
                 "be resolved. Widen the prior on the lift, or use a Student-t."
@@ -278,10 +279,6 @@ class Joint:
         """Independent draws of both rates, (2, count)."""
         y0 = Tabulated(self._control, IDENTITY).quantile(rng.random(count))
         with np.errstate(all="ignore"):
-            y = [
-                Tabulated(panels.select(0, 0), IDENTITY, panels.centre.shape).quantile(
-                    rng.random(len(panels.centre))
-                )
-                for panels in self._given(y0)
-            ]
+            each = (Tabulated(panels, IDENTITY, panels.centre.shape) for panels in self._given(y0))
+            y = [given.quantile(rng.random(given.shape)) for given in each]
         return np.asarray(self._rates.link.value(np.array([y0, np.hstack(y)])))

@@ -1,14 +1,17 @@
-"""The levels at the nodes of the grid, as tables of their distribution functions.
+"""The exact lifts, levels, ranking and draws of an experiment with several treatments.
 
-The lifts, levels, ranking and draws of the mixture.
+`many_arms_model` states the model, and solves it as a mixture over a grid, at each of whose nodes
+the arms' levels are independent. Every figure here is a weighted sum over those nodes.
 """
+
+from __future__ import annotations
 
 import math
 from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.polynomial import Polynomial, hermite_e, legendre
+from numpy.polynomial import Polynomial, hermite_e
 from scipy import special
 
 from bettest.evidence.pairs import MeanPairs, Pairs
@@ -24,85 +27,14 @@ from bettest.inference.many_arms_model import (
     solve,
 )
 from bettest.inference.normal import Gaussian
-from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Interpolated, core_of, interpolate
+from bettest.inference.quadrature import to_integrals
+from bettest.inference.tabulated import IDENTITY, LOG_RATIO, Interpolated, score_edges
 from bettest.values.distribution import Array, Index
 from bettest.values.priors import Prior, lift_prior
 
 # Straight lines over this many cells follow a Gaussian's distribution function to 2e-4.
 _CELLS = 128
-
-
-class LevelTables(NamedTuple):
-    """The level of one arm, given each node. Arguments have the nodes on their last axis."""
-
-    low: Array
-    high: Array
-    mean: Array
-    sd: Array
-    cumulative: Array  # (nodes, _CELLS + 1), at even steps from low to high
-
-    @classmethod
-    def of(cls, low: Array, high: Array, density: Array) -> Self:
-        shares, weights = gauss_legendre(LEVEL_NODES)
-        first, second = np.array([weights * shares, weights * shares**2]) @ density
-        length = high - low
-        sd = length * np.sqrt(np.maximum(second - first**2, 1e-12))
-        return cls(low, high, low + length * first, sd, density.T @ _to_cumulative())
-
-    def cdf(self, level: Array) -> Array:
-        place = level - self.low
-        place *= _CELLS / (self.high - self.low)
-        place.clip(0, _CELLS - 1e-9, out=place)
-        cell = place.astype(np.intp)
-        place -= cell
-        cell += np.arange(0, self.cumulative.size, _CELLS + 1)
-        flat = self.cumulative.ravel()
-        below, value = flat.take(cell), flat[1:].take(cell)
-        value -= below
-        value *= place
-        value += below
-        return value
-
-    def quantile(self, q: Array, node: Index) -> Array:
-        """For `q` strictly between 0 and 1, broadcast against the numbers of some nodes."""
-        # With each node's number added, the tables join into one rising table.
-        joined = (self.cumulative + np.arange(len(self.low))[:, None]).ravel()
-        cell = joined.searchsorted(q + node).clip(node * (_CELLS + 1) + 1, None) - 1
-        place = cell % (_CELLS + 1) + (q + node - joined[cell]) / (joined[cell + 1] - joined[cell])
-        return np.asarray(self.low[node] + place / _CELLS * (self.high - self.low)[node])
-
-    def widened(self, least_sd: Array) -> Self:
-        """The same shapes and means, with at least these standard deviations."""
-        factor = np.maximum(least_sd / self.sd, 1.0)
-        low, high = (self.mean + (end - self.mean) * factor for end in (self.low, self.high))
-        return self._replace(low=low, high=high, sd=self.sd * factor)
-
-    def __neg__(self) -> Self:
-        return type(self)(-self.high, -self.low, -self.mean, self.sd, 1 - self.cumulative[:, ::-1])
-
-
-def tables_of(levels: Levels) -> list[LevelTables]:
-    """Each arm's tables."""
-    return list(map(LevelTables.of, levels.low, levels.high, levels.density.swapaxes(0, 1)))
-
-
-def over_level(low: Array, high: Array, density: Array) -> tuple[Array, LevelTables]:
-    """The mean of 1 / level, and the distribution that is weighted by it."""
-    shares, weights = gauss_legendre(LEVEL_NODES)
-    weighted = density / (low + shares[:, None] * (high - low))
-    mean = weights @ weighted
-    return mean, LevelTables.of(low, high, weighted / mean)
-
-
-@cache
-def _to_cumulative() -> Array:
-    """The matrix from a density at the nodes to its polynomial's integrals up to each edge."""
-    nodes = 2 * gauss_legendre(LEVEL_NODES)[0] - 1
-    polynomials = np.linalg.inv(legendre.legvander(nodes, LEVEL_NODES - 1))
-    integrals = legendre.legint(polynomials, lbnd=-1)
-    return np.asarray(legendre.legval(np.linspace(-1, 1, _CELLS + 1), integrals) / 2)
-
-
+_TO_CUMULATIVE = to_integrals(2 * gauss_legendre(LEVEL_NODES)[0] - 1, _CELLS) / 2
 # Gauss-Hermite nodes over the narrower of two levels: more where a bound cuts a level off.
 _SMOOTH_NODES, _BOUNDED_NODES = 5, 13
 # A rate is under this share of its mean with about that chance, even after no conversions.
@@ -141,8 +73,11 @@ class RelatedArms:
         return lifts.times(np.sign(self._unit))
 
     def _over_control(self) -> tuple[Array, LevelTables]:
-        low, high, density = self._grid.levels
-        return over_level(low[0], high[0], density[:, 0])
+        """At each node, the mean of 1 / the control's level, and that level weighted by it."""
+        (shares, weights), (low, high, density) = gauss_legendre(LEVEL_NODES), self._grid.levels
+        weighted = density[:, 0] / (low[0] + shares[:, None] * (high[0] - low[0]))
+        mean = weights @ weighted
+        return mean, LevelTables.of(low[0], high[0], weighted / mean)
 
     def _lift(self, control: LevelTables, treatment: LevelTables, inverse: Array) -> Interpolated:
         """P(treatment ≤ ratio * control): the wider level's table, averaged over the narrower."""
@@ -161,7 +96,7 @@ class RelatedArms:
             ratios = 1 + lift.reshape(-1, 1, 1)
             below = wider.cdf(points * (ratios if over_control else 1 / ratios))
             total = below.reshape(lift.size, -1) @ masses
-            return total[None] if over_control else np.where(lift >= -1, 1 - total, total)
+            return total if over_control else np.where(lift >= -1, 1 - total, total)
 
         ends = np.array([treatment.low, treatment.high])
         if self._are_rates:
@@ -170,9 +105,9 @@ class RelatedArms:
         extremes = np.array([ends / least, ends / control.high]) - 1
         link, sd = LOG_RATIO if self._are_rates else IDENTITY, np.hypot(own, other)
         places = link.axis(ratio - 1)
-        middle, width = core_of(weights, places, sd / link.slope(places))
-        low, high = link.axis(extremes.min()), link.axis(extremes.max())
-        return interpolate(cdf, link, low, high, middle, width, weights @ ratio - 1)
+        low, high = link.axis(np.array([extremes.min(), extremes.max()]))
+        edges = score_edges(low, high, weights, places, sd / link.slope(places))
+        return Interpolated.of(cdf, link, edges, float(weights @ ratio) - 1)
 
     @cached_property
     def _fine(self) -> Grid:
@@ -186,11 +121,11 @@ class RelatedArms:
         table = table.widened(least_sd[arm])
 
         def cdf(level: Array) -> Array:
-            return np.asarray(table.cdf(level.reshape(-1, 1)) @ weights)[None]
+            return np.asarray(table.cdf(level.reshape(-1, 1)) @ weights)
 
         low, high = np.clip([table.low.min(), table.high.max()], arms.floor, arms.ceiling)
-        core = core_of(weights, table.mean, table.sd)
-        level = interpolate(cdf, IDENTITY, low, high, *core, weights @ table.mean)
+        edges = score_edges(low, high, weights, table.mean, table.sd)
+        level = Interpolated.of(cdf, IDENTITY, edges, float(weights @ table.mean))
         return level.times(self._unit)[0]
 
     def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
@@ -247,6 +182,55 @@ class RelatedArms:
         node = rng.choice(len(weights), count, p=weights)
         tables = tables_of(levels)
         return np.array([table.quantile(rng.random(count), node) for table in tables]) * self._unit
+
+
+class LevelTables(NamedTuple):
+    """The level of one arm, given each node. Arguments have the nodes on their last axis."""
+
+    low: Array
+    high: Array
+    mean: Array
+    sd: Array
+    cumulative: Array  # (nodes, _CELLS + 1), at even steps from low to high
+
+    @classmethod
+    def of(cls, low: Array, high: Array, density: Array) -> Self:
+        """From one arm's part of `Levels`."""
+        shares, weights = gauss_legendre(LEVEL_NODES)
+        first, second = np.array([weights * shares, weights * shares**2]) @ density
+        length = high - low
+        sd = length * np.sqrt(np.maximum(second - first**2, 1e-12))
+        return cls(low, high, low + length * first, sd, density.T @ _TO_CUMULATIVE)
+
+    def cdf(self, level: Array) -> Array:
+        """The chance to be at most `level`."""
+        place = ((level - self.low) * (_CELLS / (self.high - self.low))).clip(0, _CELLS - 1e-9)
+        cell = place.astype(np.intp)
+        entry = cell + np.arange(0, self.cumulative.size, _CELLS + 1)
+        below, above = self.cumulative.take(entry), self.cumulative.take(entry + 1)
+        return np.asarray(below + (above - below) * (place - cell))
+
+    def quantile(self, q: Array, node: Index) -> Array:
+        """For `q` strictly between 0 and 1, broadcast against the numbers of some nodes."""
+        # With each node's number added, the tables join into one rising table.
+        joined = (self.cumulative + np.arange(len(self.low))[:, None]).ravel()
+        cell = joined.searchsorted(q + node).clip(node * (_CELLS + 1) + 1, None) - 1
+        place = cell % (_CELLS + 1) + (q + node - joined[cell]) / (joined[cell + 1] - joined[cell])
+        return np.asarray(self.low[node] + place / _CELLS * (self.high - self.low)[node])
+
+    def widened(self, least_sd: Array) -> Self:
+        """The same shapes and means, with at least these standard deviations."""
+        factor = np.maximum(least_sd / self.sd, 1.0)
+        low, high = (self.mean + (end - self.mean) * factor for end in (self.low, self.high))
+        return self._replace(low=low, high=high, sd=self.sd * factor)
+
+    def __neg__(self) -> Self:
+        return type(self)(-self.high, -self.low, -self.mean, self.sd, 1 - self.cumulative[:, ::-1])
+
+
+def tables_of(levels: Levels) -> list[LevelTables]:
+    """Each arm's tables."""
+    return list(map(LevelTables.of, levels.low, levels.high, levels.density.swapaxes(0, 1)))
 
 
 @cache

@@ -11,13 +11,8 @@ For rates, both Normals are truncated to lie between 0 and 1. Given the centre a
 the arms are independent, the control included. So the posterior is a mixture, over a grid in
 those two, of products of one-dimensional distributions, however many arms there are.
 
-Gauss-Legendre rules, and the ranges over which to apply them. Nodes are on the first axis.
-
-The likelihood of each arm's level. Arrays are (arms, nodes), with the control first.
-
-The model given the spread: each arm's level integrated out, and then the centre.
-
-The choice of spreads, which completes the grid of the mixture.
+The integrals are nested: `solve` takes the spread, and `RelatedModel` the centre and then each
+arm's level. All are Gauss-Legendre rules, over ranges that are moved until they fit.
 """
 
 import math
@@ -27,95 +22,66 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy import special
 
 from bettest.evidence.pairs import CountPairs, MeanPairs
+from bettest.inference.binomial import log_normal_share
 from bettest.inference.tabulated import IDENTITY, Link
-from bettest.values.distribution import Array, Mask, Numbers
+from bettest.values.distribution import Array, Floats, Mask
 from bettest.values.errors import BettestError
 from bettest.values.priors import Beta, LiftFamily, StudentT
 
+# Enough for a polynomial to follow the distribution function of a level to about 3e-5.
+LEVEL_NODES = 22
+# A Normal prior is taken as a Student-t with this nu, which fixes s to within 1e-7.
+_NORMAL_NU = 1e14
+_NEWTON_STEPS = 50
+# Modes only place ranges, so the search ends with a step of under this many standard deviations.
+_NEWTON_TOLERANCE = 0.3
+_REFOCUSINGS = 12
+# A range reaches this many standard deviations each way, which leaves out under 1e-6.
+_REACH = 5.0
+# A step of Newton's method goes at most this share of the way to a bound.
+_TO_BOUND = 0.9
 # In nats below the peak. A range should end at about the first depth, and must end past the second.
 _NEGLIGIBLE, _SHALLOWEST_END = 12.0, 8.0
 # What weighs this many nats less than the heaviest is not worth a better range.
 _HOPELESS = 25.0
 
+# Centres, and the fewest spreads. Under a narrow prior a lift is the same at every node, but a
+# level is little more than a spike at each, so levels take a finer grid.
+_NODES, _FINE_NODES = (14, 24), (64, 80)
+_MOST_SPREADS = 240
+_ROUNDS = 40
+# Of the log spread, so that its fourth power is a float and a Normal that wide is not flat.
+_BOUNDS = -120.0, 25.0
+# The rule is exact to twice the degree that it can interpolate, so its error is about the square
+# of this limit on the highest coefficients.
+_HIGHEST_COEFFICIENT = 0.02
+# Neighbouring Gaussians this many standard deviations apart sum to within 2e-5 of a smooth curve.
+_WIDEST_STEP = 1.3
+# In nats below the peak. The spread's tails are only exponential, so its range must end deep.
+_TAIL_DEPTH = 10.0
+# Wider steps are left where the spreads hold under this share of the posterior.
+_UNRESOLVED_MASS = 0.01
+_LEAST_WEIGHT = 2e-7
 
-@cache
-def gauss_legendre(count: int) -> tuple[Array, Array]:
-    """Nodes and weights for the range from 0 to 1."""
-    nodes, weights = legendre.leggauss(count)
-    return (nodes + 1) / 2, weights / 2
-
-
-def log_sum(weights: Array, logs: Array) -> tuple[Array, Array]:
-    """The log of the weighted sum of exp(logs), and exp(logs) over that sum."""
-    peak = logs.max(axis=0)
-    density = np.exp(logs - peak)
-    total = (weights @ density.reshape(len(weights), -1)).reshape(peak.shape)
-    density /= total
-    return np.log(total) + peak, density
-
-
-def cut_short(density: Array, low: Numbers, high: Numbers, bounds: Numbers, depth: Numbers) -> Mask:
-    """Where a density is within `depth` of its peak at an end of its range that is not a bound."""
-    least = density.max(axis=0) * np.exp(-depth)
-    return np.asarray(
-        (density[0] >= least) & (low > bounds[0]) | (density[-1] >= least) & (high < bounds[1])
-    )
+_Bounds = tuple[Floats, Floats]
 
 
-def misfit(density: Array, low: Array, high: Array, bounds: Numbers, log_weight: Array) -> Mask:
-    """Where a range cuts a density short, or leaves it to too few nodes.
-
-    The less a density weighs beside the heaviest, the less is asked of its range.
-    """
-    lightness = log_weight.max() - log_weight
-    short = cut_short(density, low, high, bounds, np.maximum(_SHALLOWEST_END - lightness, 0.0))
-    used = (density > density.max(axis=0) * np.exp(-_NEGLIGIBLE)).sum(axis=0)
-    needed = len(density) / np.where(lightness < _SHALLOWEST_END, 2, 5)
-    return np.asarray((short | (used < needed)) & (lightness < _HOPELESS))
+def _rate_at(angle: Floats) -> Array:
+    return np.asarray(np.sin(np.minimum(np.maximum(angle, 0.0), np.pi / 2)) ** 2)
 
 
-def refocused(nodes: Array, logs: Array, bounds: Numbers) -> tuple[Array, Array]:
-    """A range from the node before the first that counts to the node after the last.
-
-    Where an outermost node counts, the range grows: fourfold if the peak may lie beyond it.
-    """
-    # A peak between two nodes may be higher than either: a parabola's by up to an eighth of the
-    # fall to the lower neighbour. Twice that is allowed for, so that no second mode is lost.
-    middle, sides = logs[1:-1], np.array([logs[:-2], logs[2:]])
-    highest = logs.copy()
-    highest[1:-1] += np.where(middle >= sides.max(axis=0), (middle - sides.min(axis=0)) / 4, 0)
-    counts = highest >= logs.max(axis=0) - _NEGLIGIBLE
-    outside = np.maximum(logs[0], logs[-1]) >= logs.max(axis=0)
-    growth = (nodes[-1] - nodes[0]) * np.where(outside, 4.0, 0.5)
-    padded = np.concatenate([[nodes[0] - growth], nodes, [nodes[-1] + growth]])
-    ends = np.array([counts.argmax(axis=0), len(nodes) + 1 - counts[::-1].argmax(axis=0)])
-    low, high = np.take_along_axis(padded, ends, axis=0)
-    return np.maximum(low, bounds[0]), np.minimum(high, bounds[1])
+def _angle_of(rate: Floats) -> Array:
+    return np.asarray(np.arcsin(np.sqrt(rate)))
 
 
-# A range reaches this many standard deviations each way, which leaves out under 1e-6.
-_REACH = 5.0
-# A step of Newton's method goes at most this share of the way to a bound.
-_TO_BOUND = 0.9
-
-
-def _rate_at(angle: Numbers) -> Numbers:
-    return np.sin(np.minimum(np.maximum(angle, 0.0), np.pi / 2)) ** 2
-
-
-def _angle_of(rate: Numbers) -> Numbers:
-    return np.arcsin(np.sqrt(rate))
-
-
-def _rate_slope(angle: Numbers) -> Numbers:
-    return np.sin(2 * angle)
+def _rate_slope(angle: Floats) -> Array:
+    return np.asarray(np.sin(2 * angle))
 
 
 class ArmLikelihoods(ABC):
-    """The control's includes the prior on its level."""
+    """The likelihood of each arm's level. The control's is first, and includes its prior."""
 
     unit: float  # what a level of 1 stands for: negative if the control's mean is
     floor: float  # of a treatment's level; the control's is always 0
@@ -128,14 +94,14 @@ class ArmLikelihoods(ABC):
         """The log likelihood, at levels of the shape (points, arms, nodes)."""
 
     @abstractmethod
-    def derivatives(self, level: Array) -> tuple[Numbers, Numbers]:
+    def derivatives(self, level: Array) -> tuple[Array, Array]:
         """The slope and minus the curvature of a log likelihood that peaks inside the bounds."""
 
     @abstractmethod
-    def log_kept(self, mean: Array, sd: Array) -> Numbers:
+    def log_kept(self, mean: Array, sd: Array) -> Floats:
         """The log share of a Normal that lies within the bounds."""
 
-    def barrier(self, level: Array) -> tuple[Numbers, Numbers]:
+    def barrier(self, level: Array) -> tuple[Floats, Floats]:
         """The `derivatives` of a level about which there are no data."""
         return 0.0, 0.0
 
@@ -145,7 +111,7 @@ class ArmLikelihoods(ABC):
         reach = _REACH * sd / self.link.slope(place)
         return self.link.value(place - reach), self.link.value(place + reach)
 
-    def stepped(self, level: Array, step: Array, floor: Numbers) -> Array:
+    def stepped(self, level: Array, step: Array, floor: Floats) -> Array:
         """The level after a step that stops short of the bounds."""
         lowest, highest = _TO_BOUND * (floor - level), _TO_BOUND * (self.ceiling - level)
         return np.asarray(level + np.minimum(np.maximum(step, lowest), highest))
@@ -172,26 +138,23 @@ class RateLikelihoods(ArmLikelihoods):
         self.observed = self._padded[0] / sum(self._padded)
 
     def log_value(self, level: Array) -> Array:
-        value: Array = np.log(level)
-        value *= self._hits
-        value += self._misses * np.log(1 - level)
+        value: Array = self._hits * np.log(level) + self._misses * np.log(1 - level)
         return value
 
-    def derivatives(self, level: Array) -> tuple[Numbers, Numbers]:
+    def derivatives(self, level: Array) -> tuple[Array, Array]:
         return _beta_derivatives(level, *self._padded)
 
-    def barrier(self, level: Array) -> tuple[Numbers, Numbers]:
+    def barrier(self, level: Array) -> tuple[Floats, Floats]:
         return _beta_derivatives(level, 0.5, 0.5)
 
-    def log_kept(self, mean: Array, sd: Array) -> Numbers:
+    def log_kept(self, mean: Array, sd: Array) -> Floats:
         upper, lower = np.broadcast_arrays((1 - mean) / sd, -mean / sd)
         kept, cut = np.zeros(upper.shape), (upper < _REACH) | (lower > -_REACH)
-        below = special.log_ndtr(upper[cut])
-        kept[cut] = below + np.log(-np.expm1(special.log_ndtr(lower[cut]) - below))
+        kept[cut] = log_normal_share(lower[cut], upper[cut])
         return kept
 
 
-def _beta_derivatives(rate: Array, hits: Numbers, misses: Numbers) -> tuple[Array, Array]:
+def _beta_derivatives(rate: Array, hits: Floats, misses: Floats) -> tuple[Array, Array]:
     rest = 1 - rate
     up, down = hits / rate, misses / rest
     return up - down, up / rate + down / rest
@@ -213,21 +176,11 @@ class MeanLikelihoods(ArmLikelihoods):
         value: Array = (level - self.observed) ** 2 * (self._precision / -2)
         return value
 
-    def derivatives(self, level: Array) -> tuple[Numbers, Numbers]:
+    def derivatives(self, level: Array) -> tuple[Array, Array]:
         return (self.observed - level) * self._precision, np.full(level.shape, self._precision)
 
-    def log_kept(self, mean: Array, sd: Array) -> Numbers:
+    def log_kept(self, mean: Array, sd: Array) -> Floats:
         return 0.0
-
-
-# Enough for a polynomial to follow the distribution function of a level to about 3e-5.
-LEVEL_NODES = 22
-# A Normal prior is taken as a Student-t with this nu, which fixes s to within 1e-7.
-NORMAL_NU = 1e14
-_NEWTON_STEPS = 50
-# Modes only place ranges, so the search ends with a step of under this many standard deviations.
-_NEWTON_TOLERANCE = 0.3
-_REFOCUSINGS = 12
 
 
 class Levels(NamedTuple):
@@ -253,7 +206,7 @@ class RelatedModel:
 
     def __init__(self, lift: LiftFamily, arms: ArmLikelihoods) -> None:
         self.arms = arms
-        self.nu = lift.nu if isinstance(lift, StudentT) else NORMAL_NU
+        self.nu = lift.nu if isinstance(lift, StudentT) else _NORMAL_NU
         self.scale = lift.sigma / math.sqrt(2)
         # Each arm's level, times its entry here, is Normal around the centre.
         self._factor = np.ones_like(arms.observed)
@@ -274,12 +227,12 @@ class RelatedModel:
             start = arms.stepped(mode[:, None], drift * (centre - middle), floors)
             logs, levels = self._levels(start.reshape(len(mode), -1), centre.ravel(), spreads)
             logs = logs.reshape(centre.shape)
-            log_density, density = log_sum(weights, logs)
+            log_density, density = _log_sum(weights, logs)
             log_density += np.log(high - low)
-            poor = misfit(density, low, high, bounds, log_density)
+            poor = _misfit(density, low, high, bounds, log_density)
             if not poor.any():
                 break
-            low, high = np.where(poor, refocused(centre, logs, bounds), (low, high))
+            low, high = np.where(poor, _refocused(centre, logs, bounds), (low, high))
         return Slices(log_density, density * weights[:, None], levels, mode, sd)
 
     def _levels(self, start: Array, centre: Array, spread: Array) -> tuple[Array, Levels]:
@@ -292,28 +245,24 @@ class RelatedModel:
         for _ in range(_REFOCUSINGS):
             level = low + shares[:, None, None] * (high - low)
             logs = self._log_factors(level, centre, spread)
-            log_factor, density = log_sum(weights, logs)
+            log_factor, density = _log_sum(weights, logs)
             log_density = (log_factor + np.log(high - low)).sum(axis=0) - shared
-            poor = misfit(density, low, high, bounds, log_density)
+            poor = _misfit(density, low, high, bounds, log_density)
             if not poor.any():
                 break
-            low, high = np.where(poor, refocused(level, logs, bounds), (low, high))
+            low, high = np.where(poor, _refocused(level, logs, bounds), (low, high))
         return log_density, Levels(low, high, density)
 
     def _log_factors(self, level: Array, centre: Array, spread: Array) -> Array:
         """Each arm's log likelihood and log prior. The control's has the prior of the spread."""
         logs, control = self.arms.log_value(level), level[:, 0]
-        gap = level * self._factor
-        gap -= centre
-        gap *= gap
-        gap *= 0.5 / spread**2
-        logs -= gap
+        logs -= (level * self._factor - centre) ** 2 * (0.5 / spread**2)
         precision = (control * (self.scale / spread)) ** 2  # 1 / s²
         logs[:, 0] += self.nu / 2 * (np.log(precision) - (precision - 1))
         logs[:, 0] -= self.arms.log_kept(control * self._factor[0], spread)
         return logs
 
-    def _derivatives(self, level: Array, spread: Array) -> tuple[Numbers, Numbers]:
+    def _derivatives(self, level: Array, spread: Array) -> tuple[Array, Array]:
         """Of all the terms of `_log_factors` that hold neither the centre nor a truncation."""
         slope, curvature = self.arms.derivatives(level)
         control = level[0]
@@ -366,25 +315,6 @@ class RelatedModel:
         return level, centre
 
 
-# Centres, and the fewest spreads. Under a narrow prior a lift is the same at every node, but a
-# level is little more than a spike at each, so levels take a finer grid.
-_NODES, _FINE_NODES = (14, 24), (64, 80)
-_MOST_SPREADS = 240
-_ROUNDS = 40
-# Of the log spread, so that its fourth power is a float and a Normal that wide is not flat.
-_BOUNDS = -120.0, 25.0
-# The rule is exact to twice the degree that it can interpolate, so its error is about the square
-# of this limit on the highest coefficients.
-_HIGHEST_COEFFICIENT = 0.02
-# Neighbouring Gaussians this many standard deviations apart sum to within 2e-5 of a smooth curve.
-_WIDEST_STEP = 1.3
-# In nats below the peak. The spread's tails are only exponential, so its range must end deep.
-_TAIL_DEPTH = 10.0
-# Wider steps are left where the spreads hold under this share of the posterior.
-_UNRESOLVED_MASS = 0.01
-_LEAST_WEIGHT = 2e-7
-
-
 class Grid(NamedTuple):
     """The nodes that count, their weights, and the arms' levels at each."""
 
@@ -416,7 +346,7 @@ class _Axis(NamedTuple):
 def solve(model: RelatedModel, fine: bool = False) -> Grid:
     """Narrow, widen and refine the spreads until they resolve the posterior and every lift."""
     lowest, highest = _BOUNDS
-    if model.nu == NORMAL_NU:  # the spread is then the control's level times the scale
+    if model.nu == _NORMAL_NU:  # the spread is then the control's level times the scale
         highest = min(highest, math.log(model.arms.ceiling * model.scale))
     bounds, (centres, spreads) = (lowest, highest), _FINE_NODES if fine else _NODES
     axis = _first_axis(model, highest, spreads)
@@ -425,14 +355,14 @@ def solve(model: RelatedModel, fine: bool = False) -> Grid:
         slices = model.slices(np.exp(logs), centres)
         density = np.exp(slices.log_density - slices.log_density.max())
         weights = density * lengths / (density @ lengths)
-        covered = not cut_short(density, axis.low, axis.high, bounds, _TAIL_DEPTH)
+        covered = not _cut_short(density, axis.low, axis.high, bounds, _TAIL_DEPTH)
         smooth = np.abs(_highest_polynomials(axis.size) @ weights).max() < _HIGHEST_COEFFICIENT
         steps = _steps(slices)
         gapless = weights @ (steps > _WIDEST_STEP) < _UNRESOLVED_MASS
         if covered and smooth and (gapless or axis.size == _MOST_SPREADS):
             return _pruned(slices, weights, steps)
 
-        low, high = map(float, refocused(logs, slices.log_density, bounds))
+        low, high = map(float, _refocused(logs, slices.log_density, bounds))
         middle = float(weights @ logs)
         width = 2 * math.sqrt(weights @ ((logs - middle) ** 2 + lengths**2 / 12))
         if not covered:
@@ -496,3 +426,58 @@ def _pruned(slices: Slices, spread_weights: Array, steps: Array) -> Grid:
         (gaps[1, 0] * (steps > _WIDEST_STEP)).take(kept),
         gaps.max(axis=0).reshape(low.shape).take(kept, axis=-1),
     )
+
+
+@cache
+def gauss_legendre(count: int) -> tuple[Array, Array]:
+    """Nodes and weights for the range from 0 to 1. Wherever they go, nodes are the first axis."""
+    nodes, weights = legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+def _log_sum(weights: Array, logs: Array) -> tuple[Array, Array]:
+    """The log of the weighted sum of exp(logs), and exp(logs) over that sum."""
+    peak = logs.max(axis=0)
+    density = np.exp(logs - peak)
+    total = (weights @ density.reshape(len(weights), -1)).reshape(peak.shape)
+    density /= total
+    return np.log(total) + peak, density
+
+
+def _cut_short(density: Array, low: Floats, high: Floats, bounds: _Bounds, depth: Floats) -> Mask:
+    """Where a density is within `depth` of its peak at an end of its range that is not a bound."""
+    least = density.max(axis=0) * np.exp(-depth)
+    return np.asarray(
+        (density[0] >= least) & (low > bounds[0]) | (density[-1] >= least) & (high < bounds[1])
+    )
+
+
+def _misfit(density: Array, low: Array, high: Array, bounds: _Bounds, log_weight: Array) -> Mask:
+    """Where a range cuts a density short, or leaves it to too few nodes.
+
+    The less a density weighs beside the heaviest, the less is asked of its range.
+    """
+    lightness = log_weight.max() - log_weight
+    short = _cut_short(density, low, high, bounds, np.maximum(_SHALLOWEST_END - lightness, 0.0))
+    used = (density > density.max(axis=0) * np.exp(-_NEGLIGIBLE)).sum(axis=0)
+    needed = len(density) / np.where(lightness < _SHALLOWEST_END, 2, 5)
+    return np.asarray((short | (used < needed)) & (lightness < _HOPELESS))
+
+
+def _refocused(nodes: Array, logs: Array, bounds: _Bounds) -> tuple[Array, Array]:
+    """A range from the node before the first that counts to the node after the last.
+
+    Where an outermost node counts, the range grows: fourfold if the peak may lie beyond it.
+    """
+    # A peak between two nodes may be higher than either: a parabola's by up to an eighth of the
+    # fall to the lower neighbour. Twice that is allowed for, so that no second mode is lost.
+    middle, sides = logs[1:-1], np.array([logs[:-2], logs[2:]])
+    highest = logs.copy()
+    highest[1:-1] += np.where(middle >= sides.max(axis=0), (middle - sides.min(axis=0)) / 4, 0)
+    counts = highest >= logs.max(axis=0) - _NEGLIGIBLE
+    outside = np.maximum(logs[0], logs[-1]) >= logs.max(axis=0)
+    growth = (nodes[-1] - nodes[0]) * np.where(outside, 4.0, 0.5)
+    padded = np.concatenate([[nodes[0] - growth], nodes, [nodes[-1] + growth]])
+    ends = np.array([counts.argmax(axis=0), len(nodes) + 1 - counts[::-1].argmax(axis=0)])
+    low, high = np.take_along_axis(padded, ends, axis=0)
+    return np.maximum(low, bounds[0]), np.minimum(high, bounds[1])

@@ -1,123 +1,48 @@
-"""The normal approximation that most platforms compute: the delta method and a lift prior.
+"""The normal method: a Gaussian likelihood times the lift prior, untruncated.
 
-The normal method for several treatments: a multivariate Gaussian likelihood of their lifts.
+Two arms take the delta method, as most platforms do: observed lift ~ Normal(lift, error).
+Several treatments take the one-way random effects model, which is what their prior amounts to:
 
-The prior is that of `bettest.inference.related`, untruncated. Given its scale s, the posterior is
-Gaussian, and it is diagonal in one basis for every s. So it is a mixture over a grid of log s.
+    observed level ~ Normal(level, error)
+    level          ~ Normal(centre, control's level * s * sigma / √2)
+
+A level is an arm's rate or mean, less mu times the control's for a treatment. The centre has a
+flat prior, and s² = nu / χ²(nu). Given s the posterior is Gaussian, so it is a mixture over s.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.evidence.pairs import (
-    CountPairs,
-    MeanPairs,
-    Pairs,
-    as_means,
-    lift_with_error,
-    observed_lift,
-)
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means, lift_with_error
 from bettest.inference.quadrature import Guess, tabulate, unbounded_axis
-from bettest.inference.tabulated import IDENTITY, Interpolated, Tabulated, core_of, interpolate
-from bettest.values.distribution import Array, Distribution, Index, Numbers
+from bettest.inference.tabulated import IDENTITY, Tabulated
+from bettest.values.distribution import (
+    Array,
+    Distribution,
+    Index,
+    Mask,
+    Numbers,
+    Selection,
+    has_valley,
+)
 from bettest.values.errors import BettestError
-from bettest.values.priors import CorrelatedPrior, LiftFamily, Normal, Prior, lift_prior
+from bettest.values.priors import CorrelatedPrior, LiftFamily, Normal, Prior, StudentT, lift_prior
 
 # Plain Monte Carlo on as many draws would give a chance to be best to within 0.003.
 _LOG2_DRAWS = 15
-_TAIL = 1e-6  # of the prior on s, left out at each end
+_TAIL = 1e-5  # of the posterior of s, left out at each end
 _MOST_SCALES = 4000
-_REACH = 5.5  # standard deviations
-
-
-class RelatedEstimates:
-    """Experiments with equally many arms: each column of `pairs` is (experiments, treatments).
-
-    With no `lift` prior, the posterior is the likelihood itself.
-    """
-
-    def __init__(self, lift: LiftFamily | None, pairs: MeanPairs) -> None:
-        count = pairs.treatment_mean.shape[1]
-        # The prior's correlations are 0.5, and this is the square root of their matrix.
-        root = (np.eye(count) + (math.sqrt(count + 1) - 1) / count) / math.sqrt(2)
-        information, basis = np.linalg.eigh(root @ _precision(pairs) @ root)
-        information = np.maximum(information, 0.0)[:, None]  # (experiments, 1, directions)
-        self._to_lifts = root @ basis
-        self._centre = 0.0 if lift is None else lift.mu
-        offset = observed_lift(pairs) - self._centre
-        seen = np.linalg.solve(self._to_lifts, offset[..., None]).swapaxes(1, 2)
-
-        scales, log_prior = _scales(lift, seen, information)
-        variances = 1 / (information + scales[:, None] ** -2)  # (experiments, scales, directions)
-        self._means, self._sds = seen * information * variances, np.sqrt(variances)
-        fit = (self._means * seen * information + np.log(variances)).sum(axis=2) / 2
-        self._weights = special.softmax(log_prior + fit, axis=1)
-
-    def lifts(self) -> Interpolated:
-        """Every lift, in the order of the rows."""
-        count = self._means.shape[2]
-        means = self._centre + self._to_lifts @ self._means.swapaxes(1, 2)
-        sds = np.sqrt(self._to_lifts**2 @ self._sds.swapaxes(1, 2) ** 2)
-        means, sds = (values.reshape(-1, values.shape[2]) for values in (means, sds))
-        weights = self._weights.repeat(count, axis=0)  # all three are (lifts, scales)
-        reach = np.sqrt(np.maximum(_REACH**2 + 2 * np.log(weights + 1e-300), 0.0)) * sds
-        low = np.where(reach > 0, means - reach, np.inf).min(axis=1)
-        high = np.where(reach > 0, means + reach, -np.inf).max(axis=1)
-
-        def cdf(lift: Array) -> Array:
-            total = np.zeros(lift.shape)
-            for scale in (weights.max(axis=0) > _TAIL / 100).nonzero()[0]:
-                score = (lift - means[:, scale, None]) / sds[:, scale, None]
-                total += weights[:, scale, None] * special.ndtr(score)
-            return total
-
-        mean = (weights * means).sum(axis=1)
-        return interpolate(cdf, IDENTITY, low, high, *core_of(weights, means, sds), mean)
-
-    def draws(self) -> Array:
-        """The first experiment's lifts at fixed quasi-random points, (treatments, draws)."""
-        from scipy.stats import qmc
-
-        sobol = qmc.Sobol(1 + self._means.shape[2], scramble=False)
-        points = sobol.random_base2(_LOG2_DRAWS) + 0.5 ** (_LOG2_DRAWS + 1)
-        scale = self._weights[0].cumsum().searchsorted(points[:, 0])
-        draws = self._means[0, scale] + self._sds[0, scale] * special.ndtri(points[:, 1:])
-        return np.asarray(self._centre + self._to_lifts[0] @ draws.T)
-
-
-def _precision(pairs: MeanPairs) -> Array:
-    """The inverse of the delta method's covariance, diag(own) + shared shared', of the lifts."""
-    control, control_variance, treatment, treatment_variance = pairs
-    shared = treatment / control**2 * np.sqrt(control_variance)
-    # An arm in which all convert has no variance of its own, and takes a negligible one.
-    own = np.maximum(treatment_variance / control**2, 1e-8 * shared**2)
-    scaled = shared / own / np.sqrt(1 + (shared**2 / own).sum(axis=1, keepdims=True))
-    return np.asarray(np.eye(own.shape[1]) / own[:, None] - scaled[:, None] * scaled[..., None])
-
-
-def _scales(lift: LiftFamily | None, seen: Array, information: Array) -> tuple[Array, Array]:
-    """Values of sigma * s at even steps of their log, and the log of prior / scale^treatments."""
-    if lift is None or isinstance(lift, Normal):
-        return np.array([np.inf if lift is None else lift.sigma]), np.zeros(1)
-    # Given the true lifts, 1 / s² is a chi-square over nu + their squared distance from mu.
-    count, nu = seen.shape[2], lift.nu
-    distance = ((seen**2 + 1 / np.maximum(information, 1 / lift.sigma**2)) / lift.sigma**2).sum(2)
-    first = math.log(nu / special.chdtri(nu + count, _TAIL)) / 2
-    last = math.log((nu + distance.max()) / special.chdtri(nu, 1 - _TAIL)) / 2
-    steps = math.ceil((last - first) * math.sqrt(2 * (nu + count)))
-    logs = np.linspace(first, last, min(steps, _MOST_SCALES) + 1)
-    return lift.sigma * np.exp(logs), -(nu + count) * logs - nu / 2 * np.exp(-2 * logs)
-
-
-_UNDEFINED = (
-    "The normal approximation is undefined here: the delta method has no standard error when an "
-    "arm has no conversions or every visitor converts. Use the exact method."
-)
+_FITS = 2
+_NO_POOLING = Normal(0, 1e4)  # stands for the lift prior where each rate has its own prior
+_FEWEST_VISITORS = 1e-12  # stands for none
+_QUANTILE_TOLERANCE = 1e-7
+_VALLEY_POINTS = 48
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -131,13 +56,13 @@ class Gaussian(Distribution):
     def shape(self) -> tuple[int, ...]:
         return np.shape(self.centre)
 
-    def __getitem__(self, index: Any) -> "Gaussian":
-        return Gaussian(self.centre[index], np.broadcast_to(self.sd, self.shape)[index])
+    def __getitem__(self, index: Selection) -> "Gaussian":
+        centre, sd = np.broadcast_arrays(self.centre, self.sd)
+        return Gaussian(centre[index], sd[index])
 
     def pdf(self, x: ArrayLike) -> Numbers:
-        return np.exp(-((np.subtract(x, self.centre) / self.sd) ** 2) / 2) / (
-            self.sd * math.tau**0.5
-        )
+        score = np.subtract(x, self.centre) / self.sd
+        return np.exp(-(score**2) / 2) / (self.sd * math.sqrt(math.tau))
 
     def cdf(self, x: ArrayLike) -> Numbers:
         return special.ndtr(np.subtract(x, self.centre) / self.sd)
@@ -154,50 +79,90 @@ class Gaussian(Distribution):
     def expected_loss(self) -> Numbers:
         return np.maximum(self.sd**2 * self.pdf(0.0) - self.centre * self.cdf(0.0), 0.0)
 
-    def _mass_below_shortest(self, mass: float) -> Numbers:
+    def _mass_below_shortest(self, mass: float) -> Array:
         return np.full(self.shape, (1 - mass) / 2)
 
 
-def is_defined(prior: Prior, pairs: Pairs) -> Numbers:
+@dataclass(frozen=True, repr=False, eq=False)
+class GaussianMixture(Distribution):
+    """A mixture of Normal distributions, or a batch of them. The components are the last axis."""
+
+    weights: Array
+    components: Gaussian
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.weights.shape[:-1]
+
+    def __getitem__(self, index: Selection) -> "GaussianMixture":
+        return GaussianMixture(self.weights[index], self.components[index])
+
+    def pdf(self, x: ArrayLike) -> Numbers:
+        return np.vecdot(self.weights, self.components.pdf(np.expand_dims(x, -1)))
+
+    def cdf(self, x: ArrayLike) -> Numbers:
+        return np.vecdot(self.weights, self.components.cdf(np.expand_dims(x, -1))).clip(0, 1)
+
+    def mean(self) -> Numbers:
+        return np.vecdot(self.weights, self.components.mean())
+
+    def expected_loss(self) -> Numbers:
+        return np.vecdot(self.weights, self.components.expected_loss())
+
+    def quantile(self, q: ArrayLike) -> Numbers:
+        from scipy.optimize.elementwise import find_root
+
+        q, batch = self._checked_shares(q), self if self.shape else self[None]
+        rows = np.arange(len(batch.weights)).reshape(self.shape)
+        # It lies among the components' own. Normal scores are nearly linear, so few steps find it.
+        ends = self.components.quantile(np.expand_dims(q, -1))
+        room = np.min(self.components.sd, axis=-1) / 10
+        return find_root(
+            lambda x, row, score: special.ndtri(batch[row].cdf(x)).clip(-9, 9) - score,
+            (ends.min(axis=-1) - room, ends.max(axis=-1) + room),
+            args=(rows, special.ndtri(q)),
+            tolerances={"fatol": _QUANTILE_TOLERANCE},
+        ).x
+
+    def has_two_modes(self) -> Numbers:
+        # Every mode lies between the components' centres.
+        centres = np.asarray(self.components.centre)
+        points = np.linspace(centres.min(axis=-1), centres.max(axis=-1), _VALLEY_POINTS)
+        density, below = (np.array([*map(figure, points)]).T for figure in (self.pdf, self.cdf))
+        return has_valley(density, below)[()]
+
+
+def is_defined(prior: Prior, pairs: Pairs) -> Mask:
     """Where `posterior` has an answer."""
-    return lift_with_error(arm_estimates(prior, pairs))[1] > 0
+    return np.asarray(lift_with_error(arm_estimates(prior, pairs))[1] > 0)
 
 
 def posterior(prior: Prior, pairs: Pairs) -> Distribution:
-    """The lift of each comparison on its own."""
-    if not np.all(is_defined(prior, pairs)):
-        raise BettestError(_UNDEFINED)
-    estimate, lift = Gaussian(*lift_with_error(arm_estimates(prior, pairs))), _lift(prior, pairs)
-    return estimate if lift is None else update(lift, estimate)
+    """The lift of each comparison on its own, by the delta method."""
+    if not is_defined(prior, pairs).all():
+        raise BettestError(
+            "The normal approximation is undefined here: the delta method has no standard error "
+            "when an arm has no conversions or every visitor converts. Use the exact method."
+        )
+    estimate = Gaussian(*lift_with_error(arm_estimates(prior, pairs)))
+    return estimate if _is_on_rates(prior, pairs) else update(lift_prior(prior), estimate)
 
 
 def joint_lifts(prior: Prior, pairs: Pairs) -> Distribution:
     """As `exact.joint_lifts`, and far quicker."""
-    if _lift(prior, pairs) is None or pairs[0].shape[1] == 1:
+    if pairs[0].shape[1] == 1:
         return posterior(prior, type(pairs)(*map(np.ravel, pairs)))
-    return _related(prior, pairs).lifts()
+    return RandomEffects(prior, pairs).lifts()
 
 
 def joint_draws(prior: Prior, pairs: Pairs) -> Array:
     """Quasi-random draws (treatments, draws) of the lifts, for `pairs` of one row."""
-    return _related(prior, pairs).draws()
-
-
-def _related(prior: Prior, pairs: Pairs) -> RelatedEstimates:
-    if not np.all(is_defined(prior, pairs)):
-        raise BettestError(_UNDEFINED)
-    return RelatedEstimates(_lift(prior, pairs), arm_estimates(prior, pairs))
-
-
-def _lift(prior: Prior, pairs: Pairs) -> LiftFamily | None:
-    """The prior on the lift, unless the prior is on each rate instead."""
-    on_rates = isinstance(pairs, CountPairs) and not isinstance(prior, CorrelatedPrior)
-    return None if on_rates else lift_prior(prior)
+    return RandomEffects(prior, pairs).draws()
 
 
 def arm_estimates(prior: Prior, pairs: Pairs) -> MeanPairs:
     """The arms' means and variances: those of their Beta posteriors under a prior on each rate."""
-    if _lift(prior, pairs) is not None:
+    if not _is_on_rates(prior, pairs):
         return as_means(pairs)
     alpha, beta = prior.control_rate.alpha, prior.control_rate.beta
     moments = []
@@ -221,3 +186,139 @@ def update(lift: LiftFamily, estimate: Gaussian) -> Distribution:
 
     panels = tabulate(log_density, *unbounded_axis(Guess(*columns), lift), factors=1)
     return Tabulated(panels, IDENTITY, estimate.shape)
+
+
+def _is_on_rates(prior: Prior, pairs: Pairs) -> bool:
+    """Whether each rate has a prior of its own, in place of one on the lift."""
+    return isinstance(pairs, CountPairs) and not isinstance(prior, CorrelatedPrior)
+
+
+class RandomEffects:
+    """The posterior of experiments with equally many arms, and two treatments or more.
+
+    Each column of `pairs` is (experiments, treatments). The arrays here are by
+    (arm, value of s, experiment), with the control first.
+    """
+
+    def __init__(self, prior: Prior, pairs: Pairs) -> None:
+        lift = _NO_POOLING if _is_on_rates(prior, pairs) else lift_prior(prior)
+        observed, levels, variance_at = _observed_levels(prior, pairs)
+        # The prior's spread and a rate's variance depend on the true levels. Taken at the observed
+        # ones, they would make an arm that leads look noisier, so each fit supplies the next.
+        sign, control = np.sign(observed[0]), np.abs(levels[0])
+        for _ in range(_FITS):
+            fit = _fit(lift, observed, variance_at(levels), control)
+            levels = (fit.weights * fit.mean).sum(axis=1, keepdims=True)
+            # A control at zero would leave the lifts without bounds, so its error is a floor.
+            control = np.maximum(sign * levels[0], np.hypot(fit.own_sd[0, 0], fit.shared_sd[0, 0]))
+        self._weights, self._mean = fit.weights, (fit.mean[1:] - fit.mean[0]) / control
+
+        # The delta method, taken at the end of the lift's interval that is nearest zero, since
+        # that end decides. It then agrees there with Fieller's interval.
+        reach = 2 * np.sqrt(fit.own_sd[1:] ** 2 + fit.own_sd[0] ** 2) / control
+        ratio = 1 + sign * (self._mean - self._mean.clip(-reach, reach))
+        self._loadings = (
+            fit.own_sd[1:] / control,
+            ratio * (-fit.own_sd[0] / control),
+            (fit.shared_sd[1:] - ratio * fit.shared_sd[0]) / control,
+        )
+
+    def lifts(self) -> GaussianMixture:
+        """Every lift, in the order of the rows."""
+        own, of_control, shared = self._loadings
+        sd = np.sqrt(own**2 + of_control**2 + shared**2)
+        weights, mean, sd = (
+            values.transpose(2, 0, 1).reshape(-1, len(self._weights))
+            for values in np.broadcast_arrays(self._weights, self._mean, sd)
+        )
+        return GaussianMixture(weights, Gaussian(mean, sd))
+
+    def draws(self) -> Array:
+        """The first experiment's lifts at fixed quasi-random points, (treatments, draws)."""
+        from scipy.stats import qmc
+
+        sobol = qmc.Sobol(3 + len(self._mean), scramble=False)
+        points = sobol.random_base2(_LOG2_DRAWS).T + 0.5 ** (_LOG2_DRAWS + 1)
+        scale = self._weights[:, 0].cumsum().searchsorted(points[0])
+        own, of_control, shared = (loading[:, scale, 0] for loading in self._loadings)
+        scores = special.ndtri(points[1:])
+        noise = of_control * scores[0] + shared * scores[1] + own * scores[2:]
+        return np.asarray(self._mean[:, scale, 0] + noise)
+
+
+class _Fit(NamedTuple):
+    """The posterior of s, and that of each arm's level given s."""
+
+    weights: Array  # (values of s, experiments)
+    mean: Array
+    own_sd: Array  # given the centre too
+    shared_sd: Array  # what the uncertain centre adds, to all arms at once
+
+
+def _fit(lift: LiftFamily, observed: Array, variance: Array, control: Array) -> _Fit:
+    """The random effects model, with the lift prior scaled by this size of the control."""
+    expected_change = np.zeros_like(observed)
+    expected_change[1:] = lift.mu * control
+    observed = observed - expected_change
+    prior_variance = (lift.sigma * control) ** 2 / 2
+    scales, log_prior = _scales(lift, observed / np.sqrt(prior_variance))
+
+    between = prior_variance * scales**2
+    precision = 1 / (between + variance)
+    total = precision.sum(axis=0)
+    deviation = observed - (precision * observed).sum(axis=0) / total
+    deviance = (precision * deviation**2 - np.log(precision)).sum(axis=0) + np.log(total)
+    shrinkage = precision * variance
+    return _Fit(
+        special.softmax(log_prior - deviance / 2, axis=0),
+        (observed + expected_change) - shrinkage * deviation,
+        np.sqrt(shrinkage * between),
+        shrinkage / np.sqrt(total),
+    )
+
+
+def _scales(lift: LiftFamily, scores: Array) -> tuple[Array, Array]:
+    """A column of values of s, at even steps of their log, and one of their log prior weights.
+
+    `scores` are the arms' observed levels, in units of their prior's spread when s is 1.
+    """
+    if not isinstance(lift, StudentT):
+        return np.ones((1, 1)), np.zeros((1, 1))
+    # Given the true levels, 1 / s² is a chi-square over nu + their sum of squares.
+    arms, nu = len(scores), lift.nu
+    squares = arms * (1 + scores.var(axis=0).max())
+    first = math.log(nu / special.chdtri(nu + arms, _TAIL)) / 2
+    last = math.log((nu + squares) / special.chdtri(nu + 1, 1 - _TAIL)) / 2
+    # The posterior sd of log s is at least about 1 / √(2 (nu + arms)).
+    steps = math.ceil((last - first) * math.sqrt(nu + arms))
+    logs = np.linspace(first, last, min(steps, _MOST_SCALES) + 1)[:, None]
+    return np.exp(logs), -nu * (logs + np.exp(-2 * logs) / 2)
+
+
+def _observed_levels(prior: Prior, pairs: Pairs) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """Each arm's observed level, a guess at its true one, and the variance given the true ones."""
+    first, second = (
+        np.vstack([control[:, 0], treatments.T]).astype(float)[:, None]
+        for control, treatments in zip(pairs[:2], pairs[2:], strict=True)
+    )
+    if isinstance(pairs, MeanPairs):
+        return first, first, lambda levels: second
+
+    hits, misses, rate = first, second - first, prior.control_rate
+    if isinstance(prior, CorrelatedPrior):
+        # The uniform part of the control's prior is shared out, so that it favours no arm.
+        hits[0] = np.maximum(hits[0] + rate.alpha - 1, 0)
+        misses[0] = np.maximum(misses[0] + rate.beta - 1, 0)
+        share = hits + misses + _FEWEST_VISITORS
+        share /= share.sum(axis=0)
+        hits, misses = hits + share, misses + share
+    else:
+        hits, misses = hits + rate.alpha, misses + rate.beta
+    visitors = hits + misses
+    observed, pooled = hits / visitors, hits.sum(axis=0) / visitors.sum(axis=0)
+
+    def variance_at(rates: Array) -> Array:
+        rates = rates.clip(observed.min(axis=0), observed.max(axis=0))
+        return np.asarray(rates * (1 - rates) / visitors)
+
+    return observed, (observed + pooled) / 2, variance_at

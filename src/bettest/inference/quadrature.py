@@ -5,7 +5,7 @@ and logarithmic far from it, so a narrow spike and a heavy tail both take few pa
 holds the density at 16 nodes, which fix a polynomial. The panels whose highest coefficients
 are not negligible are split, until no row has any.
 
-Where a posterior probably lies. A poor guess costs the quadrature time, never accuracy.
+The first panels come from a `Guess` at the density. A poor one costs time, never accuracy.
 """
 
 import math
@@ -15,15 +15,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from bettest.values.distribution import Array, Index, Numbers
+from bettest.values.distribution import Array, Floats, Index, Mask
 from bettest.values.priors import LiftFamily, Normal, StudentT
 
-# From x (panels, nodes) and each panel's row to values (densities + factors, panels, nodes).
+# From x (panels, nodes) and each panel's row to values (1 + factors, panels, nodes).
 Integrand = Callable[[Array, Index], Array]
 
 ORDER = 16
 # exp(FAR) can still be squared, and a tail as slow as exp(-0.05 x) has ended by then.
 FAR = 340.0
+REACH = 6.5  # of a guess, in standard deviations
 # A panel is rough if its two highest coefficients exceed this share of its row's integral.
 _TOLERANCE = 1e-6
 # A density this low at the start of an outermost panel leaves that panel under the tolerance.
@@ -34,24 +35,17 @@ _LEAST_BATCH = 32
 _MAX_ROUNDS = 120
 # So many panels at a time keep the integrand's temporary arrays in the processor's cache.
 _PANELS_IN_CACHE = 2048
-_AXIS_OF_PANELS = {"row": 0, "left": 0, "half": 0, "x": 0, "density": 1, "mass": 1, "logs": 1}
+# Past these degrees of freedom, a Student-t's tails begin too far out to shape the axis.
+_NEARLY_NORMAL = 16
+# The slowest tail of |lift| times its density, with nu = 0.5, has under 1e-10 left beyond this.
+_LARGEST_LIFT = 1e30
 
 # Lobatto nodes reach the ends of a panel, so they see mass that hugs one. The ends are nudged
 # inwards, since a density may be infinite just there.
 NODES = np.r_[-1, legendre.legroots(legendre.legder(np.eye(ORDER)[-1])).real, 1] * (1 - 1e-8)
 TO_LEGENDRE = np.linalg.inv(legendre.legvander(NODES, ORDER - 1)).T
-TO_POWERS = TO_LEGENDRE @ [
-    np.pad(legendre.leg2poly(np.eye(ORDER)[degree]), (0, ORDER - 1 - degree))
-    for degree in range(ORDER)
-]
 WEIGHTS = 2 * TO_LEGENDRE[:, 0]
 _TO_MASS_AND_ERROR = np.c_[WEIGHTS, TO_LEGENDRE[:, -2:]]
-_FROM_LEFT = NODES + 1
-
-
-def to_integrals(points: Array) -> Array:
-    """The matrix from a panel's values to its integrals from -1 up to each of `points`."""
-    return np.asarray(legendre.legval(points, legendre.legint(TO_LEGENDRE.T, lbnd=-1)), float)
 
 
 class Panels(NamedTuple):
@@ -61,12 +55,12 @@ class Panels(NamedTuple):
     left: Array
     half: Array
     x: Array  # (panels, nodes)
-    density: Array  # (densities, panels, nodes), by a panel's own coordinate; a row sums to one
-    mass: Array  # (densities + factors, panels): for a factor, its part of the expected value
-    log_total: Array  # (densities, rows)
+    logs: Array  # the log density there, as the function gave it
+    density: Array  # by a panel's own coordinate, so that a row sums to one
+    mass: Array  # (1 + factors, panels): for a factor, its part of the expected value
+    log_total: Array  # (rows,), as are the rest
     centre: Array
     width: Array
-    logs: Array  # (densities, panels, nodes), as the function gave them
 
     def sum_by_row(self, values: Array) -> Array:
         """Sum over the last axis, which has an entry a panel."""
@@ -74,57 +68,59 @@ class Panels(NamedTuple):
         sums: Array = np.add.reduceat(values, starts, axis=-1)
         return sums
 
-    def select(self, density: int, factor: int) -> "Panels":
-        """One density and one factor, by their places among the function's values."""
-        return self._replace(density=self.density[[density]], mass=self.mass[[density, factor]])
-
-    def locate(self, x: Array, row: Numbers) -> tuple[Index, Array]:
+    def locate(self, x: Array, row: Index) -> tuple[Index, Array]:
         """The panel that holds each x, and its place there, clipped to -1 to 1."""
         v = np.arcsinh((x - self.centre[row]) / self.width[row])
-        # Complex numbers sort by their real part first, so one search serves every row.
-        panel = (self.row + 1j * self.left).searchsorted(row + 1j * v.clip(-1e3, 1e3), "right")
-        panel = np.maximum(panel - 1, self.row.searchsorted(row))
+        panel = last_at_or_below(self.row, self.left, row, v.clip(-1e3, 1e3))
         return panel, ((v - self.left[panel]) / self.half[panel] - 1).clip(-1, 1)
+
+
+def last_at_or_below(rows: Index, entries: Array, row: Index, x: Array) -> Index:
+    """In sorted rows that lie end to end, the last entry of `row` up to x, or else its first."""
+    # Complex numbers sort by their real part first, so one search serves every row.
+    found = (rows + 1j * entries).searchsorted(row + 1j * x, "right") - 1
+    return np.maximum(found, rows.searchsorted(row))
+
+
+def to_integrals(nodes: Array, cells: int) -> Array:
+    """The matrix from values at `nodes` to their polynomial's integrals, from -1 to even edges."""
+    polynomials = np.linalg.inv(legendre.legvander(nodes, len(nodes) - 1))
+    edges = np.linspace(-1, 1, cells + 1)
+    return np.asarray(legendre.legval(edges, legendre.legint(polynomials, lbnd=-1)), float)
 
 
 def tabulate(
     function: Integrand,
     edges: Array,
-    centre: Numbers,
-    width: Numbers,
+    centre: Floats,
+    width: Floats,
     factors: int = 0,
     floor: float = -1e300,
     inner_first: bool = False,
 ) -> Panels:
-    """Resolve the densities of `function` between each row's first and last edge.
+    """Resolve a density in each row, between that row's first and last edge.
 
-    Its last `factors` values are not log densities but positive factors, whose expected values
-    under the first density are resolved too. `edges` is (rows, any), in any order; a good guess
-    at them saves rounds of splitting. A row whose log integral is below `floor` is of no
-    interest, and is resolved no finer than that. `inner_first` lets a batch skip each row's
-    two outermost panels where the density is negligible at their start. It takes one density,
-    which must have no mode in those panels in that case.
+    Args:
+        function: It gives the log density, and then the factors.
+        edges: (rows, any), in any order. A good guess at them saves rounds of splitting.
+        centre: Of each row's stretched axis.
+        width: The distance from the centre at which the axis starts to stretch.
+        factors: How many positive factors there are, whose expected values are resolved too.
+        floor: A row whose log integral is below this is resolved no finer than that.
+        inner_first: Lets a batch skip a row's two outermost panels if the density is negligible
+            at their start. It must then have no mode in them.
     """
-    centre, width = (np.full(len(edges), value) for value in (centre, width))
+    rows = np.arange(len(edges))
+    centres, widths = np.full(len(rows), centre), np.full(len(rows), width)
+    work = _Tabulation(function, centres, widths, factors, floor, np.empty(len(rows)))
     with np.errstate(all="ignore"):
-        v = np.arcsinh((edges - centre[:, None]) / width[:, None])
-        v.sort(axis=1)
-        work = _Tabulation(function, centre, width, factors, floor)
-        live, rounds = np.arange(len(edges)), list[tuple[Panels, Index]]()
-        if inner_first and len(edges) >= _LEAST_BATCH:
-            # Most rows of a batch need neither their outermost panels nor any splitting.
-            panels, live = work.attempt(v[:, 1:-1])
-            if not len(live):
-                return panels
-            rounds.append((panels, np.isin(panels.row, live, invert=True).nonzero()[0]))
-        return work.resolve(v, live, [one for one in rounds if len(one[1])])
-
-
-def _between(edges: Array, rows: Index) -> tuple[Index, Array, Array]:
-    """The row, left end and half width of each panel."""
-    lengths = edges[:, 1:] - edges[:, :-1]
-    used = lengths > 0
-    return rows[used.nonzero()[0]], edges[:, :-1][used], lengths[used] / 2
+        v = np.sort(np.arcsinh((edges - centres[:, None]) / widths[:, None]))
+        if not inner_first or len(rows) < _LEAST_BATCH:
+            return _joined(work.resolve(v, rows))
+        inner = work.resolve(v[:, 1:-1], rows, skips_tails=True)
+        finished = np.concatenate([panels.row[done] for panels, done in inner])
+        rest = np.setdiff1d(rows, finished)
+        return _joined(inner + work.resolve(v, rest) if len(rest) else inner)
 
 
 class _Tabulation(NamedTuple):
@@ -133,43 +129,40 @@ class _Tabulation(NamedTuple):
     width: Array
     factors: int
     floor: float
+    log_total: Array  # filled in as rows are resolved
 
-    def attempt(self, edges: Array) -> tuple[Panels, Index]:
-        """One pass over every row, and the rows that are rough or have mass beyond their ends."""
-        rows = np.arange(len(edges))
-        row, left, half = _between(edges, rows)
-        x, stretch, values = self.evaluate(row, left, half)
-        starts = row.searchsorted(rows)
-        density, mass, log_total, rough = self.weigh(values, stretch, starts, row)
-        failed = np.logical_or.reduceat(rough, starts) | np.isnan(log_total[0])
-        means = np.add.reduceat(mass[1:], starts, axis=1)
-        for panel, node in ((starts, 0), (np.r_[starts[1:], len(row)] - 1, -1)):
-            weight = 1 + (values[1:, panel, node] / (means + 1e-300)).max(axis=0)
-            failed |= density[0, panel, node] * weight > _NEGLIGIBLE_END
-        fields = density, mass, log_total, self.centre, self.width, values[:1]
-        return Panels(row, left, half, x, *fields), failed.nonzero()[0]
+    def resolve(
+        self, edges: Array, live: Index, skips_tails: bool = False
+    ) -> list[tuple[Panels, Mask]]:
+        """Split the panels of the `live` rows until none is rough.
 
-    def resolve(self, edges: Array, live: Index, rounds: list[tuple[Panels, Index]]) -> Panels:
-        """Split the panels of the `live` rows until none is rough."""
-        row, left, half = _between(edges[live], live)
+        Returns the panels of each round, and which of them were finished in it. If it
+        `skips_tails`, the rows that have mass beyond their edges are dropped.
+        """
+        lengths = np.diff(edges[live])
+        used = lengths > 0
+        row, left, half = live[used.nonzero()[0]], edges[live, :-1][used], lengths[used] / 2
         x, stretch, values = self.evaluate(row, left, half)
-        count = len(values) - self.factors
-        log_total = rounds[0][0].log_total if rounds else np.empty((count, len(edges)))
+        rounds: list[tuple[Panels, Mask]] = []
         for _ in range(_MAX_ROUNDS):
             starts, owner = row.searchsorted(live), live.searchsorted(row)
-            density, mass, log_total[:, live], rough = self.weigh(values, stretch, starts, owner)
-            fields = density, mass, log_total, self.centre, self.width, values[:count]
-            panels = Panels(row, left, half, x, *fields)
-            if not rough.any():
-                if np.isnan(log_total).any():
-                    break
-                return _merge(rounds, panels) if rounds else panels
+            density, mass, self.log_total[live], rough = self.weigh(values, stretch, starts, owner)
+            by_row = self.log_total, self.centre, self.width
+            panels = Panels(row, left, half, x, values[0], density, mass, *by_row)
             unfinished = np.logical_or.reduceat(rough, starts)
             done = ~unfinished[owner]
-            if done.any():
-                rounds.append((panels, done.nonzero()[0]))
+            if skips_tails and not rounds:
+                dropped = _reaches_an_end(panels, values[1:], starts)
+                done &= ~dropped[owner]
+                unfinished &= ~dropped
+            rounds.append((panels, done))
+            if np.isnan(self.log_total[live]).any():
+                break
+            if not unfinished.any():
+                return rounds
+
             live = live[unfinished]
-            source = np.arange(len(row)).repeat(np.where(rough, 3, ~done))
+            source = np.arange(len(row)).repeat(unfinished[owner] * np.where(rough, 3, 1))
             new = rough[source]
             row, left, half = row[source], left[source], half[source]
             x, stretch, values = x[source], stretch[source], values.take(source, axis=1)
@@ -181,56 +174,57 @@ class _Tabulation(NamedTuple):
     def evaluate(self, row: Index, left: Array, half: Array) -> tuple[Array, Array, Array]:
         """x, dx by the panel's coordinate, and the function, at the nodes of these panels."""
         width = self.width[row, None]
-        v = left[:, None] + half[:, None] * _FROM_LEFT
+        v = left[:, None] + half[:, None] * (NODES + 1)
         x = self.centre[row, None] + width * np.sinh(v)
-        pieces = [
-            self.function(x[at : at + _PANELS_IN_CACHE], row[at : at + _PANELS_IN_CACHE])
-            for at in range(0, len(row), _PANELS_IN_CACHE)
-        ]
-        values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+        values = np.empty((1 + self.factors, *x.shape))
+        for start in range(0, len(row), _PANELS_IN_CACHE):
+            part = slice(start, start + _PANELS_IN_CACHE)
+            values[:, part] = self.function(x[part], row[part])
         return x, np.cosh(v) * (width * half[:, None]), values
 
-    def weigh(self, values: Array, stretch: Array, starts: Index, owner: Index) -> Numbers:
-        """Normalised densities and masses, each row's log integral, and which panels are rough."""
-        count = len(values) - self.factors
-        logs = values[:count]
-        peak = np.maximum.reduceat(logs.reshape(count, -1), starts * ORDER, axis=1)
-        peak = np.maximum(peak, self.floor)
-        weighed = np.empty_like(values)
-        density = np.subtract(logs, peak[:, owner, None], out=weighed[:count])
-        np.exp(density, out=density)
-        density *= stretch
-        np.multiply(values[count:], density[0], out=weighed[count:])
+    def weigh(
+        self, values: Array, stretch: Array, starts: Index, owner: Index
+    ) -> tuple[Array, Array, Array, Mask]:
+        """The normalised density and masses, each row's log integral, and the rough panels."""
+        peak = np.maximum(np.maximum.reduceat(values[0].ravel(), starts * ORDER), self.floor)
+        density = np.exp(values[0] - peak[owner, None]) * stretch
+        weighed = values * density
+        weighed[0] = density
         summary = weighed @ _TO_MASS_AND_ERROR
-        mass = summary[..., 0]
+        mass, error = summary[..., 0], np.abs(summary[..., 1]) + np.abs(summary[..., 2])
         total = np.add.reduceat(mass, starts, axis=1) + 1e-300
         # Huge log values carry rounding noise that no splitting can remove.
-        tolerance = _TOLERANCE + 1e-15 * np.abs(peak).max(axis=0)
-        allowed = tolerance * (total + np.exp(self.floor - peak[0]))
-        rough = (np.abs(summary[..., 1]) + np.abs(summary[..., 2]) > allowed[:, owner]).any(axis=0)
-        log_total = np.log(total[:count]) + peak
-        total[count:] = total[0]
-        scale = (1 / total)[:, owner]
-        density *= scale[:count, :, None]
-        return density, mass * scale, log_total, rough
+        allowed = (_TOLERANCE + 1e-15 * np.abs(peak)) * (total + np.exp(self.floor - peak))
+        rough = (error > allowed[:, owner]).any(axis=0)
+        scale = 1 / total[0, owner]
+        return density * scale[:, None], mass * scale, np.log(total[0]) + peak, rough
 
 
-def _merge(rounds: list[tuple[Panels, Index]], last: Panels) -> Panels:
-    """Put the panels that each round finished back in the order of their rows."""
-    (first, kept), *later = rounds = [*rounds, (last, np.arange(len(last.row)))]
-    order = np.concatenate([panels.row[done] for panels, done in rounds]).argsort(kind="stable")
-    places = np.split(order.argsort(), np.cumsum([len(done) for _, done in rounds[:-1]]))
-    # The first round finishes nearly all, so it is copied once and the others are written over it.
-    source = kept[np.minimum(order, len(kept) - 1)]
-    merged = {}
-    for name, axis in _AXIS_OF_PANELS.items():
-        merged[name] = getattr(first, name).take(source, axis)
-        for (panels, done), place in zip(later, places[1:], strict=True):
-            merged[name][(slice(None),) * axis + (place,)] = getattr(panels, name).take(done, axis)
-    return last._replace(**merged)
+def _reaches_an_end(panels: Panels, factors: Array, starts: Index) -> Mask:
+    """The rows whose density, or its product with a factor, counts at their first or last node."""
+    means = np.add.reduceat(panels.mass[1:], starts, axis=1) + 1e-300
+    panel, node = [starts, np.r_[starts[1:], len(panels.row)] - 1], [[0], [-1]]
+    weight = 1 + (factors[:, panel, node] / means[:, None]).max(axis=0)
+    reaches: Mask = (panels.density[panel, node] * weight > _NEGLIGIBLE_END).any(axis=0)
+    return reaches
 
 
-def spread(low: Numbers, high: Numbers, centre: Numbers, width: Numbers, panels: int) -> Array:
+def _joined(rounds: list[tuple[Panels, Mask]]) -> Panels:
+    """The panels that each round finished, back in the order of their rows."""
+    if len(rounds) == 1:
+        return rounds[0][0]
+    each = [panels for panels, _ in rounds]
+    kept = np.concatenate([done for _, done in rounds]).nonzero()[0]
+    kept = kept[np.concatenate([panels.row for panels in each])[kept].argsort(kind="stable")]
+
+    def gathered(field: str, axis: int = 0) -> Array:
+        return np.concatenate([getattr(panels, field) for panels in each], axis).take(kept, axis)
+
+    fields = {name: gathered(name) for name in ("left", "half", "x", "logs", "density")}
+    return each[0]._replace(row=gathered("row").astype(np.intp), mass=gathered("mass", 1), **fields)
+
+
+def spread(low: Floats, high: Floats, centre: Floats, width: Floats, panels: int) -> Array:
     """Edges (panels + 1, rows) from `low` to `high`, evenly spaced on the stretched axis."""
     first, last = np.arcsinh((low - centre) / width), np.arcsinh((high - centre) / width)
     steps = np.arange(panels + 1)[:, None] / panels
@@ -238,7 +232,7 @@ def spread(low: Numbers, high: Numbers, centre: Numbers, width: Numbers, panels:
     return edges
 
 
-def with_edges(edges: Array, *others: Numbers, lowest: Numbers, highest: Numbers) -> Array:
+def with_edges(edges: Array, *others: Floats, lowest: Floats, highest: Floats) -> Array:
     """What `spread` made and further edges, within the two ends, laid out for `tabulate`."""
     everything = np.empty((len(edges) + len(others) + 2, edges.shape[1]))
     everything[: len(edges)] = edges
@@ -248,27 +242,20 @@ def with_edges(edges: Array, *others: Numbers, lowest: Numbers, highest: Numbers
     return within.T
 
 
-REACH = 6.5  # standard deviations
-# Past these degrees of freedom, a Student-t's tails begin too far out to shape the axis.
-_NEARLY_NORMAL = 16
-# The slowest tail of |lift| times its density, with nu = 0.5, has under 1e-10 left beyond this.
-_LARGEST_LIFT = 1e30
-
-
 class Guess(NamedTuple):
     """A rough Gaussian, and how much further than it the tails run on each side."""
 
-    centre: Numbers
-    sd: Numbers
-    left_tail: Numbers = 0.0
-    right_tail: Numbers = 0.0
+    centre: Floats
+    sd: Floats
+    left_tail: Floats = 0.0
+    right_tail: Floats = 0.0
 
     @property
-    def low(self) -> Numbers:
+    def low(self) -> Floats:
         return self.centre - REACH * self.sd - self.left_tail
 
     @property
-    def high(self) -> Numbers:
+    def high(self) -> Floats:
         return self.centre + REACH * self.sd + self.right_tail
 
     def times(self, other: "Guess") -> "Guess":
@@ -283,7 +270,7 @@ class Guess(NamedTuple):
         )
 
 
-def rate_ratio(a: Numbers, b: Numbers, c: Numbers, d: Numbers) -> Guess:
+def rate_ratio(a: Floats, b: Floats, c: Floats, d: Floats) -> Guess:
     """The log ratio of a Beta(c, d) rate to a Beta(a, b) one."""
     variance = b / (a * (a + b)) + d / (c * (c + d))
     centre = np.log(c * (a + b) / (a * (c + d)))
@@ -303,11 +290,12 @@ def prior_guess(lift: LiftFamily) -> Guess:
 def spike_width(lift: LiftFamily) -> float:
     """The distance over which a prior turns from its core to its tails."""
     nu = min(lift.nu, _NEARLY_NORMAL) if isinstance(lift, StudentT) else 2
-    return min(prior_guess(lift).sd * math.sqrt(nu), 1.0)
+    return min(float(prior_guess(lift).sd) * math.sqrt(nu), 1.0)
 
 
-def lift_axis(likelihood: Guess, lift: LiftFamily | None) -> tuple[Array, float, Numbers]:
+def lift_axis(likelihood: Guess, lift: LiftFamily | None) -> tuple[Array, float, Floats]:
     """The edges, centre and width with which to tabulate a posterior of log(1 + lift)."""
+    width: Floats
     if isinstance(lift, StudentT):
         # Heavy tails let the data decide the range, and the prior may keep a mode of its own.
         guess, width, panels, others = likelihood, spike_width(lift), 6, [math.log1p(lift.mu)]
@@ -318,8 +306,9 @@ def lift_axis(likelihood: Guess, lift: LiftFamily | None) -> tuple[Array, float,
     return with_edges(edges, 0.0, *others, lowest=-FAR, highest=FAR), 0.0, width
 
 
-def unbounded_axis(likelihood: Guess, lift: LiftFamily) -> tuple[Array, float, Numbers]:
+def unbounded_axis(likelihood: Guess, lift: LiftFamily) -> tuple[Array, float, Floats]:
     """As `lift_axis`, for a posterior of the lift itself, which has no floor."""
+    width: Floats
     if isinstance(lift, StudentT):
         guess, panels, others = likelihood, 6, [lift.mu]
         width = lift.sigma * math.sqrt(min(lift.nu, _NEARLY_NORMAL))

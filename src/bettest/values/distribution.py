@@ -1,7 +1,4 @@
-"""What every method's answer can do.
-
-A distribution moved along its axis, as a guardrail's gain is by its margin.
-"""
+"""The interface of every method's answer, and that answer mirrored, shifted or scaled."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Literal
@@ -14,6 +11,10 @@ from bettest.values.errors import BettestError, fraction, one_of
 Array = NDArray[np.float64]
 Index = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+# For one experiment, or for each of a batch.
+Floats = float | Array
+# What picks some experiments of a batch.
+Selection = int | slice | Index | Mask | list[int] | None
 # A float for one experiment and one argument, and an array otherwise, by broadcasting. The union
 # `float | Array` would make every caller assert which it has, so type checkers are told nothing.
 Numbers = Any
@@ -22,7 +23,10 @@ IntervalKind = Literal["eti", "hdi"]
 INTERVAL_KINDS = {"eti": "credible interval", "hdi": "highest-density interval"}
 # A bump in a density counts as a mode if it holds this much.
 LEAST_MODE_MASS = 0.01
-_HDI_SCAN = 8
+# A dip in a tabulated density that is shallower than this may be the table's own.
+_VALLEY = 0.9
+_HDI_SCAN = 8  # steps of the first, coarse search for the shortest interval
+_LOSS_POINTS = 200  # of the midpoint rule for a shifted distribution's expected loss
 
 
 class Distribution(ABC):
@@ -44,7 +48,7 @@ class Distribution(ABC):
         """Empty for one experiment."""
         return ()
 
-    def __getitem__(self, index: Any) -> "Distribution":
+    def __getitem__(self, index: Selection) -> "Distribution":
         """Some experiments of a batch."""
         raise TypeError("This distribution is of one experiment, not of a batch.")
 
@@ -147,7 +151,7 @@ class _Mirrored(Distribution):
     def shape(self) -> tuple[int, ...]:
         return self._original.shape
 
-    def __getitem__(self, index: Any) -> Distribution:
+    def __getitem__(self, index: Selection) -> Distribution:
         return -self._original[index]
 
     def pdf(self, x: ArrayLike) -> Numbers:
@@ -174,30 +178,57 @@ class _Mirrored(Distribution):
     def has_two_modes(self) -> Numbers:
         return self._original.has_two_modes()
 
+    def _mass_below_shortest(self, mass: float) -> Numbers:
+        return 1 - mass - self._original._mass_below_shortest(mass)
+
     def __neg__(self) -> Distribution:
         return self._original
 
 
-class Rescaled(Distribution):
+class Shifted(Distribution):
+    """The distribution of `scale * original + shift`, such as a guardrail's gain plus its margin.
+
+    The scale is positive.
+    """
+
+    def __init__(self, original: Distribution, shift: float, scale: float = 1.0) -> None:
+        self._original, self._shift, self._scale = original, shift, scale
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._original.shape
+
+    def __getitem__(self, index: Selection) -> Distribution:
+        return Shifted(self._original[index], self._shift, self._scale)
+
+    def pdf(self, x: ArrayLike) -> Numbers:
+        return self._original.pdf(np.subtract(x, self._shift) / self._scale) / self._scale
+
+    def cdf(self, x: ArrayLike) -> Numbers:
+        return self._original.cdf(np.subtract(x, self._shift) / self._scale)
+
+    def quantile(self, q: ArrayLike) -> Numbers:
+        return self._scale * self._original.quantile(q) + self._shift
+
+    def mean(self) -> Numbers:
+        return self._scale * self._original.mean() + self._shift
+
+    def expected_loss(self) -> Numbers:
+        # −∫ quantile(u) du up to the chance of a loss. Cubing u crowds the points into the tail.
+        below = self.cdf(0.0)
+        root = ((np.arange(_LOSS_POINTS) + 0.5) / _LOSS_POINTS).reshape(-1, *[1] * len(self.shape))
+        losses = np.maximum(-self.quantile(below * root**3), 0.0)
+        return below * (3 * root**2 * losses).mean(axis=0)
+
+    def _mass_below_shortest(self, mass: float) -> Numbers:
+        return self._original._mass_below_shortest(mass)
+
+
+class Rescaled(Shifted):
     """A treatment's rate, from its lift over a known baseline."""
 
     def __init__(self, lift: Distribution, baseline: float) -> None:
-        self._lift, self._baseline = lift, baseline
-
-    def pdf(self, x: ArrayLike) -> Numbers:
-        return self._lift.pdf(np.divide(x, self._baseline) - 1) / self._baseline
-
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return self._lift.cdf(np.divide(x, self._baseline) - 1)
-
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return self._baseline * (1 + self._lift.quantile(q))
-
-    def mean(self) -> Numbers:
-        return self._baseline * (1 + self._lift.mean())
-
-    def expected_loss(self) -> Numbers:
-        return 0.0
+        super().__init__(lift, shift=baseline, scale=baseline)
 
 
 def gain_of(lift: Distribution, lower_is_better: bool) -> Distribution:
@@ -205,43 +236,12 @@ def gain_of(lift: Distribution, lower_is_better: bool) -> Distribution:
     return -lift if lower_is_better else lift
 
 
-_POINTS = 200  # of the midpoint rule for the expected loss
+def has_valley(density: Array, below: Array) -> Mask:
+    """Whether a density at rising points, the last axis, dips between two modes that count.
 
-
-class Shifted(Distribution):
-    """The distribution of `original + shift`."""
-
-    def __init__(self, original: Distribution, shift: float) -> None:
-        self._original, self._shift = original, shift
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._original.shape
-
-    def __getitem__(self, index: Any) -> Distribution:
-        return Shifted(self._original[index], self._shift)
-
-    def pdf(self, x: ArrayLike) -> Numbers:
-        return self._original.pdf(np.subtract(x, self._shift))
-
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return self._original.cdf(np.subtract(x, self._shift))
-
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return self._original.quantile(q) + self._shift
-
-    def mean(self) -> Numbers:
-        return self._original.mean() + self._shift
-
-    def expected_loss(self) -> Numbers:
-        # −∫ quantile(u) du up to the chance of a loss. Cubing u crowds the points into the tail.
-        below = self.cdf(0.0)
-        root = ((np.arange(_POINTS) + 0.5) / _POINTS).reshape(-1, *[1] * len(self.shape))
-        losses = np.maximum(-self.quantile(below * root**3), 0.0)
-        return below * (3 * root**2 * losses).mean(axis=0)
-
-    def interval(
-        self, ci_prob: float = 0.95, ci_kind: IntervalKind = "eti"
-    ) -> tuple[Numbers, Numbers]:
-        lower, upper = self._original.interval(ci_prob, ci_kind)
-        return lower + self._shift, upper + self._shift
+    `below` is the mass below each point.
+    """
+    before = np.maximum.accumulate(density, axis=-1)
+    after = np.maximum.accumulate(density[..., ::-1], axis=-1)[..., ::-1]
+    dips = density < _VALLEY * np.minimum(before, after)
+    return np.asarray((dips & (np.minimum(below, 1 - below) > LEAST_MODE_MASS)).any(axis=-1))

@@ -1,7 +1,4 @@
-"""The three priors, and the files that hold them.
-
-The families that priors are made of: Beta for a rate, Normal and Student-t for a lift.
-"""
+"""The three priors, the families that they are made of, and the files that hold them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +16,7 @@ from bettest.values.distribution import Numbers
 from bettest.values.errors import BettestError, finite, one_of, positive
 from bettest.values.files import FilePath, load_toml, replacing
 
+FORMAT = 1  # of a prior file
 FamilyName = Literal["student_t", "normal"]  # of a lift
 
 # The ranges over which the exact method is tested. The centre stays above -100% even though the
@@ -34,6 +32,8 @@ _LIMITS = {
 
 @dataclass(frozen=True, repr=False)
 class Family(ABC):
+    """A distribution whose parameters are its fields, each checked against its limits."""
+
     family: ClassVar[str]
 
     def __post_init__(self) -> None:
@@ -52,19 +52,24 @@ class Family(ABC):
         return f"{type(self).__name__}({values})"
 
     def to_dict(self) -> dict[str, Any]:
+        """The family in the layout of a prior file."""
         return {"family": self.family, **vars(self)}
 
     def pdf(self, x: ArrayLike) -> Numbers:
+        """The density at `x`."""
         return np.exp(self.logpdf(x))
 
     @abstractmethod
-    def logpdf(self, x: ArrayLike) -> Numbers: ...
+    def logpdf(self, x: ArrayLike) -> Numbers:
+        """The log of the density at `x`."""
 
     @abstractmethod
-    def cdf(self, x: ArrayLike) -> Numbers: ...
+    def cdf(self, x: ArrayLike) -> Numbers:
+        """The chance to be at most `x`."""
 
     @abstractmethod
-    def quantile(self, q: ArrayLike) -> Numbers: ...
+    def quantile(self, q: ArrayLike) -> Numbers:
+        """The value with the share `q` below it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,6 +91,7 @@ class Beta(Family):
     family = "beta"
 
     def mean(self) -> float:
+        """The expected rate."""
         return self.alpha / (self.alpha + self.beta)
 
     @property
@@ -182,12 +188,13 @@ def as_family(value: object, name: str, allowed: tuple[type[Chosen], ...]) -> Ch
     raise BettestError(f"{name} must be a {choices} (or PreliZ's), not {value!r}.")
 
 
-FORMAT = 1
 UNIFORM = Beta(1, 1)
 
 
 @dataclass(frozen=True)
 class _Prior:
+    """What the three priors share: their file."""
+
     kind: ClassVar[str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -221,6 +228,7 @@ class FlatPrior(_Prior):
 
     @property
     def control_rate(self) -> Beta:
+        """The prior of the control's conversion rate."""
         return UNIFORM
 
     def __str__(self) -> str:
@@ -248,6 +256,7 @@ class IndependentPrior(_Prior):
 
     @property
     def control_rate(self) -> Beta:
+        """The prior of the control's conversion rate."""
         return self.rate
 
     def __str__(self) -> str:
@@ -289,15 +298,16 @@ Prior = FlatPrior | IndependentPrior | CorrelatedPrior
 # A prior, a prior file, "flat", or "default" or `None` for the default prior.
 PriorLike = Prior | FilePath | None
 DEFAULT_PRIOR = CorrelatedPrior()
+Built = TypeVar("Built", bound=Prior | Family)
 
-_KINDS = {prior.kind: prior for prior in (FlatPrior, IndependentPrior, CorrelatedPrior)}
+_KINDS: dict[str, type[Prior]] = {prior.kind: prior for prior in get_args(Prior)}
 _FAMILIES = {family.family: family for family in (Beta, Normal, StudentT)}
 _NAMED: dict[str, Prior] = {"default": DEFAULT_PRIOR, "flat": FlatPrior()}
 
 
 def as_prior(value: object) -> Prior:
     """Take a prior, `None` or "default" for the default one, "flat", or a prior file's path."""
-    if isinstance(value, FlatPrior | IndependentPrior | CorrelatedPrior):
+    if isinstance(value, Prior):
         return value
     if value is None:
         return DEFAULT_PRIOR
@@ -352,11 +362,10 @@ def prior_from_dict(table: Mapping[str, Any]) -> Prior:
     version = layout.pop("format", FORMAT)
     if version != FORMAT:
         raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
-    prior: Prior = _build(layout, "kind", _KINDS)
-    return prior
+    return _build(layout, "kind", _KINDS)
 
 
-def _build(table: Mapping[str, Any], selector: str, classes: Mapping[str, Any]) -> Any:
+def _build(table: Mapping[str, Any], selector: str, classes: Mapping[str, type[Built]]) -> Built:
     """Make the class that `table[selector]` names from exactly the keys that it takes."""
     if selector not in table:
         raise BettestError(
@@ -370,4 +379,7 @@ def _build(table: Mapping[str, Any], selector: str, classes: Mapping[str, Any]) 
     if missing := [name for name in names if name not in table]:
         raise BettestError(f"{selector} {table[selector]!r} needs the key {missing[0]!r}.")
     values = (table[name] for name in names)
-    return chosen(*(_build(v, "family", _FAMILIES) if isinstance(v, dict) else v for v in values))
+    parts: list[Any] = [
+        _build(value, "family", _FAMILIES) if isinstance(value, dict) else value for value in values
+    ]
+    return cast(Built, chosen(*parts))
