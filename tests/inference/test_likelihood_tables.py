@@ -6,8 +6,8 @@ from scipy import stats
 
 import bettest as bt
 from bettest.evidence.pairs import CountPairs, MeanPairs
-from bettest.inference import exact, likelihood_tables
-from bettest.inference.likelihood_tables import LikelihoodTables
+from bettest.inference import exact
+from bettest.inference.likelihood_tables import LiftLikelihoods, LikelihoodTables
 
 
 def pairs_of_estimates(lift, standard_error):
@@ -48,12 +48,10 @@ def test_outliers_keep_their_weight_far_in_a_normal_tail():
 @pytest.mark.parametrize(
     "lift", [bt.StudentT(1.5, 0.001, 1e-4), bt.StudentT(4, 0.02, 0.3), bt.Normal(-0.05, 0.02)]
 )
-def test_small_counts_match_the_exact_kernel(lift, monkeypatch):
-    # With an endless spread the control rate is uniform, as it is in an analysis.
-    monkeypatch.setattr(likelihood_tables, "_variance_of_true_lifts", lambda pairs: 1e12)
+def test_small_counts_match_the_exact_kernel(lift):
     rows = [(0, 900, 3, 900), (4, 500, 0, 700), (1, 800, 1, 80), (3e4, 1e6, 3.1e4, 1e6)]
     pairs = CountPairs(*np.array(rows, dtype=float).T)
-    reduced = LikelihoodTables(pairs)
+    reduced = LikelihoodTables(pairs, control_alpha=1)  # a uniform rate, as in an analysis
     found = against_wide(lambda one: reduced.log_evidence([one])[:, 0], lift)
     expected = against_wide(
         lambda one: exact.posterior(bt.CorrelatedPrior(lift=one), pairs).log_evidence, lift
@@ -79,10 +77,9 @@ def test_means_of_either_sign_match_the_exact_kernel(lift):
 
 @pytest.mark.parametrize("pairs", [MEANS, COUNTS])
 @pytest.mark.parametrize("lift", [bt.StudentT(3, 0, 0.003), bt.StudentT(30, 0.02, 0.5)])
-def test_quantiles_are_those_of_the_exact_posterior(pairs, lift, monkeypatch):
-    monkeypatch.setattr(likelihood_tables, "_variance_of_true_lifts", lambda pairs: 1e12)
+def test_quantiles_are_those_of_the_exact_posterior(pairs, lift):
     rows, levels = np.arange(len(pairs[0]))[::-1], np.array([[0.025], [0.3], [0.5], [0.975]])
-    found = LikelihoodTables(pairs).quantiles(lift, rows, levels.repeat(len(rows), axis=1))
+    found = LikelihoodTables(pairs, 1).quantiles(lift, rows, levels.repeat(len(rows), axis=1))
     exact_lift = exact.posterior(bt.CorrelatedPrior(lift=lift), pairs).lift[rows]
     assert np.abs(exact_lift.cdf(found) - levels).max() < 0.01
 
@@ -91,3 +88,15 @@ def test_absurd_estimates_stay_finite():
     seen, errors = np.array([[-3, -1, 0, 0.1, 1e6], [0.01, 1e-3, 1e-12, 1e4, 1]])
     reduced = LikelihoodTables(pairs_of_estimates(seen, errors))
     assert np.isfinite(reduced.log_evidence([bt.StudentT(3, 0, 0.05)])).all()
+
+
+@pytest.mark.parametrize("row", [(2, 15, 3800, 10_000), (500, 10_000, 700, 10_000), (6, 90, 0, 80)])
+def test_the_table_follows_a_plain_sum_far_into_its_tails(row):
+    x0, n0, x1, n1 = row
+    lifts = np.array([-0.3, 0, 0.1, 0.4, 1])
+    larger = np.exp(np.linspace(-12, 0, 60_001)[1:] - 1e-4)[:, None]
+    p, q = larger / np.maximum(1 + lifts, 1), larger * np.minimum(1 + lifts, 1)
+    expected = (stats.binom.pmf(x0, n0, p) * stats.binom.pmf(x1, n1, q)).sum(axis=0)
+    (found,) = LiftLikelihoods.of_counts(CountPairs(*np.c_[[*row]] * 1.0), 0.0).at(lifts)
+    counts = expected > 1e-12 * expected.max()
+    assert found[counts] / found.max() == pytest.approx(expected[counts] / expected.max(), rel=1e-3)

@@ -9,14 +9,10 @@ on each of which a likelihood counts as constant and the Student-t is integrated
 spread far below a cell's width is no trouble. The sums over segments are matrix products. Cells
 are split until every posterior is resolved.
 
-One treatment against the control in each segment, as pairs that are safe to pool.
-
-What each segment's data say about its lift, with the segment's own baseline integrated out.
-
-The baseline's prior must favour neither arm. A uniform control rate would credit the control
-with one more conversion in every segment, which hundreds of small segments add up to a false
-loss. So a rate is uniform in its logarithm, and a mean is flat in a direction that treats the
-two arms alike.
+Each segment's baseline is integrated out, under a prior that must favour neither arm. A uniform
+control rate would credit the control with one more conversion in every segment, which hundreds of
+small segments add up to a false loss. So a rate is uniform in its logarithm, and a mean is flat in
+a direction that treats the two arms alike.
 """
 
 from typing import NamedTuple
@@ -29,162 +25,9 @@ from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.experiment import Breakdown, Experiment
 from bettest.evidence.likelihood import Likelihood, likelihood_of
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
-from bettest.inference.binomial import BinomialKernel, Exponents
+from bettest.inference.likelihood_tables import LiftLikelihoods
 from bettest.values.distribution import Array, Index, Mask
 from bettest.values.priors import CorrelatedPrior, LiftFamily, Prior, StudentT
-
-# A few values may lie close together by chance, so the experiment's noise counts as this many.
-_BORROWED_UNITS = 8
-# The arms' own variances get half the weight when the smaller arm is worth this many conversions.
-_ENOUGH_FOR_OWN_VARIANCE = 500
-
-
-def is_stratified(data: Experiment) -> bool:
-    """Whether the split changed, so that the whole experiment was compared within days."""
-    stratified = data.likelihood.stratified
-    return stratified is not None and bool(stratified[0])
-
-
-def segment_pairs(data: Experiment, breakdown: Breakdown, treatment: int) -> Pairs:
-    """A row a segment, adjusted as the whole experiment is. An infinite variance says nothing.
-
-    An arm of skewed data that misses the large values has a low mean and a low variance. Weighed
-    by such variances, many small segments add up to a false lift. So a small segment's arms share
-    the variance of all its units, which does not depend on who was in which arm.
-    """
-    archive, rows = breakdown.archive, slice(treatment, None, len(data) - 1)
-    found = likelihood_of(archive, whole=data.likelihood)
-    pairs = rows_of(found.pairs, rows)
-    if isinstance(pairs, CountPairs):
-        return pairs
-    assert found.compared is not None
-    arms = np.array([archive.controls, archive.controls + 1 + treatment])
-    units = found.compared[arms]
-    if archive.is_ratio:
-        units = units * (archive.arms.total[arms, 1] != 0)
-
-    mean, shared = _of_both_arms(data, found, arms, rows)
-    known = (units > 0).all(axis=0) & (shared > 0)
-    units, shared = np.where(known, units, 1), np.where(known, shared, 1)
-    # For outcomes of 0 and 1, `worth` is the conversions expected in the smaller arm.
-    smaller = units.min(axis=0) / units.sum(axis=0)
-    worth = smaller * np.maximum(units.sum(axis=0) * mean**2 / (mean**2 + shared), 1)
-    # Where that is below one and the arms are unequal, one buyer would count as 3 standard errors.
-    shared *= 1 + (1 - 2 * smaller) ** 2 / worth
-    own = worth / (worth + _ENOUGH_FOR_OWN_VARIANCE)
-    variance = np.where(known, own * np.array(pairs[1::2]) + (1 - own) * shared / units, np.inf)
-    return MeanPairs(pairs.control_mean, variance[0], pairs.treatment_mean, variance[1])
-
-
-def _of_both_arms(
-    data: Experiment, found: Likelihood, arms: Index, rows: slice
-) -> tuple[Array, Array]:
-    """Each segment's mean and the variance of a unit, with its two `arms` taken as one."""
-    archive = found.archive
-    both = archive.arms[arms.ravel()].pool(archive.experiment[arms.ravel()], len(archive))
-    means = ArmMeans.of(both)
-    form = LinearForm.of_metric(means, archive.is_ratio)
-    mean, variance = form.value(means), form.variance(means) * both.count
-    if found.variance_removed is not None:
-        variance *= 1 - np.nan_to_num(found.variance_removed[rows])
-    if found.dispersion is not None:
-        variance *= found.dispersion
-
-    # Noise is borrowed as a share of the mean square, so that a segment keeps its own scale.
-    whole_mean, whole_variance = rows_of(data.likelihood.pairs, 0)[:2]
-    whole_variance *= data.archive.arms.count[0]
-    borrowed = (mean**2 + variance) * whole_variance / (whole_mean**2 + whole_variance)
-    share = _BORROWED_UNITS / (_BORROWED_UNITS + both.count)
-    return mean, variance + share * np.maximum(borrowed - variance, 0)
-
-
-# Effective counts are fractions, and a segment with less than this has no conversion.
-_FEWEST_CONVERSIONS = 0.5
-# Treatment over control, where a lift is held at its floor of -100%.
-SMALLEST_RATIO = 1e-12
-# Standard errors from the observed lift. The far ones are for the slow tails of few conversions.
-_LANDMARKS = np.array([-24, -12, -6, -4, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 4, 6, 12, 24])
-_FURTHEST = 8.0  # in the log of the ratio of rates
-
-
-def informative(pairs: Pairs) -> Mask:
-    """The segments that say anything about a lift. An infinite variance is an empty arm."""
-    if isinstance(pairs, MeanPairs):
-        finite: Mask = np.isfinite(pairs.control_variance + pairs.treatment_variance)
-        return finite
-    conversions = pairs.control_conversions + pairs.treatment_conversions
-    both_arms = np.minimum(pairs.control_visitors, pairs.treatment_visitors) > 0
-    telling: Mask = both_arms & (conversions >= _FEWEST_CONVERSIONS)
-    return telling
-
-
-def likelihoods(pairs: Pairs, lifts: Array) -> Array:
-    """By (segment, lift), scaled so that each segment's highest is 1."""
-    logs, telling = np.zeros((len(pairs[0]), len(lifts))), informative(pairs)
-    if telling.any():
-        own = rows_of(pairs, telling)
-        logs[telling] = (
-            _of_counts(own, lifts) if isinstance(own, CountPairs) else _of_means(own, lifts)
-        )
-    scaled: Array = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return scaled
-
-
-def landmarks(pairs: Pairs) -> Array:
-    """For each informative segment, rising lifts that outline the peak of its likelihood."""
-    own = rows_of(pairs, (informative(pairs), None))
-    if isinstance(own, CountPairs):
-        # Half a conversion keeps the log ratio and its variance finite.
-        conversions, visitors = np.array(own[::2]) + 0.5, np.array(own[1::2]) + 1.0
-        control, treatment = np.log(conversions / visitors)
-        error = np.sqrt((1 / conversions - 1 / visitors).sum(axis=0))
-        lifts = np.expm1(treatment - control + (error * _LANDMARKS).clip(-_FURTHEST, _FURTHEST))
-    else:
-        control, control_variance, treatment, treatment_variance = own
-        size = np.maximum(np.abs(control), np.sqrt(control_variance))
-        error = np.sqrt(treatment_variance + (treatment / size) ** 2 * control_variance)
-        lifts = (treatment - control + error * _LANDMARKS) / size
-    return np.asarray(lifts)
-
-
-def control_signs(pairs: MeanPairs) -> Array:
-    """The sign of each control's mean: as observed if that is clear, else that of both arms.
-
-    A sign that is mere noise in the control alone would be correlated with the observed lift.
-    """
-    control, control_variance, treatment, treatment_variance = pairs
-    together = control / control_variance + treatment / treatment_variance
-    clear = is_clearly_nonzero(control, control_variance)
-    return np.where(np.where(clear, control, together) < 0, -1.0, 1.0)
-
-
-def _of_counts(pairs: CountPairs, lifts: Array) -> Array:
-    x0, n0, x1, n1 = pairs
-    kernel = BinomialKernel(Exponents(x0, n0 - x0 + 1.0, x1, n1 - x1 + 1.0), None)
-    log_ratio = np.log(np.maximum(1 + lifts, SMALLEST_RATIO))
-    # The kernel takes losses and gains apart.
-    sides = np.split(np.tile(log_ratio, (len(x0), 1)), [np.count_nonzero(log_ratio <= 0)], axis=1)
-    return np.hstack([kernel.log_integrals(side, np.arange(len(x0)))[0] for side in sides])
-
-
-def _of_means(pairs: MeanPairs, lifts: Array) -> Array:
-    """In standard errors, a lift and the control's sign put the two true means on a ray.
-
-    With a flat prior on the distance along it, the likelihood is Gaussian in the data's distance
-    across the ray (Fieller's statistic), times the share of that Gaussian on the ray's side of 0.
-    """
-    pairs = rows_of(pairs, (slice(None), None))
-    control, control_variance, treatment, treatment_variance = pairs
-    sign = control_signs(pairs)
-    slope = sign + lifts  # the treatment's mean, over the size of the control's
-    across = (sign * treatment - slope * control) / np.sqrt(
-        treatment_variance + slope**2 * control_variance
-    )
-    along = sign * control / control_variance + slope * treatment / treatment_variance
-    along /= np.sqrt(1 / control_variance + slope**2 / treatment_variance)
-    logs: Array = special.log_ndtr(along) - across**2 / 2
-    return logs
-
 
 DEVIATION_DEGREES = 3  # `_student_tail` is the closed form for these
 SPREAD_SHARE = 0.5  # of the lift prior's scale
@@ -198,6 +41,15 @@ _SPREAD_CELLS, _FULLEST_SPREAD_CELL = 24, 0.35
 _MOST_PIECES, _MOST_ROUNDS = 8, 14  # enough to take any cell down to _FINEST
 _PRIOR_REACH = 1e4  # in its scales
 _FINEST = 1e-12  # a cell of lifts that rounding would spoil
+
+# A few values may lie close together by chance, so the experiment's noise counts as this many.
+_BORROWED_UNITS = 8
+# The arms' own variances get half the weight when the smaller arm is worth this many conversions.
+_ENOUGH_FOR_OWN_VARIANCE = 500
+# Effective counts are fractions, and a segment with less than this has no conversion.
+_FEWEST_CONVERSIONS = 0.5
+# Treatment over control, where a lift is held at its floor of -100%.
+SMALLEST_RATIO = 1e-12
 
 
 class PooledLifts(NamedTuple):
@@ -230,11 +82,18 @@ def overall_lift_prior(prior: Prior) -> LiftFamily:
 
 def pool(lift_prior: LiftFamily, pairs: Pairs) -> PooledLifts:
     """The posterior of each segment's lift, from a row of `pairs` for each."""
-    floor = -1.0 if isinstance(pairs, CountPairs) else -np.inf
-    edges, spread_edges = _first_grids(lift_prior, pairs, floor)
+    telling = informative(pairs)
+    own = rows_of(pairs, telling)
+    if isinstance(own, CountPairs):
+        floor, table = -1.0, LiftLikelihoods.of_counts(own, control_alpha=0.0)
+    else:
+        floor, table = -np.inf, LiftLikelihoods.of_means(own, _log_likelihood_of_means)
+    edges, spread_edges = _first_grids(lift_prior, table, floor)
     overall_range = floor, np.inf
     for rounds in range(_MOST_ROUNDS):
-        found = _on_grid(lift_prior, pairs, edges, spread_edges, overall_range)
+        likelihood = np.ones((len(telling), len(edges) - 1))
+        likelihood[telling] = table.at(_middles(edges))
+        found = _on_grid(lift_prior, likelihood, edges, spread_edges, overall_range)
         finer = _split(edges, np.vstack([found.overall, found.lifts]), floor)
         if rounds and len(finer) == len(edges) and found.spread.max() < _FULLEST_SPREAD_CELL:
             break
@@ -244,38 +103,79 @@ def pool(lift_prior: LiftFamily, pairs: Pairs) -> PooledLifts:
     return found._replace(edges=np.maximum(found.edges, floor))
 
 
-def _first_grids(lift_prior: LiftFamily, pairs: Pairs, floor: float) -> tuple[Array, Array]:
+def informative(pairs: Pairs) -> Mask:
+    """The segments that say anything about a lift. An infinite variance is an empty arm."""
+    if isinstance(pairs, MeanPairs):
+        finite: Mask = np.isfinite(pairs.control_variance + pairs.treatment_variance)
+        return finite
+    conversions = pairs.control_conversions + pairs.treatment_conversions
+    both_arms = np.minimum(pairs.control_visitors, pairs.treatment_visitors) > 0
+    telling: Mask = both_arms & (conversions >= _FEWEST_CONVERSIONS)
+    return telling
+
+
+def control_signs(pairs: MeanPairs) -> Array:
+    """The sign of each control's mean: as observed if that is clear, else that of both arms.
+
+    A sign that is mere noise in the control alone would be correlated with the observed lift.
+    """
+    control, control_variance, treatment, treatment_variance = pairs
+    together = control / control_variance + treatment / treatment_variance
+    clear = is_clearly_nonzero(control, control_variance)
+    return np.where(np.where(clear, control, together) < 0, -1.0, 1.0)
+
+
+def _log_likelihood_of_means(pairs: MeanPairs, lifts: Array) -> Array:
+    """In standard errors, a lift and the control's sign put the two true means on a ray.
+
+    With a flat prior on the distance along it, the likelihood is Gaussian in the data's distance
+    across the ray (Fieller's statistic), times the share of that Gaussian on the ray's side of 0.
+    """
+    control, control_variance, treatment, treatment_variance = pairs
+    sign = control_signs(pairs)
+    slope = sign + lifts  # the treatment's mean, over the size of the control's
+    across = (sign * treatment - slope * control) / np.sqrt(
+        treatment_variance + slope**2 * control_variance
+    )
+    along = sign * control / control_variance + slope * treatment / treatment_variance
+    along /= np.sqrt(1 / control_variance + slope**2 / treatment_variance)
+    logs: Array = special.log_ndtr(along) - across**2 / 2
+    return logs
+
+
+def _first_grids(
+    lift_prior: LiftFamily, table: LiftLikelihoods, floor: float
+) -> tuple[Array, Array]:
     """Edges of lifts and of spreads, coarse but with a few cells on every peak."""
-    peaks = landmarks(pairs)
+    of_data = table.edges_of_peaks()
     # These grow geometrically to past every peak, so that no cell is too wide for a heavy tail.
-    furthest = np.abs(peaks - lift_prior.mu).max(initial=1.0) / lift_prior.sigma
+    furthest = np.abs(of_data - lift_prior.mu).max(initial=1.0) / lift_prior.sigma
     steps = np.ceil(2 * np.arcsinh(max(2 * furthest, _PRIOR_REACH)))
     of_prior = lift_prior.mu + lift_prior.sigma * np.sinh(np.arange(-steps, steps + 1) / 2)
-    gaps = np.r_[np.gradient(peaks, axis=1).ravel(), np.gradient(of_prior)]
-    # Rounded to a power of two near their own spacing, the landmarks of like segments coincide.
-    pitch = 2 ** np.floor(np.log2(np.maximum(gaps, _FINEST)))
-    edges = np.r_[np.round(np.r_[peaks.ravel(), of_prior] / pitch) * pitch, -1.0, 0.0, 1.0]
+    narrowest = max(np.diff(of_data).min(initial=lift_prior.sigma / 2), _FINEST) / 2
+    edges = np.r_[of_data, of_prior, -1.0, 0.0, 1.0]
     # Below the floor the likelihood is constant, so one cell serves.
     edges = np.unique(np.r_[edges[edges >= floor], of_prior[0] - 2])
 
     # A segment's likelihood grows at most as the cube of the spread, which bounds the posterior.
     scale = SPREAD_SHARE * lift_prior.sigma
-    widest = scale * (np.sqrt(DEVIATION_DEGREES * len(peaks)) + 7)
-    narrowest = np.abs(gaps).min().clip(_FINEST) / 2
+    widest = scale * (np.sqrt(DEVIATION_DEGREES * len(table.starts)) + 7)
     doublings = int(np.log2(widest / narrowest)) + 1
     return edges, np.r_[0.0, np.geomspace(narrowest, widest, doublings)]
 
 
 def _on_grid(
     lift_prior: LiftFamily,
-    pairs: Pairs,
+    likelihood: Array,
     edges: Array,
     spread_edges: Array,
     overall_range: tuple[float, float],
 ) -> PooledLifts:
-    """The midpoint rule over the spread, and over the overall lift within its range."""
+    """The midpoint rule over the spread, and over the overall lift within its range.
+
+    `likelihood` is by (segment, cell).
+    """
     middles = _middles(edges)
-    likelihood = likelihoods(pairs, middles)
     cells = np.arange(*middles.searchsorted(overall_range))
     offsets = edges - middles[cells, None]
     is_own = np.arange(len(middles)) == cells[:, None]
@@ -351,3 +251,62 @@ def _middles(edges: Array) -> Array:
 
 def _cumulative(masses: Array) -> Array:
     return np.pad(np.atleast_2d(masses).cumsum(axis=1), ((0, 0), (1, 0)))
+
+
+def is_stratified(data: Experiment) -> bool:
+    """Whether the split changed, so that the whole experiment was compared within days."""
+    stratified = data.likelihood.stratified
+    return stratified is not None and bool(stratified[0])
+
+
+def segment_pairs(data: Experiment, breakdown: Breakdown, treatment: int) -> Pairs:
+    """A row a segment, adjusted as the whole experiment is. An infinite variance says nothing.
+
+    An arm of skewed data that misses the large values has a low mean and a low variance. Weighed
+    by such variances, many small segments add up to a false lift. So a small segment's arms share
+    the variance of all its units, which does not depend on who was in which arm.
+    """
+    archive, rows = breakdown.archive, slice(treatment, None, len(data) - 1)
+    found = likelihood_of(archive, whole=data.likelihood)
+    pairs = rows_of(found.pairs, rows)
+    if isinstance(pairs, CountPairs):
+        return pairs
+    assert found.compared is not None
+    arms = np.array([archive.controls, archive.controls + 1 + treatment])
+    units = found.compared[arms]
+    if archive.is_ratio:
+        units = units * (archive.arms.total[arms, 1] != 0)
+
+    mean, shared = _of_both_arms(data, found, arms, rows)
+    known = (units > 0).all(axis=0) & (shared > 0)
+    units, shared = np.where(known, units, 1), np.where(known, shared, 1)
+    # For outcomes of 0 and 1, `worth` is the conversions expected in the smaller arm.
+    smaller = units.min(axis=0) / units.sum(axis=0)
+    worth = smaller * np.maximum(units.sum(axis=0) * mean**2 / (mean**2 + shared), 1)
+    # Where that is below one and the arms are unequal, one buyer would count as 3 standard errors.
+    shared *= 1 + (1 - 2 * smaller) ** 2 / worth
+    own = worth / (worth + _ENOUGH_FOR_OWN_VARIANCE)
+    variance = np.where(known, own * np.array(pairs[1::2]) + (1 - own) * shared / units, np.inf)
+    return MeanPairs(pairs.control_mean, variance[0], pairs.treatment_mean, variance[1])
+
+
+def _of_both_arms(
+    data: Experiment, found: Likelihood, arms: Index, rows: slice
+) -> tuple[Array, Array]:
+    """Each segment's mean and the variance of a unit, with its two `arms` taken as one."""
+    archive = found.archive
+    both = archive.arms[arms.ravel()].pool(archive.experiment[arms.ravel()], len(archive))
+    means = ArmMeans.of(both)
+    form = LinearForm.of_metric(means, archive.is_ratio)
+    mean, variance = form.value(means), form.variance(means) * both.count
+    if found.variance_removed is not None:
+        variance *= 1 - np.nan_to_num(found.variance_removed[rows])
+    if found.dispersion is not None:
+        variance *= found.dispersion
+
+    # Noise is borrowed as a share of the mean square, so that a segment keeps its own scale.
+    whole_mean, whole_variance = rows_of(data.likelihood.pairs, 0)[:2]
+    whole_variance *= data.archive.arms.count[0]
+    borrowed = (mean**2 + variance) * whole_variance / (whole_mean**2 + whole_variance)
+    share = _BORROWED_UNITS / (_BORROWED_UNITS + both.count)
+    return mean, variance + share * np.maximum(borrowed - variance, 0)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
+from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -382,4 +382,4 @@ def _build(table: Mapping[str, Any], selector: str, classes: Mapping[str, type[B
     parts: list[Any] = [
         _build(value, "family", _FAMILIES) if isinstance(value, dict) else value for value in values
     ]
-    return cast(Built, chosen(*parts))
+    return chosen(*parts)
