@@ -18,7 +18,7 @@ from bettest.inference import exact
 from bettest.readers.options import Source
 from bettest.tasks.learn.learning import FOLDS, Learner, LearnOptions, LearntPrior
 from bettest.tasks.learn.sampling import sampling_of
-from bettest.tasks.learn.selection import Selection, share_of
+from bettest.tasks.learn.selection import Comparisons, share_of
 from bettest.tasks.result import Result
 from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.errors import BettestError, flag
@@ -115,7 +115,7 @@ def backtest(
     )
 
 
-def _large_enough(selected: Selection) -> Mask:
+def _large_enough(selected: Comparisons) -> Mask:
     if selected.experiments < FOLDS:
         raise BettestError(
             f"A backtest needs at least {FOLDS} experiments, to hold some out, and this archive "
@@ -172,7 +172,7 @@ class _Halves:
     """
 
     def __init__(
-        self, whole: Selection, criteria: Sequence[Criterion], rng: np.random.Generator
+        self, whole: Comparisons, criteria: Sequence[Criterion], rng: np.random.Generator
     ) -> None:
         pairs, experiment = whole.pairs, whole.experiment
         self.whole, self.criteria, self.sampling = whole, criteria, sampling_of(pairs)
@@ -225,7 +225,7 @@ class _Halves:
             claimed[places.ravel()] = _point_estimate(lifts)
             for criterion, ships in zip(criteria, shipped, strict=True):
                 found = review(criterion, group, [lifts], None)
-                candidates = places[np.arange(len(places)), found.ruling.candidate]
+                candidates = places[np.arange(len(places)), found.result.candidate]
                 ships[candidates] = found.verdict == SHIP
         return claimed, shipped * self._weight[rows]
 

@@ -19,7 +19,7 @@ from bettest.evidence.moments import sum_by
 from bettest.evidence.pairs import Pairs
 from bettest.inference.likelihood_tables import LikelihoodTables
 from bettest.tasks.learn.sampling import sampling_of
-from bettest.tasks.learn.selection import Selection
+from bettest.tasks.learn.selection import Comparisons
 from bettest.values import words
 from bettest.values.distribution import Array, Index, Mask
 from bettest.values.errors import BettestError
@@ -234,7 +234,7 @@ def fit_control_rate(conversions: Array, visitors: Array) -> Beta:
 
 
 def draw_lifts(
-    selected: Selection, chosen: Index, rng: np.random.Generator, progressbar: bool
+    selected: Comparisons, chosen: Index, rng: np.random.Generator, progressbar: bool
 ) -> tuple[Array, Array]:
     """Learn from every comparison, and draw the true lifts of the `chosen` ones together.
 

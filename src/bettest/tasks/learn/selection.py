@@ -28,7 +28,7 @@ _MISMATCHES_BY_CHANCE = 0.02  # the p-value of their number
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class Comparisons:
     """Some of an archive's comparisons, by their places in its likelihood, in rising order."""
 
     likelihood: Likelihood
@@ -37,8 +37,8 @@ class Selection:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, kept: Mask) -> "Selection":
-        return Selection(self.likelihood, self.rows[kept])
+    def __getitem__(self, kept: Mask) -> "Comparisons":
+        return Comparisons(self.likelihood, self.rows[kept])
 
     @property
     def pairs(self) -> Pairs:
@@ -98,7 +98,7 @@ class Screening:
                 kept &= ~silent
         if not kept.any():
             raise BettestError(f"No comparison is left to learn from. {self.notes[-1]}")
-        self.sound = Selection(likelihood, kept.nonzero()[0])
+        self.sound = Comparisons(likelihood, kept.nonzero()[0])
         self.selected = _sampled(self.sound, rng)
 
     @property
@@ -143,7 +143,7 @@ def _without_a_lift(likelihood: Likelihood) -> dict[str, Mask]:
     return silent
 
 
-def _sampled(sound: Selection, rng: np.random.Generator) -> Selection:
+def _sampled(sound: Comparisons, rng: np.random.Generator) -> Comparisons:
     if len(sound) <= MOST_COMPARISONS:
         return sound
     chosen = rng.random(sound.experiments) < MOST_COMPARISONS / len(sound)
