@@ -130,3 +130,13 @@ def test_the_shortest_interval_of_several_arms_has_equal_densities_at_its_ends()
         low, high = one.interval(0.95, "hdi")
         assert one.prob_within(low, high) == pytest.approx(0.95)
         assert one.pdf(low) == pytest.approx(one.pdf(high), rel=1e-3)
+
+
+def test_a_batch_of_mixtures_has_the_shortest_intervals_of_a_plain_search():
+    weights = np.array([[0.5, 0.5], [0.9, 0.1], [0.97, 0.03], [0.6, 0.4]])
+    centres, sds = np.array([[[0, 1], [0, 3], [0, 30], [0, 20]], [[1, 3], [1, 8], [1, 2], [1, 1]]])
+    mixtures = GaussianMixture(weights, Gaussian(centres, sds))
+    below = np.linspace(0, 0.05, 501)[1:-1, None]
+    widths = mixtures.quantile(below + 0.95) - mixtures.quantile(below)
+    low, high = mixtures.interval(0.95, "hdi")
+    assert high - low == pytest.approx(widths.min(axis=0), rel=1e-4)

@@ -3,7 +3,6 @@ import pytest
 from scipy import integrate, stats
 
 import bettest as bt
-from bettest.lookahead.many_arms import GaussianMixture
 
 NORMAL = bt.CorrelatedPrior(lift=bt.Normal(0, 0.05))
 
@@ -60,10 +59,52 @@ def test_more_arms_need_more_visitors():
     assert [choice.name for choice in five.choices] == ["no_test", "fixed", "boldest"]
 
 
-def test_a_mixture_inverts_its_own_cdf():
-    mixture = GaussianMixture(*np.array([[[0.3, 0.7]] * 2, [[0, 1], [2, -1]], [[1, 0.2], [3, 1]]]))
-    wanted = np.array([[0.1], [0.9]])
-    assert mixture.cdf(mixture.quantile(wanted)) == pytest.approx(wanted * [1, 1], abs=1e-5)
-    assert mixture[1].cdf(mixture[1].median()) == pytest.approx(0.5, abs=1e-5)
-    loss, _ = integrate.quad(lambda x: -x * mixture[1].pdf(x), -30, 0)
-    assert mixture.expected_loss()[1] == pytest.approx(loss)
+def analyzed(arms, prior, method):
+    try:
+        return bt.analyze(dict(enumerate(arms)), prior, method=method, split="any").verdict
+    except bt.BettestError:
+        return "refused"
+
+
+def conversions(rng, rate, size):
+    return rng.binomial(size, rate), size
+
+
+def measurements(rng, mean, size):
+    values = rng.normal(mean, 1.5, size)
+    return bt.Measurements(size, values.mean(), values.std(ddof=1))
+
+
+CONTRADICTED = bt.CorrelatedPrior(bt.Beta(150, 6000))
+OPTIMISTIC = bt.CorrelatedPrior(lift=bt.Normal(0.06, 0.02))
+WIDE = bt.CorrelatedPrior(lift=bt.Normal(0, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("method", "tests"), [("normal", 300), pytest.param("exact", 1500, marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize(
+    ("prior", "metric", "draw", "size", "lift"),
+    [
+        (CONTRADICTED, {"baseline": 0.04}, conversions, 20_000, 0.0),
+        (CONTRADICTED, {"baseline": 0.04}, conversions, 20_000, 0.1),
+        (OPTIMISTIC, {"baseline": 0.04}, conversions, 20_000, 0.08),
+        (WIDE, {"mean": 3, "sd": 1.5}, measurements, 6, 0.8),
+    ],
+)
+def test_a_plan_decides_as_analyses_of_simulated_data_do(
+    prior, metric, draw, size, lift, method, tests
+):
+    rng, level = np.random.default_rng(0), next(iter(metric.values()))
+    verdicts = [
+        analyzed([draw(rng, level * (1 + own), size) for own in (0, lift, 0)], prior, method)
+        for _ in range(tests)
+    ]
+    study = bt.power(prior, **metric, visitors=3 * size, arms=3, lift=lift)
+    (row,) = (row for row in study.curve if row.lift == lift)
+    for verdict, planned in (
+        ("ship", row.ship_probability),
+        ("keep_control", row.keep_control_probability),
+    ):
+        error = np.sqrt(max(planned * (1 - planned), 1 / tests) / tests)
+        assert verdicts.count(verdict) / tests == pytest.approx(planned, abs=3.5 * error)

@@ -36,12 +36,13 @@ from bettest.values.priors import CorrelatedPrior, LiftFamily, Normal, Prior, St
 
 # Plain Monte Carlo on as many draws would give a chance to be best to within 0.003.
 _LOG2_DRAWS = 15
-_TAIL = 1e-5  # of the posterior of s, left out at each end
+_TAIL = 1e-4  # of the posterior of s, left out at each end
 _MOST_SCALES = 4000
 _FITS = 2
 _NO_POOLING = Normal(0, 1e4)  # stands for the lift prior where each rate has its own prior
 _FEWEST_VISITORS = 1e-12  # stands for none
-_QUANTILE_TOLERANCE = 1e-7
+_TOLERANCE = 1e-7  # on the mass of an interval, and on a quantile's normal score
+_NEWTON_STEPS = 7
 _VALLEY_POINTS = 48
 
 
@@ -121,7 +122,7 @@ class GaussianMixture(Distribution):
             lambda x, row, score: special.ndtri(batch[row].cdf(x)).clip(-9, 9) - score,
             (ends.min(axis=-1) - room, ends.max(axis=-1) + room),
             args=(rows, special.ndtri(q)),
-            tolerances={"fatol": _QUANTILE_TOLERANCE},
+            tolerances={"fatol": _TOLERANCE},
         ).x
 
     def has_two_modes(self) -> Numbers:
@@ -130,6 +131,30 @@ class GaussianMixture(Distribution):
         points = np.linspace(centres.min(axis=-1), centres.max(axis=-1), _VALLEY_POINTS)
         density, below = (np.array([*map(figure, points)]).T for figure in (self.pdf, self.cdf))
         return has_valley(density, below)[()]
+
+    def _shortest(self, mass: float) -> Array:
+        # Newton's method on both ends, to the right mass and equal densities. A plan asks for
+        # this in every simulated test, and the general search takes fifty times as long.
+        centres, sds = self.components.centre, self.components.sd
+        reach = special.ndtri((1 + mass) / 2) * np.vecdot(self.weights, sds)
+        ends = self.mean() + np.array([-reach, reach])
+        with np.errstate(all="ignore"):
+            for _ in range(_NEWTON_STEPS):
+                parts = self.weights * self.components.pdf(ends[..., None])
+                density = parts.sum(axis=-1)
+                log_slope = np.vecdot(parts, (centres - ends[..., None]) / sds**2) / density
+                missing = mass - np.diff(self.cdf(ends), axis=0)[0]
+                imbalance = np.log(density[1] / density[0])
+                determinant = density[0] * log_slope[1] - density[1] * log_slope[0]
+                ends = ends - (imbalance * density + missing * log_slope)[::-1] / determinant
+                # The step squares the errors.
+                found = (missing**2 + imbalance**2 < _TOLERANCE) & (determinant < 0)
+                if found.all():
+                    return np.asarray(ends)
+        if not self.shape:
+            return super()._shortest(mass)
+        ends[:, ~found] = Distribution._shortest(self[~found], mass)
+        return np.asarray(ends)
 
 
 def is_defined(prior: Prior, pairs: Pairs) -> Mask:

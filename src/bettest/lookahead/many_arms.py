@@ -1,90 +1,26 @@
-"""Simulated tests of several treatments against one control.
+"""Simulated tests of several treatments against one control, decided as an analysis decides.
 
 True lifts are drawn from the prior that the analysis uses for several treatments:
 lift_i = mu + sigma * s * (z_0 + z_i) / sqrt(2), where s is 1 for a Normal prior, and for a
 Student-t s² = nu / chi²(nu).
-
-A batch of mixtures of Gaussians, as the approximate posteriors of simulated tests.
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import special
 
+from bettest.decision.case import Case
 from bettest.decision.criterion import Criterion
-from bettest.decision.verdicts import SHIP, UNDECIDED, Ruling, apply_rule
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
-from bettest.inference import exact
-from bettest.inference.normal import Gaussian
+from bettest.decision.review import WITHHOLDING_ON_PAIRS, decide
+from bettest.decision.verdicts import WITHHELD
+from bettest.evidence.arms import is_clearly_nonzero
+from bettest.evidence.likelihood import widened_for_small_arms
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.lookahead.design import Design
-from bettest.lookahead.impact import as_lift_prior
-from bettest.values.distribution import Array, Distribution, Index, Numbers
-from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, LiftFamily, Prior, StudentT
+from bettest.values.distribution import Array, Distribution, Index, Mask
+from bettest.values.priors import CorrelatedPrior, Prior, StudentT
 
-_QUANTILE_TOLERANCE = 1e-6
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class GaussianMixture(Distribution):
-    """Each array has a row for each experiment, and a column for each component."""
-
-    weights: Array
-    centres: Array
-    sds: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.weights.shape[:-1]
-
-    def __getitem__(self, index: Any) -> "GaussianMixture":
-        return GaussianMixture(self.weights[index], self.centres[index], self.sds[index])
-
-    def __neg__(self) -> "GaussianMixture":
-        return GaussianMixture(self.weights, -self.centres, self.sds)
-
-    def pdf(self, x: ArrayLike) -> Numbers:
-        return self._average(self._components.pdf(np.expand_dims(x, -1)))
-
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return self._average(self._components.cdf(np.expand_dims(x, -1)))
-
-    def mean(self) -> Numbers:
-        return self._average(self.centres)
-
-    def expected_loss(self) -> Numbers:
-        return self._average(self._components.expected_loss())
-
-    def quantile(self, q: ArrayLike) -> Numbers:
-        from scipy.optimize.elementwise import find_root
-
-        batch = self if self.shape else self[None]
-        rows = np.arange(len(batch.weights)).reshape(self.shape)
-        ends = self._components.quantile(np.expand_dims(q, -1))
-        return find_root(
-            lambda x, row, wanted: batch[row].cdf(x) - wanted,
-            (ends.min(axis=-1) - _QUANTILE_TOLERANCE, ends.max(axis=-1) + _QUANTILE_TOLERANCE),
-            args=(rows, q),
-            tolerances={"fatol": _QUANTILE_TOLERANCE},
-        ).x
-
-    def _mass_below_shortest(self, mass: float) -> Numbers:
-        # These posteriors are nearly symmetric, and a search would take fifty times as long.
-        return np.full(self.shape, (1 - mass) / 2)
-
-    @property
-    def _components(self) -> Gaussian:
-        return Gaussian(self.centres, self.sds)
-
-    def _average(self, values: Array) -> Numbers:
-        return (self.weights * values).sum(axis=-1)
-
-
-_RAREST_SCALE = 1e-6  # the share of the prior on s that is left out at either end
-_AT_ONCE = 20_000  # simulated tests, which keeps memory flat
+_LIFTS_AT_ONCE = 4000  # which keeps the posteriors' arrays in the processor's cache
 
 
 def draw_lifts(
@@ -104,88 +40,43 @@ def draw_lifts(
 def simulate_arms(
     design: Design, criterion: Criterion, visitors: int, lifts: Array, rng: np.random.Generator
 ) -> tuple[Index, Index]:
-    """Run and analyze a test for each row of true lifts: its verdict, and its candidate."""
-    sizes = np.maximum(np.round(np.multiply(design.split, design.effective(visitors))), 1)
-    found = []
-    for start in range(0, len(lifts), _AT_ONCE):
-        levels = design.level_at(np.pad(lifts[start : start + _AT_ONCE], [(0, 0), (1, 0)]))
-        if design.sd is None:
-            means = rng.binomial(sizes.astype(np.int64), levels.clip(0, 1)) / sizes
-        else:
-            means = rng.normal(levels, design.sd / np.sqrt(sizes))
-        verdict, candidate = _decide(design, criterion, sizes, means)
-        if criterion.claims_evidence and criterion.ships_without_data(design.sd is None):
-            second_look = _decide(design, replace(criterion, prior=DEFAULT_PRIOR), sizes, means)
-            verdict[(verdict == SHIP) & (second_look[0] != SHIP)] = UNDECIDED
-        found.append((verdict, candidate))
-    verdicts, candidates = np.hstack(found)
-    return verdicts, candidates
+    """Run and analyze a test for each row of true lifts: its verdict, and its candidate.
 
-
-def _decide(
-    design: Design, criterion: Criterion, sizes: Array, means: Array
-) -> tuple[Index, Index]:
-    def ruling(lifts: Distribution, treatments: int) -> Ruling:
-        return apply_rule(criterion.rule, [lifts], treatments, criterion.lower_is_better)
-
-    if criterion.method == "exact":
-        found = ruling(
-            exact.joint_lifts(criterion.prior, _pairs(design, sizes, means)), len(sizes) - 1
-        )
-        return found.verdict, found.candidate
-    # Of treatments with equal traffic, the one that did best ships first and loses last.
-    merit = -means[:, 1:] if criterion.lower_is_better else means[:, 1:]
-    leaders = np.transpose(
-        [
-            np.where(sizes[1:] == size, merit, -np.inf).argmax(axis=1)
-            for size in np.unique(sizes[1:])
-        ]
-    )
-    lift_prior = as_lift_prior(criterion.prior, design.level)
-    found = ruling(_approximate_lifts(design, lift_prior, sizes, means, leaders), leaders.shape[1])
-    return found.verdict, leaders[np.arange(len(leaders)), found.candidate]
-
-
-def _pairs(design: Design, sizes: Array, means: Array) -> Pairs:
-    first, second = (means * sizes, sizes) if design.sd is None else (means, design.sd**2 / sizes)
-    columns = np.broadcast_arrays(first[:, :1], second[0], first[:, 1:], second[1:])
-    return CountPairs(*columns) if design.sd is None else MeanPairs(*columns)
-
-
-def _approximate_lifts(
-    design: Design, prior: LiftFamily, sizes: Array, means: Array, chosen: Index
-) -> GaussianMixture:
-    """The posteriors of the `chosen` treatments' lifts, if each arm's mean is Gaussian.
-
-    Given s, each arm is a common level plus its own effect of variance (sigma s)² / 2 plus noise.
-    That is the one-way random effects model, with a flat prior on the common level.
+    Data that an analysis would refuse count as withheld.
     """
-    effects = design.effect_size((means - design.level) / abs(design.level))
-    observed = (effects - effects[:, :1]) * design.relative_sd  # in lifts: (tests, arms)
-    observed[:, 1:] -= prior.mu
-    noise = design.relative_sd**2 / sizes
-    scales, log_prior = _scales(prior, len(sizes))
-    spread = (prior.sigma * scales[:, None]) ** 2 / 2
-    precision = 1 / (spread + noise)  # (scales, arms)
-    total = precision.sum(axis=1)
-    common = observed @ precision.T / total  # (tests, scales)
-    misfit = observed**2 @ precision.T - common**2 * total
-    log_weights = log_prior - (misfit + np.log(total) - np.log(precision).sum(axis=1)) / 2
-
-    test, arm = np.arange(len(means)).repeat(chosen.shape[1]), chosen.ravel() + 1
-    kept = (spread * precision).T  # the share of an arm's deviation that survives shrinkage
-    centres = kept[arm] * (observed[test, arm, None] - common[test]) + kept[0] * common[test]
-    variances = kept * noise[:, None] + kept[0] * noise[0] + (kept - kept[0]) ** 2 / total
-    weights = special.softmax(log_weights, axis=1)
-    return GaussianMixture(weights[test], prior.mu + centres, np.sqrt(variances)[arm])
+    pairs, accepted = _simulated_data(design, visitors, lifts, rng)
+    verdict, candidate = np.full(len(lifts), WITHHELD), np.zeros(len(lifts), dtype=np.intp)
+    # A batch's grid of scales must reach its largest lift, so like tests go together.
+    tests = np.abs(lifts).max(axis=1).argsort()
+    tests, step = tests[accepted[tests]], _LIFTS_AT_ONCE // lifts.shape[1]
+    for start in range(0, len(tests), step):
+        rows = tests[start : start + step]
+        review = decide(Case(criterion, rows_of(pairs, rows)), WITHHOLDING_ON_PAIRS)
+        verdict[rows], candidate[rows] = review.verdict, review.result.candidate
+    return verdict, candidate
 
 
-def _scales(prior: LiftFamily, arms: int) -> tuple[Array, Array]:
-    """Values of s, evenly spaced in its logarithm, and their log prior weights."""
-    if not isinstance(prior, StudentT):
-        return np.ones(1), np.zeros(1)
-    chi_squares = 2 * special.gammaincinv(prior.nu / 2, [1 - _RAREST_SCALE, _RAREST_SCALE])
-    lowest, highest = np.log(prior.nu / chi_squares) / 2
-    # The posterior sd of log s is at least about 1 / sqrt(2 (nu + arms)).
-    logs = np.arange(lowest, highest, 1 / math.sqrt(prior.nu + arms))
-    return np.exp(logs), -prior.nu * (logs + np.exp(-2 * logs) / 2)
+def _simulated_data(
+    design: Design, visitors: int, lifts: Array, rng: np.random.Generator
+) -> tuple[Pairs, Mask]:
+    """Each test's likelihoods as an analysis would have them, and whether it would accept them."""
+    levels = design.level_at(np.pad(lifts, [(0, 0), (1, 0)]))
+    sizes = np.maximum(np.round(np.multiply(design.split, design.effective(visitors))), 1)
+    sizes = np.broadcast_to(sizes, levels.shape)
+    if design.sd is None:
+        hits = rng.binomial(sizes.astype(np.int64), levels.clip(0, 1)).astype(float)
+        return CountPairs(*_against_control(hits, sizes)), np.ones(len(lifts), dtype=bool)
+
+    # An analysis does not know the sd. It estimates each arm's, and allows for that in small arms.
+    means = rng.normal(levels, design.sd / np.sqrt(sizes))
+    units = np.round(sizes / design.effective(1))
+    degrees = np.maximum(units - 1, 1)
+    variances = design.sd**2 / sizes * rng.chisquare(degrees) / degrees
+    accepted = is_clearly_nonzero(means[:, 0], variances[:, 0]) & (units.min(axis=1) > 1)
+    widened = widened_for_small_arms(means, variances, units)
+    return MeanPairs(*_against_control(means, widened)), accepted
+
+
+def _against_control(first: Array, second: Array) -> tuple[Array, ...]:
+    """Two figures of each arm as the columns of pairs, with the control's repeated."""
+    return np.broadcast_arrays(first[:, :1], second[:, :1], first[:, 1:], second[:, 1:])

@@ -98,21 +98,28 @@ class Distribution(ABC):
         """The equal-tailed (`eti`) or the shortest (`hdi`) interval that holds `ci_prob`."""
         mass = fraction(ci_prob, "ci_prob")
         if one_of(ci_kind, "ci_kind", INTERVAL_KINDS) == "hdi":
-            below = self._mass_below_shortest(mass)
+            ends = self._shortest(mass)
         else:
-            below = np.full(self.shape, (1 - mass) / 2)
-        ends = self.quantile(np.array([below, below + mass]))
+            ends = self._holding(mass, np.full(self.shape, (1 - mass) / 2))
         lower, upper = ends if self.shape else ends.tolist()
         return lower, upper
 
-    def _mass_below_shortest(self, mass: float) -> Numbers:
-        """The mass to the left of the shortest interval that holds `mass`."""
+    def _holding(self, mass: float, below: Array) -> Array:
+        """The two ends of the interval that holds `mass`, and has `below` to its left."""
+        return np.asarray(self.quantile(np.array([below, below + mass])))
+
+    def _shortest(self, mass: float) -> Array:
+        """The two ends of the shortest interval that holds `mass`."""
+        return self._holding(mass, self._mass_below_shortest(mass))
+
+    def _mass_below_shortest(self, mass: float) -> Array:
+        """The mass to the left of that interval."""
         from scipy.optimize.elementwise import find_root
 
-        def imbalance(below: Array, row: Index) -> Numbers:
+        def imbalance(below: Array, row: Index) -> Array:
             part = self[row] if self.shape else self
-            left, right = part.pdf(part.quantile(np.array([below, below + mass])))
-            return left - right
+            left, right = part.pdf(part._holding(mass, below))
+            return np.asarray(left - right)
 
         # A scan picks the basin, as two modes give two; then the ends' densities are matched.
         step = (1 - mass) / _HDI_SCAN
@@ -122,7 +129,7 @@ class Distribution(ABC):
         rows = np.arange(np.size(best)).reshape(self.shape)
         root = find_root(imbalance, tuple(bracket), args=(rows,), tolerances={"xatol": 1e-6 * step})
         # A density that is highest at an end of its range has no such match.
-        return np.where(root.success, root.x, step * best)
+        return np.asarray(np.where(root.success, root.x, step * best))
 
     @staticmethod
     def _checked_shares(q: ArrayLike) -> Array:
@@ -178,8 +185,8 @@ class _Mirrored(Distribution):
     def has_two_modes(self) -> Numbers:
         return self._original.has_two_modes()
 
-    def _mass_below_shortest(self, mass: float) -> Numbers:
-        return 1 - mass - self._original._mass_below_shortest(mass)
+    def _shortest(self, mass: float) -> Array:
+        return -self._original._shortest(mass)[::-1]
 
     def __neg__(self) -> Distribution:
         return self._original
@@ -220,8 +227,8 @@ class Shifted(Distribution):
         losses = np.maximum(-self.quantile(below * root**3), 0.0)
         return below * (3 * root**2 * losses).mean(axis=0)
 
-    def _mass_below_shortest(self, mass: float) -> Numbers:
-        return self._original._mass_below_shortest(mass)
+    def _shortest(self, mass: float) -> Array:
+        return self._scale * self._original._shortest(mass) + self._shift
 
 
 class Rescaled(Shifted):
