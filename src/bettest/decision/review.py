@@ -19,9 +19,8 @@ from bettest.values.findings import Finding
 if TYPE_CHECKING:
     from bettest.decision.criterion import Criterion
 
-__all__ = ["WITHHOLDING_ON_PAIRS", "Group", "Review", "decide", "review", "ship_margin", "solve"]
+__all__ = ["WITHHOLDING_ON_PAIRS", "Review", "decide", "review", "ship_margin", "solve"]
 
-Group = Selection
 # All that can change the verdict on likelihoods that come from no data, as a plan's do.
 WITHHOLDING_ON_PAIRS = tuple(row for row in OF_THE_PRIOR if row.effect == "withholds")
 

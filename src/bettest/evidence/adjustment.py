@@ -1,6 +1,6 @@
-"""Each arm's mean vector with its noise, and the metric as a linear function of it.
+"""The metric as a linear function of each arm's means, and its regression adjustment (CUPED).
 
-Regression adjustment (CUPED), with slopes pooled over each experiment's arms.
+A ratio is made linear by the delta method. The slopes of covariates are pooled over the arms.
 """
 
 from typing import NamedTuple, Self
@@ -12,7 +12,12 @@ from bettest.evidence.archive import Archive
 from bettest.evidence.moments import Moments, sum_by
 from bettest.values.distribution import Array, Mask
 
-_CANCELLED = 1e-12  # the share of a variance's terms that is rounding error
+# With fewer units for each slope, or fewer conversions or misses in an arm, fitting the slopes
+# adds more noise than it removes, and the experiment is left unadjusted.
+_UNITS_A_SLOPE = 20
+_FEWEST_EVENTS = 10
+# Shares of a variance that are rounding error.
+_CANCELLED, _CONSTANT, _COLLINEAR = 1e-12, 1e-14, 1e-9
 
 
 class ArmMeans(NamedTuple):
@@ -58,14 +63,6 @@ class LinearForm(NamedTuple):
         terms = self.weights[:, :, None] * means.covariance * self.weights[:, None, :]
         variance = terms.sum(axis=(1, 2))
         return np.where(variance > _CANCELLED * np.abs(terms).sum(axis=(1, 2)), variance, 0.0)
-
-
-# With fewer units for each slope, or fewer conversions or misses in an arm, fitting the slopes
-# adds more noise than it removes, and the experiment is left unadjusted.
-_UNITS_A_SLOPE = 20
-_FEWEST_EVENTS = 10
-# Shares of a variance that are rounding error.
-_CONSTANT, _COLLINEAR = 1e-14, 1e-9
 
 
 class Adjustment(NamedTuple):

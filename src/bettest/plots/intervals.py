@@ -1,9 +1,4 @@
-"""The lift and its interval by arm, by prior and by day.
-
-All the metrics of a scorecard on one chart.
-
-Each segment's observed lift against its partially pooled one.
-"""
+"""Lifts with their intervals side by side: by arm, prior, day, metric and segment."""
 
 import datetime
 import math
@@ -29,6 +24,20 @@ _VERDICT_LOOKS = {
     "keep_control": (style.RED, "v"),
     "undecided": (style.GREY, "o"),
 }
+_STATUS_LOOKS = {
+    "wins": (style.GREEN, "o"),
+    "holds": (style.GREEN, "o"),
+    "loses": (style.RED, "X"),
+    "breached": (style.RED, "X"),
+    "undecided": (style.GREY, "s"),
+    "withheld": (style.ORANGE, "D"),
+}
+# One very uncertain metric may not squeeze the others: its interval then runs off the chart.
+_WIDEST_BESIDE_TYPICAL = 6
+# A tiny segment's observed lift may be +500%. One that is beyond all the intervals by over this
+# many times their range is drawn at the end of the axis.
+_ROOM = 1.0
+_MOST_LABELS = 5
 
 
 def draw_rows(
@@ -177,18 +186,6 @@ def course(result: Analysis, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-_LOOKS = {
-    "wins": (style.GREEN, "o"),
-    "holds": (style.GREEN, "o"),
-    "loses": (style.RED, "X"),
-    "breached": (style.RED, "X"),
-    "undecided": (style.GREY, "s"),
-    "withheld": (style.ORANGE, "D"),
-}
-# One very uncertain metric may not squeeze the others: its interval then runs off the chart.
-_WIDEST_BESIDE_TYPICAL = 6
-
-
 @style.literal_text
 def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
     """Draw each metric's lift and interval for the candidate, with the guardrails' margins.
@@ -215,7 +212,7 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
     for place, line in enumerate(result.metrics):
         analysis, status = line.analysis, line.statuses[result.treatment]
         arm = analysis.arms[result.treatment + 1]
-        colour, marker = _LOOKS[status]
+        colour, marker = _STATUS_LOOKS[status]
         if analysis.problems[result.treatment]:
             across = ax.get_yaxis_transform()
             note = {"color": colour, "ha": "center", "va": "center", "backgroundcolor": "white"}
@@ -249,12 +246,6 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
         ax.plot([], [], color=style.RED, linestyle="--", label="the most harm that is accepted")
         style.legend(ax)
     return ax
-
-
-# A tiny segment's observed lift may be +500%. One that is beyond all the intervals by over this
-# many times their range is drawn at the end of the axis.
-_ROOM = 1.0
-_MOST_LABELS = 5
 
 
 @style.literal_text

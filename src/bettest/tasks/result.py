@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from bettest.values.plain import plain
 from bettest.values.version import VERSION
 
+if TYPE_CHECKING:
+    import pandas
+
 
 class Display(Protocol):
+    """How a result is shown in a terminal and in a notebook."""
+
     def text(self, result: "Result") -> str: ...
 
     def html(self, result: "Result") -> str: ...
@@ -52,7 +57,7 @@ class Result(ABC):
     def _provenance(self) -> dict[str, Any]:
         return {"notes": list(self.notes), "version": VERSION}
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pandas.DataFrame":
         """The main table as a pandas dataframe."""
         import pandas
 

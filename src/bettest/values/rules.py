@@ -3,25 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bettest.values import words
-from bettest.values.distribution import Distribution, Numbers
+from bettest.values.distribution import Array, Distribution, Mask
 from bettest.values.errors import BettestError, fraction, one_of, positive
 
 # Identical arms can sit exactly on a threshold, where rounding must not pick a winner.
 _TIE = 1e-7
 _LEAST_CHANCE = 1e-16  # keeps the probit of a certainty finite
+_EXAMPLES = {"interval": "0.95", "prob": "0.95", "mean": "", "loss": "0.001", "rope": "0.01"}
 
 
 class Rule(ABC):
     """`str(rule)` is its written form. It holds in the control's favour if it ships `-gain`."""
 
     @abstractmethod
-    def margin(self, gain: Distribution) -> Numbers:
+    def margin(self, gain: Distribution) -> Array:
         """Above zero exactly where the rule ships; continuous, except for a user's function."""
 
     @property
@@ -29,7 +29,8 @@ class Rule(ABC):
     def condition(self) -> str:
         """The end of the sentence "Ship when ..."."""
 
-    def ships(self, gain: Distribution) -> Numbers:
+    def ships(self, gain: Distribution) -> Mask:
+        """Whether the rule holds."""
         return self.margin(gain) > 0
 
 
@@ -39,10 +40,11 @@ class ChanceRule(Rule):
 
     level: float
 
-    def margin(self, gain: Distribution) -> Numbers:
+    def margin(self, gain: Distribution) -> Array:
         # On the probit scale it is close to linear in the data, which suits root finders.
         chance = np.minimum(np.maximum(gain.prob_above(0.0), _LEAST_CHANCE), 1 - _LEAST_CHANCE)
-        return special.ndtri(chance) - special.ndtri(self.level) - _TIE
+        margin: Array = special.ndtri(chance) - special.ndtri(self.level) - _TIE
+        return margin
 
     @property
     def condition(self) -> str:
@@ -72,8 +74,9 @@ class IntervalRule(ChanceRule):
 class MeanRule(Rule):
     """Ship when the mean gain is above zero."""
 
-    def margin(self, gain: Distribution) -> Numbers:
-        return gain.mean() - _TIE**2
+    def margin(self, gain: Distribution) -> Array:
+        mean: Array = gain.mean()
+        return mean - _TIE**2
 
     @property
     def condition(self) -> str:
@@ -89,9 +92,10 @@ class LossRule(Rule):
 
     limit: float
 
-    def margin(self, gain: Distribution) -> Numbers:
+    def margin(self, gain: Distribution) -> Array:
         # Shipping loses less than keeping the control exactly when the mean gain is positive.
-        return np.minimum(self.limit - gain.expected_loss(), MeanRule().margin(gain))
+        loss: Array = gain.expected_loss()
+        return np.minimum(self.limit - loss, MeanRule().margin(gain))
 
     @property
     def condition(self) -> str:
@@ -108,8 +112,9 @@ class RopeRule(Rule):
 
     half_width: float
 
-    def margin(self, gain: Distribution) -> Numbers:
-        return gain.interval(0.95, "hdi")[0] - self.half_width
+    def margin(self, gain: Distribution) -> Array:
+        lower: Array = gain.interval(0.95, "hdi")[0]
+        return lower - self.half_width
 
     @property
     def condition(self) -> str:
@@ -126,21 +131,22 @@ class RopeRule(Rule):
 class FunctionRule(Rule):
     """A user's function from the distribution of the gain to whether to ship."""
 
-    function: Callable[[Distribution], Any]
+    function: Callable[[Distribution], object]
 
-    def margin(self, gain: Distribution) -> Numbers:
+    def margin(self, gain: Distribution) -> Array:
         try:
             ships = self.function(gain)
         except (TypeError, ValueError):
             if not gain.shape:
                 raise
             ships = None
-        if np.shape(ships) != gain.shape and gain.shape:
+        if gain.shape and np.asarray(ships).shape != gain.shape:
             # Written for one test, with `and` or `if`.
             ships = [self.function(gain[row]) for row in range(gain.shape[0])]
-        if np.asarray(ships).dtype != bool or np.shape(ships) != gain.shape:
+        answers = np.asarray(ships)
+        if answers.dtype != bool or answers.shape != gain.shape:
             raise BettestError(f"A rule function must return True or False, not {ships!r:.60}.")
-        return np.where(ships, 1.0, -1.0)[()]
+        return np.where(answers, 1.0, -1.0)[()]
 
     @property
     def condition(self) -> str:
@@ -150,9 +156,8 @@ class FunctionRule(Rule):
         return getattr(self.function, "__name__", "custom")
 
 
-RuleLike = Rule | str | Callable[[Distribution], Any] | None
+RuleLike = Rule | str | Callable[[Distribution], object] | None
 DEFAULT_RULE = IntervalRule(0.975)
-_EXAMPLES = {"interval": "0.95", "prob": "0.95", "mean": "", "loss": "0.001", "rope": "0.01"}
 
 
 def as_rule(value: RuleLike) -> Rule:

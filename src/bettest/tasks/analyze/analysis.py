@@ -91,6 +91,7 @@ class Analysis(Result):
 
     @property
     def posterior(self) -> Posterior:
+        """The posterior of all the arms."""
         return self.decision.posterior
 
     @cached_property
@@ -195,9 +196,14 @@ class Analysis(Result):
         Raises:
             BettestError: For a metric of a scorecard that cannot be analyzed.
         """
-        if isinstance(self.data, Experiment) and self.data.likelihood.faults and self.problem:
-            raise BettestError(f"There is no lift of {self.metric}. {self.problem}")
+        self._refuse_placeholder(self.problem)
         return self.decision.lift
+
+    def _refuse_placeholder(self, *problems: str | None) -> None:
+        """The likelihood of a faulty arm is made up so as to say nothing, and must not be shown."""
+        if any(problems) and likelihood_for(self.posterior.data).faults:
+            problem = next(filter(None, problems))
+            raise BettestError(f"There is no posterior of {self.metric}. {problem}")
 
     @property
     def prob_beats_control(self) -> float:
@@ -222,6 +228,7 @@ class Analysis(Result):
     @property
     def rates(self) -> Mapping[str, Distribution]:
         """Each arm's conversion rate, or its mean for a continuous metric."""
+        self._refuse_placeholder(*self.problems)
         return FrozenMapping(zip(self.decision.names, self.posterior.levels, strict=True))
 
     @property
@@ -240,8 +247,9 @@ class Analysis(Result):
     @cached_property
     def course(self) -> Course | None:
         """The lift at the end of each day, if the data have dates."""
-        if isinstance(self.data, Experiment) and self.data.days[1:] and has_course(self.data):
-            return course_of(self.data, self.decision, self.split)
+        data = self.data
+        if isinstance(data, Experiment) and data.days[1:] and has_course(data) and not self.problem:
+            return course_of(data, self.decision, self.split)
         return None
 
     @cached_property
@@ -262,6 +270,7 @@ class Analysis(Result):
     @cached_property
     def exact_posterior(self) -> ExactPosterior:
         """The same prior and data by the exact method, which plots draw under sampled results."""
+        self._refuse_placeholder(*self.problems)
         if isinstance(self.posterior, ExactPosterior):
             return self.posterior
         return ExactPosterior(self.posterior.prior, self.posterior.data, self.lower_is_better)
@@ -269,6 +278,7 @@ class Analysis(Result):
     def to_arviz(self, draws: int = 1000, chains: int = 4, random_seed: RandomSeed = 0) -> Any:
         """Joint draws in ArviZ's container: independent ones, or the NUTS run's own."""
         draws, chains = whole(draws, "draws", 1, 10**6), whole(chains, "chains", 1, 256)
+        self._refuse_placeholder(*self.problems)
         return self.posterior.to_arviz(draws, chains, random_seed)
 
     def in_full(self) -> "Analysis":

@@ -1,4 +1,4 @@
-"""The one table of findings: each code with its test, its effect on a verdict and its wording."""
+"""Findings, and the rows that test for them and word them. Those of a verdict are in `decision`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from bettest.values.findings import analysis, learning, planning, reading
 
 TABLE = {**reading.ROWS, **analysis.ROWS, **planning.ROWS, **learning.ROWS}
+Subject = TypeVar("Subject")
 
 
 class Finding(NamedTuple):
@@ -27,17 +28,9 @@ class Finding(NamedTuple):
     message: str
 
 
-def code_of(name: str) -> str:
-    """A name in the table such as `"baseline_conflict.plan"` is another wording of its code."""
-    return name.partition(".")[0]
-
-
 def finding(name: str, /, **details: object) -> Finding:
-    """Word a finding from the table."""
-    return Finding(code_of(name), TABLE[name].wording.format(**details))
-
-
-Subject = TypeVar("Subject")
+    """Word a finding from the table. A name such as `"code.other"` is another wording of a code."""
+    return Finding(name.partition(".")[0], TABLE[name].wording.format(**details))
 
 
 @dataclass(frozen=True)

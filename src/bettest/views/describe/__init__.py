@@ -15,6 +15,7 @@ def description(result: Result) -> Document:
 
 
 def as_result(result: object) -> Result:
+    """The argument, or an error if it is not a result."""
     if not isinstance(result, Result):
         raise BettestError(
             f"A {type(result).__name__} is not a result: give what analyze, check, plan or "

@@ -1,12 +1,6 @@
-"""An analysis in words: the verdict first, then what supports it.
+"""An analysis in words: the verdict and its figures, what the data say, and how it was analyzed.
 
-The first screen of an analysis: one sentence and its figures.
-
-What the data say: the lift before and after them, and the arms.
-
-The optional parts of an analysis. Each is a document of its own, and a section of the whole.
-
-What stands behind a verdict: the prior, the rule, and how to get the same result again.
+Each optional part of an analysis is a document of its own, and a section of the whole.
 """
 
 import math
@@ -54,9 +48,59 @@ TONES: dict[str, Tone] = {
 }
 # The chances at which an arm is called the best, and at which an effect is called probable.
 _SURELY_BEST, _PROBABLE = 0.9, 0.75
+_DAYS_LISTED = 8
+# Waiting is not advised below this chance of another verdict, or this expected gain.
+_UNLIKELY, _SLIGHT_GAIN = 0.1, 0.001
+_NEGLIGIBLE_GAIN = 5e-6
+_TWO_LOSSES = (
+    '"Loss if chosen" is the lift that you expect to miss by choosing that arm and not the truly '
+    'best one. "Expected loss" compares an arm with the control alone, so it is never the larger.'
+)
+_METHODS = {
+    "exact": "deterministic quadrature, no sampling",
+    "normal": "the delta method, an approximation",
+}
 
 
-def headline(result: Analysis) -> str:
+@description.register
+def _analysis(result: Analysis) -> Document:
+    lead: list[Block] = [
+        key_figures(result),
+        *(Notice(found.message) for found in result.findings),
+    ]
+    if _nobody_converted(result) and result.verdict != "undecided":
+        lead.append(Notice("Nobody has converted in any arm, so this rests on the prior alone."))
+    sections = [_data_section(result)]
+    if result.segments:
+        sections += as_sections(describe(result.segments))
+    if result.for_report and not result.problem:
+        sections.append(_bets(result))
+    sections += [*optional_sections(result), _setting(result)]
+    title = "A/B test" if result.metric == "the metric" else f"A/B test of {result.metric}"
+    title += ", where lower is better" * result.lower_is_better
+    return Document(title, _headline(result), lead, sections, TONES[result.verdict])
+
+
+def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
+    """A section for each part that the analysis has."""
+    sections = []
+    if result.sensitivity:
+        alt = "The lift and the verdict under narrower and wider priors"
+        chart = Chart(alt, lambda ax: plots.sensitivity(result, ax=ax))
+        sections += as_sections(describe(result.sensitivity), chart)
+    if result.keep_running:
+        doubt = Notice("This holds only if the cause of the withheld verdict proves harmless.")
+        doubts = [doubt] * (result.verdict == "withheld")
+        sections += as_sections(describe(result.keep_running), *doubts)
+    if course and result.course:
+        chart = Chart("The lift and its interval by day", lambda ax: plots.course(result, ax=ax))
+        sections += as_sections(describe(result.course), chart)
+    if result.cross_check:
+        sections += as_sections(describe(result.cross_check))
+    return sections
+
+
+def _headline(result: Analysis) -> str:
     """The verdict in one sentence, which names the metric."""
     name, several = words.quoted(result.candidate), len(result.arms) > 2
     if result.verdict == "withheld" and (row := result.review.withheld_by(0)):
@@ -91,7 +135,7 @@ def _standing_among_arms(result: Analysis) -> str:
 
 def _why_undecided(result: Analysis, subject: str) -> str:
     rule, metric = result.rule, result.metric
-    if nobody_converted(result):
+    if _nobody_converted(result):
         return f"no arm has any {metric} yet, so check the tracking or wait for data"
     if isinstance(rule, RopeRule):
         reach = max(map(abs, result.lift.interval(0.95, "hdi")))
@@ -107,7 +151,7 @@ def _why_undecided(result: Analysis, subject: str) -> str:
     return f"the chance that {subject} beats the control on {metric} is {chance}, {why}"
 
 
-def nobody_converted(result: Analysis) -> bool:
+def _nobody_converted(result: Analysis) -> bool:
     """Whether the data are conversions, and hold none."""
     return all(arm["conversions"] == 0 for arm in result.arms)
 
@@ -155,7 +199,7 @@ def key_figures(result: Analysis) -> Facts:
     ]
     if math.isfinite(result.observed_lift):
         observed = words.lift(result.observed_lift, upper - lower)
-        adjusted = "adjusted, but " * is_adjusted(result)
+        adjusted = "adjusted, but " * _is_adjusted(result)
         facts.append(Fact("Observed lift", observed, f"{adjusted}before allowing for noise"))
     elif result.arms[0]["conversions"] == 0:
         facts.append(Fact("Observed lift", "none", "the control has no conversions"))
@@ -177,7 +221,7 @@ def key_figures(result: Analysis) -> Facts:
     return Facts(facts)
 
 
-def is_adjusted(result: Analysis) -> bool:
+def _is_adjusted(result: Analysis) -> bool:
     """Whether the lift is another than the one that the arms' totals give."""
     return isinstance(result.data, Experiment) and result.data.likelihood.is_adjusted
 
@@ -194,13 +238,7 @@ def variance_removed(arm: Mapping[str, Any]) -> Fact:
     return Fact(label, f"{share:.0%}", f"worth {worth} traffic")
 
 
-_TWO_LOSSES = (
-    '"Loss if chosen" is the lift that you expect to miss by choosing that arm and not the truly '
-    'best one. "Expected loss" compares an arm with the control alone, so it is never the larger.'
-)
-
-
-def section(result: Analysis) -> Section:
+def _data_section(result: Analysis) -> Section:
     """The charts and tables of the posterior."""
     if result.problem:
         return Section("What the data say", [totals(result)])
@@ -295,16 +333,12 @@ def totals(result: Analysis) -> Table:
     first, noun = ("Conversions", "rate") if result.kind == "conversions" else ("SD", "mean")
     if result.definition is not None and result.definition.per:
         noun = "ratio"
-    posterior = f"Posterior {noun}" + ", adjusted" * is_adjusted(result)
+    posterior = f"Posterior {noun}" + ", adjusted" * _is_adjusted(result)
     return Table(["Arm", "Visitors", first, f"Observed {noun}", posterior], rows)
 
 
-_DAYS_LISTED = 8
-_UNLIKELY = 0.1
-_SLIGHT_GAIN = 0.001
-
-
-def sensitivity(found: Sensitivity) -> Document:
+@description.register
+def _sensitivity(found: Sensitivity) -> Document:
     rows = [
         [case.label + " (used)" * case.used, *lift_cells(case.figures), VERDICT_WORDS[case.verdict]]
         for case in found.cases
@@ -322,7 +356,8 @@ def sensitivity(found: Sensitivity) -> Document:
     return Document("Does the prior matter?", headline, [table])
 
 
-def keep_running(found: KeepRunning) -> Document:
+@description.register
+def _keep_running(found: KeepRunning) -> Document:
     rows = [
         [
             words.counted(horizon.weeks, "more week"),
@@ -353,7 +388,7 @@ def keep_running(found: KeepRunning) -> Document:
         "The added gain is in points of lift, averaged over all that may happen, and does not "
         "count the cost of waiting."
     )
-    if any(horizon.added_impact <= -5e-6 for horizon in found.horizons):
+    if any(horizon.added_impact <= -_NEGLIGIBLE_GAIN for horizon in found.horizons):
         note += " It is negative where the rule may later hold back a true winner."
     if found.pairwise:
         note += f" It is for {words.quoted(found.arm)} against the control, on their two arms."
@@ -362,10 +397,11 @@ def keep_running(found: KeepRunning) -> Document:
 
 
 def _gain(value: float) -> str:
-    return "about 0" if abs(value) < 5e-6 else words.lift(value, max(abs(value), 1e-4))
+    return "about 0" if abs(value) < _NEGLIGIBLE_GAIN else words.lift(value, max(abs(value), 1e-4))
 
 
-def describe_course(found: Course) -> Document:
+@description.register
+def _course(found: Course) -> Document:
     listed = np.unique(np.linspace(0, len(found.days) - 1, _DAYS_LISTED).round().astype(int))
     rows = [
         [words.day(day), f"{visitors:,}", *lift_cells(figures)]
@@ -381,7 +417,8 @@ def describe_course(found: Course) -> Document:
     return Document("The course of the test", headline, blocks)
 
 
-def cross_check(found: CrossCheck) -> Document:
+@description.register
+def _cross_check(found: CrossCheck) -> Document:
     rows = [
         [
             answer.method,
@@ -405,13 +442,7 @@ def cross_check(found: CrossCheck) -> Document:
     return Document("Cross-check", headline, [table, *problems])
 
 
-_METHODS = {
-    "exact": "deterministic quadrature, no sampling",
-    "normal": "the delta method, an approximation",
-}
-
-
-def bets(result: Analysis) -> Section:
+def _bets(result: Analysis) -> Section:
     """The prior and the posterior as bets."""
     from bettest.views.describe.check import prior_blocks
 
@@ -432,7 +463,7 @@ def prior_text(result: Analysis) -> str:
     return str(result.prior)
 
 
-def setting_section(result: Analysis) -> Section:
+def _setting(result: Analysis) -> Section:
     """How it was analyzed."""
     method = _METHODS.get(result.method, "")
     if run := result.posterior.diagnostics:
@@ -451,7 +482,7 @@ def setting_section(result: Analysis) -> Section:
     blocks: list[Block] = [Facts(facts)]
     if result.notes:
         blocks.append(Bullets(result.notes))
-    if result.for_report and result.data is not None and not is_adjusted(result):
+    if result.for_report and result.data is not None and not _is_adjusted(result):
         blocks += _reproduction(result, result.data, result.posterior.prior)
     return Section("How it was analyzed", blocks)
 
@@ -481,51 +512,7 @@ def _reproduction(result: Analysis, data: Data, prior: Prior) -> list[Block]:
     return ["The totals alone give the same posterior:", command, *prior_file]
 
 
-@description.register
-def _analysis(result: Analysis) -> Document:
-    lead: list[Block] = [
-        key_figures(result),
-        *(Notice(found.message) for found in result.findings),
-    ]
-    if nobody_converted(result) and result.verdict != "undecided":
-        lead.append(Notice("Nobody has converted in any arm, so this rests on the prior alone."))
-    sections = [section(result)]
-    if result.segments:
-        sections += as_sections(describe(result.segments))
-    if result.for_report and not result.problem:
-        sections.append(bets(result))
-    sections += [*optional_sections(result), setting_section(result)]
-    title = "A/B test" if result.metric == "the metric" else f"A/B test of {result.metric}"
-    title += ", where lower is better" * result.lower_is_better
-    return Document(title, headline(result), lead, sections, TONES[result.verdict])
-
-
-def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
-    """A section for each part that the analysis has."""
-    sections = []
-    if result.sensitivity:
-        alt = "The lift and the verdict under narrower and wider priors"
-        chart = Chart(alt, lambda ax: plots.sensitivity(result, ax=ax))
-        sections += as_sections(sensitivity(result.sensitivity), chart)
-    if result.keep_running:
-        doubt = Notice("This holds only if the cause of the withheld verdict proves harmless.")
-        doubts = [doubt] * (result.verdict == "withheld")
-        sections += as_sections(keep_running(result.keep_running), *doubts)
-    if course and not result.problem and result.course:
-        chart = Chart("The lift and its interval by day", lambda ax: plots.course(result, ax=ax))
-        sections += as_sections(describe_course(result.course), chart)
-    if result.cross_check:
-        sections += as_sections(cross_check(result.cross_check))
-    return sections
-
-
 def as_sections(part: Document, *blocks: Block) -> list[Section]:
     """A part's own document as sections of a larger one, whose lead has its findings already."""
     lead = [block for block in part.lead if not isinstance(block, Notice)]
     return [Section(part.title, [part.headline, *blocks, *lead]), *part.sections]
-
-
-description.register(Sensitivity, sensitivity)
-description.register(KeepRunning, keep_running)
-description.register(Course, describe_course)
-description.register(CrossCheck, cross_check)
