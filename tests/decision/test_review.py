@@ -74,7 +74,10 @@ def test_an_optimist_may_ship_what_the_data_bear_out():
 def test_an_empty_arm_withholds_the_verdict(arms, split):
     result = bt.analyze(dict(enumerate(arms)), split=split)
     assert (result.verdict, codes(result)) == ("withheld", ["sample_ratio_mismatch"])
-    assert "got no visitors" in text(result)
+    assert "got no visitors" in text(result.in_full())
+    last = result.to_dict()["arms"][-1]
+    assert (last["lift_mean"], last["prob_best"]) == (None, None)
+    assert "has no visitors" in last["problem"]
 
 
 def test_a_ramp_over_a_drifting_baseline_does_not_ship_a_null_effect():

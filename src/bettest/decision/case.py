@@ -14,7 +14,7 @@ from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.values.distribution import Array, Distribution, Index, Mask, Shifted
 from bettest.values.priors import Prior
-from bettest.values.rules import DEFAULT_RULE, Rule
+from bettest.values.rules import DEFAULT_RULE, MeanRule, Rule
 
 if TYPE_CHECKING:
     from bettest.decision.criterion import Criterion
@@ -149,7 +149,16 @@ class Case:
             return np.full(self.shape, UNDECIDED)
         lifts = self.without_prior().lifts
         own, usual = (self.apply(rule, lifts).by_treatment for rule in (self.rule, DEFAULT_RULE))
-        return np.where(own == usual, own, UNDECIDED)
+        shown = np.where(own == usual, own, UNDECIDED)
+        trimmed = self.source and self.source.likelihood.without_outliers
+        if not trimmed:
+            return shown
+        # One huge value blunts any test. Where there is no posterior, the other units may then
+        # settle it, if all the data point the same way.
+        of_the_rest = self.read_as(trimmed.likelihood).by_data_alone
+        agreed = of_the_rest == self.apply(MeanRule(), lifts).by_treatment
+        blunted = trimmed.dominant[self.data.experiments, None] & (shown == UNDECIDED)
+        return np.where(blunted & agreed & ~self.informative, of_the_rest, shown)
 
     @cached_property
     def result(self) -> RuleResult:

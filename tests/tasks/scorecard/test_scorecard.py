@@ -215,6 +215,20 @@ def test_a_gross_change_settles_a_guardrail(name, rises, lower_is_better, margin
     assert "more data" not in text(card)
 
 
+@pytest.mark.parametrize(
+    ("control", "treatment", "status"),
+    [
+        ([2, 3], np.r_[MANY, 1e6], "breached"),
+        ([2, 3], [2, 1e6], "undecided"),
+        (np.r_[MANY, 1e6], [2, 3], "withheld"),
+    ],
+)
+def test_one_huge_value_neither_hides_nor_makes_a_breach(control, treatment, status):
+    table = with_values(control, treatment)
+    card = bt.scorecard(table, ["goal", guardrail(0.1, lower_is_better=True)])
+    assert card.status("safe") == status
+
+
 def test_a_narrow_prior_does_not_hide_a_breach():
     narrow = bt.CorrelatedPrior(lift=bt.Normal(0, 0.005))
     card = bt.scorecard(users(goal=WIN, safe=(300, 200)), ["goal", guardrail(prior=narrow)])

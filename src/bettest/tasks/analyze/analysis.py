@@ -50,7 +50,6 @@ if TYPE_CHECKING:
     from bettest.tasks.analyze.segments import Segments
 
 _PARTS = ("sensitivity", "keep_running", "course", "cross_check")
-_ARM_FIGURES = ("rate_mean", "prob_best", "expected_loss_if_chosen")
 _SECOND_LOOKS = {"baseline_conflict": "flat_control_prior", "outliers": "without_outliers"}
 
 
@@ -304,12 +303,14 @@ class Analysis(Result):
         return tuple(map(FrozenMapping, self._rows()))
 
     def _rows(self) -> list[dict[str, Any]]:
-        posterior = self.posterior
+        posterior, unknown = self.posterior, [math.nan] * len(self.decision.names)
+        # An arm with no lift would take its place among the others by its prior alone.
+        ranking = (unknown, unknown) if any(self.problems) else posterior.ranking()
         rows = [
             {"name": name, **self._totals(name), "rate_mean": mean}
             | {"prob_best": best, "expected_loss_if_chosen": loss}
             for name, mean, best, loss in zip(
-                self.decision.names, posterior.means, *posterior.ranking(), strict=True
+                self.decision.names, posterior.means, *ranking, strict=True
             )
         ]
         for treatment, row in enumerate(rows[1:]):
@@ -317,9 +318,9 @@ class Analysis(Result):
             figures = self._lift_figures(posterior.lifts[treatment])
             row |= figures | self._adjustment(treatment)
             if problem := self.problems[treatment]:
-                row |= dict.fromkeys([*figures, *_ARM_FIGURES], math.nan) | {"problem": problem}
+                row |= dict.fromkeys([*figures, "rate_mean"], math.nan) | {"problem": problem}
         if all(self.problems):
-            rows[0] |= dict.fromkeys(_ARM_FIGURES, math.nan)
+            rows[0]["rate_mean"] = math.nan
         return rows
 
     @cached_property

@@ -110,7 +110,8 @@ def _headline(result: Analysis) -> str:
         return f"Undecided: the lift of {result.metric} cannot be estimated."
     change = effect(result.lift, result.metric)
     if result.verdict == "ship":
-        return f"Ship {name}: it {change}.{_standing_among_arms(result) if several else ''}"
+        standing = _standing_among_arms(result) if several and not any(result.problems) else ""
+        return f"Ship {name}: it {change}.{standing}"
     if result.verdict == "keep_control":
         subject = f"even the leading treatment, {name}," if several else name
         return f"{keep_the_control(result.decision.names[0])}: {subject} {change}."
@@ -303,7 +304,7 @@ def _lifts(result: Analysis) -> Table:
                 words.chance(arm["prob_beats_control"]),
             ]
         ranking = [words.chance(arm["prob_best"]), words.loss(arm["expected_loss_if_chosen"])]
-        rows.append([_name(result, arm), *cells, *(["", ""] if "problem" in arm else ranking)])
+        rows.append([_name(result, arm), *cells, *(["", ""] if any(result.problems) else ranking)])
     return Table(header, rows)
 
 
