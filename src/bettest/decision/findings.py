@@ -652,10 +652,7 @@ GUARDRAIL_ON_PRIOR = Row(
 
 
 def _conflicts_with_lift_prior(case: Case) -> Mask:
-    pairs = case.pairs
-    if case.shape == (1, 1):  # plain numbers take a fraction of the time of arrays of one
-        pairs = type(pairs)(*(column.item() for column in pairs))
-    return checks.lift_conflicts(case.criterion.prior, pairs)
+    return checks.lift_conflicts(case.criterion.prior, case.pairs)
 
 
 def _surprising_lifts(found: Found[Case]) -> Fields:

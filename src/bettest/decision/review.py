@@ -32,11 +32,6 @@ class Review(NamedTuple):
     found: tuple[Found[Any], ...]
 
     @property
-    def ruling(self) -> RuleResult:
-        """The rule's result."""
-        return self.result
-
-    @property
     def by_treatment(self) -> Index:
         """The verdict on each treatment, with a row an experiment."""
         verdicts = np.where(self._affected("delays"), UNDECIDED, self.result.by_treatment)
