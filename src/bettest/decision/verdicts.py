@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
+from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.rules import Rule
 
 Scalar = TypeVar("Scalar", bound=np.generic)
@@ -56,16 +56,6 @@ class RuleResult(NamedTuple):
         """What would be done, as a number: two results agree where this is equal."""
         verdict = self.verdict
         return np.where(verdict == SHIP, len(VERDICTS) + self.candidate, verdict)
-
-
-Ruling = RuleResult
-
-
-def apply_rule(
-    rule: Rule, lifts: Sequence[Distribution], treatments: int, lower_is_better: bool
-) -> RuleResult:
-    """`RuleResult.of` the gains of these lifts."""
-    return RuleResult.of(rule, [gain_of(lift, lower_is_better) for lift in lifts], treatments)
 
 
 def merits(gains: Sequence[Distribution], treatments: int) -> Array:
