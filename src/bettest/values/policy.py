@@ -10,7 +10,10 @@ from bettest.values.priors import Prior, prior_from_dict
 from bettest.values.rules import FunctionRule, Rule, as_rule
 from bettest.values.split import Split, as_split
 
+MOST_LOOKS = 730
 _MOST = 10**12  # days or visitors: only a bound on typing errors
+_MOST_GROWTH = 1000  # of the visitors, from one look to the next
+_DEEPEST = 3  # tables within tables: [sequential], its prior, and that prior's lift
 _REQUIRED = ("per_day", "rule", "lower_is_better", "split", "looks", "prior")
 _OPTIONAL = ("goal", "baseline", "mean", "sd", "variance_reduction")
 
@@ -90,7 +93,8 @@ class StoppingPolicy:
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> Self:
         """Check and read what `to_dict` gave."""
-        _check_keys(table, "[sequential]", _REQUIRED, _OPTIONAL)
+        _refuse_outsize(table, "[sequential]", _DEEPEST)
+        _checked_table(table, "[sequential]", _REQUIRED, _OPTIONAL)
         baseline, sd = _metric(table)
         goal, split = table.get("goal"), as_split(table["split"], ["control", "treatment"])
         if not isinstance(goal, str | None):
@@ -103,7 +107,7 @@ class StoppingPolicy:
             looks=_looks(table["looks"]),
             baseline=baseline,
             sd=sd,
-            per_day=positive(table["per_day"], "per_day in [sequential]"),
+            per_day=checked_traffic(table["per_day"]),
             prior=prior_from_dict(table["prior"]),
             rule=as_rule(table["rule"]),
             lower_is_better=flag(table["lower_is_better"], "lower_is_better in [sequential]"),
@@ -113,19 +117,54 @@ class StoppingPolicy:
         )
 
 
+def checked_baseline(baseline: float) -> float:
+    """A control's rate that a plan can compute with."""
+    return _within(fraction(baseline, "The baseline"), "The baseline", 1e-15, 1)
+
+
+def checked_mean_and_sd(mean: float, sd: float) -> tuple[float, float]:
+    """A control's mean, of either sign, and one visitor's standard deviation."""
+    mean, sd = finite(mean, "The mean"), positive(sd, "The sd")
+    size = _within(abs(mean), "A lift is a share of the mean, so the size of the mean", 1e-50, 1e50)
+    _within(sd / size, "The sd divided by the mean", 1e-6, 1e6)
+    return mean, sd
+
+
+def checked_traffic(per_day: float) -> float:
+    """The visitors a day."""
+    return _within(per_day, "The number of visitors a day", 0.01, _MOST)
+
+
 def checked_variance_reduction(share: float) -> float:
     """A share of the variance: none of it, or some, but never all."""
     name = "The variance reduction"
-    return 0.0 if finite(share, name) == 0 else fraction(share, name)
+    return 0.0 if finite(share, name) == 0 else _within(fraction(share, name), name, 0, 0.9999)
+
+
+def _within(value: float, name: str, lowest: float, highest: float) -> float:
+    if not lowest <= (number := positive(value, name)) <= highest:
+        raise BettestError(f"{name} must lie between {lowest:g} and {highest:g}, not {number}.")
+    return number
 
 
 def _without_none(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if value is not None}
 
 
-def _check_keys(
+def _refuse_outsize(value: object, name: str, depth: int) -> None:
+    """Refuse what is too large or too deeply nested for a message even to quote."""
+    if isinstance(value, int):
+        finite(int(value), f"A number in {name}")
+    elif isinstance(value, Mapping | list | tuple):
+        if depth == 0:
+            raise BettestError(f"{name} has tables or lists nested deeper than a policy's.")
+        for part in value.values() if isinstance(value, Mapping) else value:
+            _refuse_outsize(part, name, depth - 1)
+
+
+def _checked_table(
     table: object, name: str, required: tuple[str, ...], optional: tuple[str, ...]
-) -> None:
+) -> Mapping[str, Any]:
     if not isinstance(table, Mapping):
         raise BettestError(f"{name} must be a table, not {table!r}.")
     for key in table:
@@ -135,28 +174,32 @@ def _check_keys(
             f"{name} needs the key {missing[0]!r}: write the policy again with bettest plan "
             "--sequential --output."
         )
+    return table
 
 
 def _metric(table: Mapping[str, Any]) -> tuple[float, float | None]:
     given = {"baseline", "mean", "sd"} & set(table)
     if given == {"baseline"}:
-        return fraction(table["baseline"], "baseline in [sequential]"), None
+        return checked_baseline(table["baseline"]), None
     if given != {"mean", "sd"}:
         raise BettestError("[sequential] needs either a baseline, or a mean and an sd.")
-    if (mean := finite(table["mean"], "mean in [sequential]")) == 0:
-        raise BettestError("mean in [sequential] must not be zero, since lifts are shares of it.")
-    return mean, positive(table["sd"], "sd in [sequential]")
+    return checked_mean_and_sd(table["mean"], table["sd"])
 
 
 def _looks(rows: object) -> tuple[Look, ...]:
-    if not isinstance(rows, list | tuple) or not rows:
-        raise BettestError("The looks of [sequential] must be a list of at least one table.")
+    if not isinstance(rows, list | tuple) or not 1 <= len(rows) <= MOST_LOOKS:
+        raise BettestError(f"The looks of [sequential] must be a list of 1 to {MOST_LOOKS} tables.")
     looks = tuple(map(_look, rows))
     for earlier, later in pairwise(looks):
         if later.day <= earlier.day or later.visitors <= earlier.visitors:
             raise BettestError(
                 f"The looks of [sequential] must rise in days and in visitors, which that of day "
                 f"{later.day} does not."
+            )
+        if later.visitors > _MOST_GROWTH * earlier.visitors:
+            raise BettestError(
+                f"The look of day {later.day} in [sequential] has over {_MOST_GROWTH:,} times the "
+                "visitors of the one before: check them for a typing error."
             )
     if looks[-1].ship_above is None or looks[-1].ship_above != looks[-1].stop_below:
         raise BettestError(
@@ -166,8 +209,8 @@ def _looks(rows: object) -> tuple[Look, ...]:
     return looks
 
 
-def _look(row: Any) -> Look:
-    _check_keys(row, "a look of [sequential]", Look._fields[:2], Look._fields[2:])
+def _look(table: object) -> Look:
+    row = _checked_table(table, "a look of [sequential]", Look._fields[:2], Look._fields[2:])
     day = whole(row["day"], "The day of a look", 1, _MOST)
     ship_above, stop_below = (
         None if row.get(key) is None else fraction(row[key], f"{key} on day {day}")

@@ -1,4 +1,5 @@
 import tomllib
+from functools import reduce
 
 import pytest
 
@@ -127,3 +128,23 @@ def test_an_edited_policy_is_checked(plan, file, old, new, message):
     table = tomllib.loads(file.read_text().replace(old, new))["sequential"]
     with pytest.raises(bt.BettestError, match=message):
         StoppingPolicy.from_dict(table)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("per_day", 1e300, "visitors a day must lie between"),
+        ("per_day", "many", "must be a number"),
+        ("baseline", 1e-300, "baseline must lie between"),
+        ("variance_reduction", 1 - 1e-15, "variance reduction must lie between"),
+        pytest.param("goal", 16**9000, "too large", id="a number too long to print"),
+        ("rule", reduce(lambda inner, _: {"a": inner}, range(5000), {}), "nested deeper"),
+        ("split", [[[[1]]], 1], "nested deeper"),
+        ("prior", {"kind": "correlated", "lift": 3, "control_rate": []}, "must be"),
+        ("looks", [{"day": 1, "visitors": 2}] * 1000, "1 to 730"),
+        ("looks", [{"day": 1, "visitors": 2}, {"day": 2, "visitors": 10**12}], "typing error"),
+    ],
+)
+def test_an_absurd_policy_is_refused(plan, key, value, message):
+    with pytest.raises(bt.BettestError, match=message):
+        StoppingPolicy.from_dict(plan.sequential.policy.to_dict() | {key: value})
