@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, special
 
 import bettest as bt
-from bettest.lookahead.stopping import Corridor, ScoreWalk
+from bettest.lookahead.looks import Corridor, ScoreScale, ScoreWalk, Truths
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from policies import chick_frazier_boundary, follow_thresholds, true_lifts
@@ -43,15 +43,12 @@ def continuous_limit():
 
 def figures(setting, days, corridor):
     """Expected days, impact, harm and the A/A rate of any corridor of z scores."""
-    design = setting.design
-    walk = ScoreWalk(
-        design.information(days * setting.per_day), Corridor(*np.clip(corridor, -9, 9))
-    )
-    lifts, weights = walk.true_lifts(design, setting.truth)
-    columns = np.c_[weights, weights * lifts, weights * (lifts < 0), 0 * weights]
-    masses = walk.masses(design.effect_size(np.r_[lifts, 0]), np.r_[columns, [[0, 0, 0, 1]]])
-    ships, _, continues = walk.exits(corridor, masses)
-    return days[0] + np.diff(days) @ continues[:-1, 0], *ships.sum(axis=0)[1:]
+    scale = ScoreScale(setting.design, setting.criterion)
+    walk = ScoreWalk(scale, days * setting.per_day, Corridor(*np.clip(corridor, -9, 9)))
+    truths = Truths.of([walk.true_lifts(setting.truth), (np.zeros(1), np.ones(1))], 1)
+    found, null = walk.endings(corridor, walk.masses(truths))
+    harm = found.harm_probability
+    return found.mean_length(days), found.expected_impact, harm, null.ship_probability
 
 
 def always_valid(setting, length, tuned_for):

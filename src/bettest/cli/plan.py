@@ -15,13 +15,11 @@ from bettest.values.errors import BettestError
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def _none_if_empty(ctx: click.Context, param: click.Parameter, values: tuple[float, ...]) -> Any:
-    return values or None
-
-
 def repeatable(name: str, kind: Any, text: str) -> Callable[[Command], Command]:
     """An option that may be given several times, and is `None` if it is not given at all."""
-    return click.option(name, type=kind, multiple=True, callback=_none_if_empty, help=text)
+    return click.option(
+        name, type=kind, multiple=True, callback=lambda _, __, values: values or None, help=text
+    )
 
 
 _SHARED = [
@@ -48,9 +46,7 @@ _SHARED = [
     click.option(
         "--analysis-prior", metavar="FILE", help="Analyze under another prior, or 'flat'."
     ),
-    click.option(
-        "--method", metavar="NAME", help="exact (the default for conversions), normal or simulate."
-    ),
+    click.option("--method", metavar="NAME", help="exact (the default), normal or simulate."),
     click.option("--analysis-method", metavar="NAME", help="For simulated tests: exact or normal."),
     click.option(
         "--draws", type=options.COUNT, default=DEFAULT_DRAWS, help="Simulated tests: 10,000."
@@ -59,7 +55,7 @@ _SHARED = [
 ]
 
 
-def with_setting(command: Any) -> Any:
+def with_setting(command: Command) -> Command:
     """Add the options that `plan` and `power` share."""
     for option in reversed(_SHARED):
         command = option(command)

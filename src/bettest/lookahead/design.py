@@ -1,224 +1,36 @@
-"""A test before its data: the control's true level, the noise and the split.
+"""A test before its data: the control's true level, the noise, and the outcomes that may come.
 
-The data that a test of one size may yield: a number for the control and one for the treatment.
-
-A `level` is an arm's true rate, or its true mean for a continuous metric.
+A *level* is an arm's true rate, or its true mean for a continuous metric. A `Design` holds for
+every size. A `Trial` is a design at one size, and knows the chance of each outcome.
 """
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from bettest.decision.criterion import Criterion
-from bettest.evidence.arms import CLEARLY_NONZERO
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
-from bettest.values.distribution import Array, Mask, Numbers
-from bettest.values.policy import StoppingPolicy
+from bettest.evidence.arms import CLEARLY_NONZERO, is_clearly_nonzero
+from bettest.evidence.likelihood import widened_for_small_arms
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
+from bettest.values.distribution import Array, Index
 from bettest.values.split import Split
 
 _REACH = 7.5  # standard deviations, past which an outcome is taken to be impossible
 _POISSON_TAIL = 15  # more counts, since a small count has a longer tail than a Gaussian
-_MOST_MEANS = 4000
 _NEGLIGIBLE = 1e-11  # the chance of an outcome that is left out
-_FARTHEST_MEAN = 100  # times the typical one: how far a flip of the decision is sought
-# From here on Peizer and Pratt's formula is good to 1e-6, and far quicker than the Beta integral.
-_LARGE_COUNT = 100
+_MOST_MEANS = 4000  # on the grid of the control's sample means
+_FARTHEST_MEAN = 100  # times the typical one: the limit of the treatment's sample mean
+# From this many units in each arm, taking the sample sd as the true one moves a chance by 0.002.
+_LARGE_ARM = 500
+_LOG2_POINTS = 9  # of the quasi-random points that integrate over sample variances
 
-
-class Trial(ABC):
-    """The outcomes of a two-arm test of one size, and their chances."""
-
-    discrete: bool
-
-    def verdicts(self, criterion: Criterion, control: Array, treatment: Array) -> Mask:
-        """Whether each test with these outcomes ships, and whether it keeps the control."""
-        distinct, which = np.unique(control + 1j * treatment, return_inverse=True)
-        return np.array(criterion.verdicts(self.pairs(distinct.real, distinct.imag)))[:, which]
-
-    def control_axis(self, control: Array) -> Array:
-        """A scale for the control's outcomes on which a decision's boundary is nearly straight."""
-        return control
-
-    def control_at(self, place: Array) -> Array:
-        """The inverse of `control_axis`."""
-        return place
-
-    @abstractmethod
-    def pairs(self, control: Numbers, treatment: Numbers) -> Pairs:
-        """What the analysis sees after these outcomes."""
-
-    @abstractmethod
-    def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
-        """The control's outcomes and their chances, thinned to about `most`."""
-
-    @abstractmethod
-    def draw(self, control: Numbers, treatment: Array, rng: np.random.Generator) -> Array:
-        """Outcomes (2, tests) at these levels."""
-
-    @abstractmethod
-    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
-        """The treatment's outcome that would show no lift, and the noise of the comparison."""
-
-    @property
-    @abstractmethod
-    def limits(self) -> tuple[float, float]:
-        """The treatment's lowest and highest outcome."""
-
-    @abstractmethod
-    def reaches(self, outcome: Array, level: Array) -> Array:
-        """The chance that the treatment yields at least `outcome`."""
-
-    @property
-    @abstractmethod
-    def scale(self) -> float:
-        """The treatment's typical outcome, divided by its level."""
-
-    @abstractmethod
-    def standardise(self, level: Numbers) -> Numbers:
-        """A scale on which the treatment's noise is about 1 at every level."""
-
-    @abstractmethod
-    def unstandardise(self, score: Numbers) -> Numbers:
-        """The inverse of `standardise`."""
-
-
-@dataclass(frozen=True)
-class CountTrial(Trial):
-    """Outcomes are conversions, to be added to those seen `before`."""
-
-    control_visitors: int
-    treatment_visitors: int
-    before: CountPairs = CountPairs(0.0, 0.0, 0.0, 0.0)  # noqa: RUF009 (a tuple)
-    discrete = True
-
-    def pairs(self, control: Numbers, treatment: Numbers) -> CountPairs:
-        added = np.broadcast_arrays(
-            control, self.control_visitors, treatment, self.treatment_visitors
-        )
-        return CountPairs(*(old + new for old, new in zip(self.before, added, strict=True)))
-
-    def control_axis(self, control: Array) -> Array:
-        visitors = self.before.control_visitors + self.control_visitors
-        rate = (self.before.control_conversions + control + 1) / (visitors + 2)
-        angle: Array = np.arcsin(np.sqrt(rate))
-        return angle
-
-    def control_at(self, place: Array) -> Array:
-        visitors = self.before.control_visitors + self.control_visitors
-        control: Array = np.sin(place) ** 2 * (visitors + 2) - 1 - self.before.control_conversions
-        return control
-
-    def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
-        size = self.control_visitors
-        reach = _REACH * math.sqrt(size * level * (1 - level)) + _POISSON_TAIL
-        low, high = max(math.floor(size * level - reach), 0), min(size * level + reach, size)
-        hits = np.arange(low, high + 0.5, math.ceil(2 * reach / most), dtype=float)
-        log = special.xlogy(hits, level) + special.xlog1py(size - hits, -level)
-        log -= special.gammaln(hits + 1) + special.gammaln(size - hits + 1)
-        weights = special.softmax(log)
-        return hits[weights > _NEGLIGIBLE], weights[weights > _NEGLIGIBLE]
-
-    def draw(self, control: Numbers, treatment: Array, rng: np.random.Generator) -> Array:
-        hits = rng.binomial(self.control_visitors, control, treatment.shape)
-        return np.array([hits, rng.binomial(self.treatment_visitors, treatment.clip(0, 1))], float)
-
-    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
-        x0, n0, x1, n1 = self.pairs(control, 0.0)
-        rate = (x0 + 0.5) / (n0 + 1)
-        return rate * n1 - x1, np.sqrt(n1 * rate * (1 - rate) * (1 + n1 / n0))
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return 0, self.treatment_visitors
-
-    def reaches(self, outcome: Array, level: Array) -> Array:
-        a, b = outcome, self.treatment_visitors + 1 - outcome
-        level = level.clip(1e-30, 1 - 1e-16)
-        large = np.minimum(a, b) >= _LARGE_COUNT
-        chance = np.empty(len(a))
-        chance[large] = _peizer_pratt(a[large], b[large], level[large])
-        chance[~large] = special.betainc(a[~large], b[~large], level[~large])
-        return chance
-
-    @property
-    def scale(self) -> float:
-        return self.treatment_visitors + 1
-
-    def standardise(self, level: Numbers) -> Numbers:
-        return 2 * self.scale**0.5 * np.arcsin(np.sqrt(np.clip(level, 0, 1)))
-
-    def unstandardise(self, score: Numbers) -> Numbers:
-        return np.sin(np.clip(score / (2 * self.scale**0.5), 0, math.pi / 2)) ** 2
-
-
-@dataclass(frozen=True)
-class MeanTrial(Trial):
-    """Outcomes are sample means with known errors, near `typical`.
-
-    They hold `weight` of all the data, and the means seen `before` hold the rest.
-    """
-
-    typical: float
-    control_error: float
-    treatment_error: float
-    before: tuple[float, float] = (0.0, 0.0)
-    weight: float = 1.0
-    discrete = False
-    scale = 1.0
-
-    def pairs(self, control: Numbers, treatment: Numbers) -> MeanPairs:
-        columns = []
-        errors = (self.control_error, self.treatment_error)
-        for old, new, error in zip(self.before, (control, treatment), errors, strict=True):
-            columns += [(1 - self.weight) * old + self.weight * new, self.weight * error**2]
-        return MeanPairs(*np.broadcast_arrays(*columns))
-
-    def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
-        scores = np.linspace(-_REACH, _REACH, min(most, _MOST_MEANS) if self.control_error else 1)
-        return level + self.control_error * scores, special.softmax(-(scores**2) / 2)
-
-    def draw(self, control: Numbers, treatment: Array, rng: np.random.Generator) -> Array:
-        means = rng.normal(control, self.control_error, treatment.shape)
-        return np.array([means, rng.normal(treatment, self.treatment_error)])
-
-    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
-        behind = (self.before[0] - self.before[1]) * (1 / self.weight - 1)
-        noise = math.hypot(self.control_error, self.treatment_error) / self.weight**0.5
-        return control + behind, np.full(len(control), noise)
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        farthest = _FARTHEST_MEAN * (abs(self.typical) + self.treatment_error)
-        return -farthest, farthest
-
-    def reaches(self, outcome: Array, level: Array) -> Array:
-        chance: Array = special.ndtr((level - outcome) / self.treatment_error)
-        return chance
-
-    def standardise(self, level: Numbers) -> Numbers:
-        return level / self.treatment_error
-
-    def unstandardise(self, score: Numbers) -> Numbers:
-        return score * self.treatment_error
-
-
-def _peizer_pratt(a: Array, b: Array, x: Array) -> Numbers:
-    """The Beta(a, b) distribution function, by Peizer and Pratt's normal approximation."""
-    size, rest = a + b - 1, 1 - x
-    distance = (b - 1 / 3) * x - (a - 1 / 3) * rest + (x / b - rest / a + (x - 0.5) / (a + b)) / 50
-    bend = rest * _skew((a - 0.5) / (size * x)) + x * _skew((b - 0.5) / (size * rest))
-    return special.ndtr(distance * np.sqrt((1 + bend) / ((size + 1 / 6) * x * rest)))
-
-
-def _skew(ratio: Array) -> Numbers:
-    gap = 1 - ratio
-    near = np.abs(gap) < 1e-3
-    direct = (gap * (1 + ratio) + 2 * ratio * np.log(ratio)) / np.where(near, 1, gap * gap)
-    return np.where(near, gap * (1 / 3 + gap / 6), direct)
+Visitors = TypeVar("Visitors", float, Array)
 
 
 @dataclass(frozen=True)
@@ -242,28 +54,26 @@ class Design:
     split: Split
     variance_reduction: float = 0.0
 
-    @classmethod
-    def of_policy(cls, policy: StoppingPolicy) -> Self:
-        """The design that a policy was made for."""
-        return cls(policy.baseline, policy.sd, policy.split, policy.variance_reduction)
-
     def arms(self, visitors: float) -> tuple[int, int]:
         """The whole visitors of the control, and of all treatments."""
-        control = min(max(round(visitors * self.split[0]), 1), round(visitors) - 1)
-        return control, round(visitors) - control
+        total = round(visitors)
+        control = min(max(round(total * self.split[0]), 1), total - 1)
+        return control, total - control
 
-    def effective(self, visitors: Numbers) -> Numbers:
+    def effective(self, visitors: Visitors) -> Visitors:
         """How many visitors would be as precise without covariates."""
         return visitors / (1 - self.variance_reduction)
 
-    def trial(self, visitors: int) -> Trial:
+    def trial(self, visitors: float) -> "Trial":
         """The outcomes that this many visitors may yield."""
-        control, treatment = self.arms(self.effective(visitors))
         if self.sd is None:
-            return CountTrial(control, treatment)
-        return MeanTrial(self.level, self.sd / control**0.5, self.sd / treatment**0.5)
+            return CountTrial(*self.arms(self.effective(visitors)))
+        sizes = self.arms(visitors)
+        control_error, treatment_error = (self.sd / self.effective(size) ** 0.5 for size in sizes)
+        kind = SmallMeanTrial if min(sizes) < _LARGE_ARM else MeanTrial
+        return kind(self.level, control_error, treatment_error, sizes)
 
-    def information(self, visitors: Numbers) -> Numbers:
+    def information(self, visitors: Visitors) -> Visitors:
         """The inverse variance of the estimated effect size."""
         return self.effective(visitors) * math.prod(self.split)
 
@@ -277,33 +87,33 @@ class Design:
         """A treatment's true rate or mean."""
         return self.level + abs(self.level) * lift
 
-    def lift_error(self, visitors: Numbers) -> Numbers:
+    def lift_error(self, visitors: Visitors) -> Visitors:
         """The standard error of the observed lift, when the true lift is zero."""
-        return self.relative_sd / np.sqrt(self.information(visitors))
+        error: Visitors = self.relative_sd / self.information(visitors) ** 0.5
+        return error
 
     def effect_size(self, lift: Array) -> Array:
         """Cohen's d of a lift in a mean, or Cohen's h of a lift in a rate."""
         if self.sd is not None:
             return lift / self.relative_sd
-        size: Array = _angle(self.level_at(lift)) - _angle(self.level)
-        return size
+        return _angle(self.level_at(lift)) - _angle(self.level)
 
     def lift_of(self, effect_size: Array) -> Array:
         """The inverse of `effect_size`."""
         if self.sd is not None:
             return effect_size * self.relative_sd
-        lift: Array = _rate(_angle(self.level) + effect_size) / self.level - 1
-        return lift
+        return _rate(_angle(self.level) + effect_size) / self.level - 1
 
-    def pairs_at(self, visitors: Array, score: Array, believed: Array) -> Pairs:
+    def pairs_at(self, visitors: Array, score: Array, real_share: Array) -> Pairs:
         """Typical data that have this score.
 
-        `believed` is the share of the observed difference that is typically real. That part is the
-        treatment's alone, and the rest is noise, which the arms share.
+        `real_share` of the observed difference is the treatment's alone. The rest is noise, which
+        the arms share.
         """
         difference = score / np.sqrt(self.information(visitors))
-        shift = -self.split[1] * (1 - believed) * difference
-        n0, n1 = (share * self.effective(visitors) for share in self.split)
+        shift = -self.split[1] * (1 - real_share) * difference
+        sizes = np.outer(visitors, self.split)
+        n0, n1 = self.effective(sizes).T
         if self.sd is None:
             control = _angle(self.level) + shift
             return CountPairs(_rate(control) * n0, n0, _rate(control + difference) * n1, n1)
@@ -312,12 +122,215 @@ class Design:
         nearest = np.minimum(size, (CLEARLY_NONZERO + 1) / np.sqrt(n0))
         sign = math.copysign(1, self.level)
         control = sign * self.sd * np.maximum(size + sign * shift, nearest)
-        return MeanPairs(control, self.sd**2 / n0, control + self.sd * difference, self.sd**2 / n1)
+        means = np.c_[control, control + self.sd * difference]
+        return _as_analyzed(means, self.sd**2 / np.c_[n0, n1], sizes)
 
 
-def _angle(rate: Numbers) -> Numbers:
-    return 2 * np.arcsin(np.sqrt(np.clip(rate, 0, 1)))
+class Trial(ABC):
+    """The outcomes of a two-arm test of one size, and their chances.
+
+    Attributes:
+        discrete: Whether outcomes are whole numbers.
+    """
+
+    discrete = False
+
+    def distinct_pairs(self, control: Array, treatment: Array) -> tuple[Pairs, Index]:
+        """`pairs` without repeats, of which counts have many, and each test's row among them."""
+        if not self.discrete:
+            return self.pairs(control, treatment), np.arange(len(treatment))
+        distinct, rows = np.unique(control + 1j * treatment, return_inverse=True)
+        return self.pairs(distinct.real, distinct.imag), rows
+
+    @abstractmethod
+    def pairs(self, control: Array, treatment: Array) -> Pairs:
+        """What the analysis sees after these outcomes."""
+
+    @abstractmethod
+    def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
+        """The control's outcomes and their chances, thinned to about `most`."""
+
+    @abstractmethod
+    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
+        """The treatment's outcome that would show no lift, and the noise of the comparison."""
+
+    @property
+    @abstractmethod
+    def limits(self) -> tuple[float, float]:
+        """The treatment's lowest and highest outcome."""
+
+    @abstractmethod
+    def reaches(self, threshold: Array, level: Array) -> Array:
+        """The chance that the treatment's outcome is at least a standardised threshold."""
+
+    @abstractmethod
+    def threshold(self, outcome: Array) -> Array:
+        """An outcome of the treatment, on the standardised scale."""
+
+    @abstractmethod
+    def standardise(self, level: Array) -> Array:
+        """A level, on a scale on which the treatment's noise is about 1 everywhere."""
+
+    @abstractmethod
+    def unstandardise(self, score: Array) -> Array:
+        """The inverse of `standardise`."""
 
 
-def _rate(angle: Numbers) -> Numbers:
-    return np.sin(np.clip(angle, 0, math.pi) / 2) ** 2
+@dataclass(frozen=True)
+class CountTrial(Trial):
+    """Outcomes are conversions, to be added to those seen `before`."""
+
+    control_visitors: int
+    treatment_visitors: int
+    before: CountPairs = CountPairs(0.0, 0.0, 0.0, 0.0)  # noqa: RUF009 (a tuple)
+    discrete = True
+
+    def pairs(self, control: Array, treatment: Array) -> CountPairs:
+        added = np.broadcast_arrays(
+            control, self.control_visitors, treatment, self.treatment_visitors
+        )
+        return CountPairs(*(old + new for old, new in zip(self.before, added, strict=True)))
+
+    def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
+        size = self.control_visitors
+        reach = _REACH * math.sqrt(size * level * (1 - level)) + _POISSON_TAIL
+        low, high = max(math.floor(size * level - reach), 0), min(size * level + reach, size)
+        hits = np.arange(low, high + 0.5, math.ceil(2 * reach / most), dtype=float)
+        log = special.xlogy(hits, level) + special.xlog1py(size - hits, -level)
+        log -= special.gammaln(hits + 1) + special.gammaln(size - hits + 1)
+        weights = special.softmax(log)
+        return hits[weights > _NEGLIGIBLE], weights[weights > _NEGLIGIBLE]
+
+    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
+        x0, n0, x1, n1 = self.pairs(control, np.zeros(1))
+        rate = (x0 + 0.5) / (n0 + 1)
+        return rate * n1 - x1, np.sqrt(n1 * rate * (1 - rate) * (1 + n1 / n0))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0, self.treatment_visitors
+
+    def reaches(self, threshold: Array, level: Array) -> Array:
+        # The Binomial tail, which as a Beta integral takes fractions of a count too.
+        total = self.treatment_visitors + 1
+        count = self.unstandardise(threshold) * total
+        return np.asarray(special.betainc(count, total - count, level.clip(0, 1)))
+
+    def threshold(self, outcome: Array) -> Array:
+        return self.standardise(outcome / (self.treatment_visitors + 1))
+
+    def standardise(self, level: Array) -> Array:
+        return _angle(level) * math.sqrt(self.treatment_visitors + 1)
+
+    def unstandardise(self, score: Array) -> Array:
+        return _rate(score / math.sqrt(self.treatment_visitors + 1))
+
+
+@dataclass(frozen=True)
+class MeanTrial(Trial):
+    """Outcomes are sample means, whose standard errors the analysis finds without error.
+
+    Attributes:
+        typical: The size of a mean.
+        control_error: The standard error of the control's outcome.
+        treatment_error: And that of the treatment's.
+        sizes: The units that the analysis will have in each arm.
+        before: The means seen so far.
+        weight: The share of all the data that the outcomes hold.
+    """
+
+    typical: float
+    control_error: float
+    treatment_error: float
+    sizes: tuple[float, float]
+    before: tuple[float, float] = (0.0, 0.0)
+    weight: float = 1.0
+
+    def pairs(self, control: Array, treatment: Array) -> MeanPairs:
+        means = (1 - self.weight) * np.array(self.before) + self.weight * np.c_[control, treatment]
+        variances = self.weight * np.square([self.control_error, self.treatment_error])
+        return _as_analyzed(means, variances, self.sizes)
+
+    def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
+        scores = np.linspace(-_REACH, _REACH, min(most, _MOST_MEANS) if self.control_error else 1)
+        return level + self.control_error * scores, special.softmax(-(scores**2) / 2)
+
+    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
+        behind = (self.before[0] - self.before[1]) * (1 / self.weight - 1)
+        noise = math.hypot(self.control_error, self.treatment_error) / self.weight**0.5
+        return control + behind, np.full(len(control), noise)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        farthest = _FARTHEST_MEAN * (abs(self.typical) + self.treatment_error)
+        return -farthest, farthest
+
+    def reaches(self, threshold: Array, level: Array) -> Array:
+        return np.asarray(special.ndtr(self.standardise(level) - threshold))
+
+    def threshold(self, outcome: Array) -> Array:
+        return self.standardise(outcome)
+
+    def standardise(self, level: Array) -> Array:
+        return level / self.treatment_error
+
+    def unstandardise(self, score: Array) -> Array:
+        return score * self.treatment_error
+
+
+class SmallMeanTrial(MeanTrial):
+    """Arms so small that their sample variances vary, as those of Gaussian units do.
+
+    An outcome of the control is then a row of all that the treatment's mean is judged against: the
+    control's mean, and each arm's sample variance as a multiple of the true one.
+    """
+
+    def pairs(self, control: Array, treatment: Array) -> MeanPairs:
+        variances = control[:, 1:] * np.square([self.control_error, self.treatment_error])
+        return _as_analyzed(np.c_[control[:, 0], treatment], variances, self.sizes)
+
+    def control_outcomes(self, level: float, most: int) -> tuple[Array, Array]:
+        from scipy.stats import qmc
+
+        points = qmc.Sobol(3, scramble=False).random_base2(_LOG2_POINTS)
+        points += 0.5 / len(points)
+        means = level + self.control_error * special.ndtri(points[:, 0])
+        degrees = np.maximum(np.subtract(self.sizes, 1), 1)
+        multiples = special.chdtri(degrees, points[:, 1:]) / degrees
+        return np.c_[means, multiples], np.full(len(points), 1 / len(points))
+
+    def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
+        return super().no_lift_outcome(control[:, 0])
+
+
+class TrialCriterion(Criterion):
+    """A criterion for means in which refused data are marked by an infinite variance.
+
+    An analysis asks whether the control's mean is clear of zero before it widens the variances of
+    small arms. To ask again of the widened ones would refuse data that it decides.
+    """
+
+    def _batches(self, pairs: Pairs) -> Iterator[tuple[Index, Pairs]]:
+        marked = pairs
+        if isinstance(pairs, MeanPairs):
+            refused = ~np.isfinite(pairs.control_variance)
+            marked = pairs._replace(control_variance=np.where(refused, np.inf, 0.0))
+        for rows, _ in super()._batches(marked):
+            yield rows, rows_of(pairs, rows[:, None])
+
+
+def _as_analyzed(means: Array, variances: Array, sizes: ArrayLike) -> MeanPairs:
+    """The likelihoods that an analysis takes from two arms' means, a row for each test."""
+    means, variances, units = np.broadcast_arrays(means, variances, sizes)
+    widened = widened_for_small_arms(means, variances, units)
+    refused = (units.min(axis=1) < 2) | ~is_clearly_nonzero(means[:, 0], variances[:, 0])
+    widened[refused] = np.inf
+    return MeanPairs(means[:, 0], widened[:, 0], means[:, 1], widened[:, 1])
+
+
+def _angle(rate: ArrayLike) -> Array:
+    return np.asarray(2 * np.arcsin(np.sqrt(np.clip(rate, 0, 1))))
+
+
+def _rate(angle: Array) -> Array:
+    return np.asarray(np.sin(angle.clip(0, math.pi) / 2) ** 2)

@@ -14,10 +14,10 @@ from .learning import shrinkage as shrinkage
 from .learning import winners_curse as winners_curse
 from .lifts import lift as lift
 from .lifts import shares as shares
+from .planning import corridor as corridor
 from .planning import impact as impact
 from .planning import impacts as impacts
 from .planning import power as power
+from .planning import run_times as run_times
 from .planning import shipping as shipping
 from .planning import total_gain as total_gain
-from .sequential import corridor as corridor
-from .sequential import run_times as run_times

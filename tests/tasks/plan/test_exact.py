@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from references import cases
-from scipy import special, stats
+from scipy import stats
 
 import bettest as bt
 from bettest.decision.criterion import Criterion
@@ -105,11 +105,11 @@ def test_any_small_test(prior, baseline, n0, n1, rule, lower_is_better):
 
 
 @pytest.mark.parametrize("rule", ["interval:0.95", "mean", "loss:0.0005"])
-def test_the_staircase_of_a_large_test_is_where_the_analysis_flips(rule):
+def test_the_staircase_of_a_large_test_is_where_the_analysis_changes(rule):
     trial = CountTrial(400_000, 150_000)
     decision = Criterion(bt.DEFAULT_PRIOR, as_rule(rule), False)
     control, _ = trial.control_outcomes(0.1, 30_000)
-    (steps,) = find_boundary(trial, decision, control).flips.T
+    (steps,) = find_boundary(trial, decision, control).crossings.T
     assert (decision.margin(trial.pairs(control, steps)) > 0).all()
     assert (decision.margin(trial.pairs(control, steps - 1)) <= 0).all()
 
@@ -117,5 +117,6 @@ def test_the_staircase_of_a_large_test_is_where_the_analysis_flips(rule):
 @given(st.integers(200, 10**7), st.floats(0.001, 0.999), st.floats(-5, 5))
 def test_the_binomial_tail_is_accurate_at_any_size(size, rate, score):
     count = np.clip(round(size * rate + score * (size * rate * (1 - rate)) ** 0.5), 1, size)
-    (found,) = CountTrial(1, size).reaches(np.array([float(count)]), np.array([rate]))
-    assert found == pytest.approx(special.betainc(count, size + 1 - count, rate), rel=1e-4)
+    trial = CountTrial(1, size)
+    (found,) = trial.reaches(trial.threshold(np.array([float(count)])), np.array([rate]))
+    assert found == pytest.approx(stats.binom.sf(count - 1, size, rate), rel=1e-6)

@@ -40,6 +40,7 @@ def test_the_closed_form_with_an_uneven_split_and_either_direction(rule, level, 
         split="90/10",
         rule=rule,
         lower_is_better=sign < 0,
+        method="normal",
     )
     error = 1.5 * (1 / 8100 + 1 / 900) ** 0.5
     assert plan.expected_impact == pytest.approx(formula(sign * 0.01, 0.05, error, level), rel=1e-9)
@@ -74,7 +75,7 @@ def test_simulation_agrees_with_the_exact_method(rule, metric):
 def test_the_articles_simulation_agrees_with_its_formula(rule):
     arguments = {"prior": normal(0, 0.05), "mean": 2, "sd": 0.5, "visitors": 1000, "rule": rule}
     simulated = bt.plan(**arguments, analysis_method="normal", draws=50_000)
-    assert_within_error(simulated, bt.plan(**arguments))
+    assert_within_error(simulated, bt.plan(**arguments, method="normal"))
     assert simulated.impacts().mean() == pytest.approx(simulated.expected_impact)
 
 
@@ -262,7 +263,7 @@ def test_other_findings():
     confident = bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(0, 0.1))
     assert codes(bt.plan(confident, baseline=0.1, visitors=2000)) == ["baseline_conflict"]
     assert codes(bt.plan(baseline=0.01, visitors=500, method="simulate")) == ["few_draws"]
-    assert codes(bt.plan(baseline=0.01, visitors=500, rule="mean", method="normal")) == []
+    assert codes(bt.plan(baseline=0.01, visitors=500, rule="mean")) == []
     assert codes(bt.plan(confident, visitors=500, rule="mean")) == []
     leaning = bt.plan(normal(0.002, 0.05), mean=1, sd=1, visitors=500, rule="mean")
     assert codes(leaning) == ["ships_without_data"]

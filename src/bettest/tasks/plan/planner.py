@@ -1,7 +1,4 @@
-"""The figures of a planned test at any size.
-
-Searches over the size of a test. Neither may assume that more visitors are always better.
-"""
+"""The figures of a planned test at any size, and the searches for the size to recommend."""
 
 import math
 from collections.abc import Callable
@@ -11,100 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bettest.decision.criterion import AnalysisMethod
+from bettest.decision.criterion import AnalysisMethod, Criterion
 from bettest.evidence.arms import MAX_VISITORS
-from bettest.inference.normal import Gaussian
-from bettest.lookahead.impact import CAP, Ceiling, Impact, ceiling_of, impact_of, in_closed_form
+from bettest.lookahead.impact import CAP, Ceiling, Impact, ceiling_of, impact_of
 from bettest.tasks.plan.setting import PlanMethod, Setting
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array, Mask
 from bettest.values.progress import track
 
-SMALLEST = 2
+# When more of the ceiling than this comes from gains above the cap, sizes go by capped impact.
+_HEAVY_TAIL = 0.25
+# How closely a size is found, as a share of it. Simulated figures are too noisy for more.
+_PRECISION = {"normal": 0.0, "exact": 0.001, "simulate": 0.02}
+_SMALLEST = 2
 # Whole counts make the impact jagged, so a size must also hold at these multiples of itself.
 _PROBES = (1.01, 1.02, 1.04, 1.07, 1.1, 1.15, 1.2, 1.3, 1.5)
 _NEAR_MISS = 0.05  # a dip this close to the target may cross it between two sizes of the ladder
 # While the shortfall from the ceiling is under this share of what the target allows, the ladder
 # may skip sizes within this factor, since the shortfall only about doubles as the size halves.
 _TINY_SHORTFALL, _LONGEST_SKIP = 1 / 20, 6
-
-
-class SizeSearch(NamedTuple):
-    """`score` is a cached function of an even size. `precision` is a share of the size."""
-
-    score: Callable[[int], float]
-    precision: float
-    progressbar: bool
-    jagged: bool = False
-
-    def size_that_stays(self, target: float) -> int | None:
-        """The size from which the score is at least `target`, or `None` if the limit is not."""
-        passed: list[int] = []
-        for size in track(_ladder(MAX_VISITORS)[::-1], "Sizing", self.progressbar):
-            near = passed and passed[-1] < _LONGEST_SKIP * size
-            if near and 1 - self.score(passed[-1]) < _TINY_SHORTFALL * (1 - target):
-                continue
-            if self.score(size) < target:
-                return self._crossing(size, passed[-1], target) if passed else None
-            if len(passed) >= 2:
-                larger, middle = passed[-2:]
-                if self.score(middle) < min(*map(self.score, (size, larger)), target + _NEAR_MISS):
-                    dip = self._peak(size, larger, sign=-1)
-                    if self.score(dip) < target:
-                        return self._crossing(dip, larger, target)
-            passed.append(size)
-        return (
-            SMALLEST
-            if self.score(SMALLEST) >= target
-            else self._crossing(SMALLEST, passed[-1], target)
-        )
-
-    def best_size(self, largest: int) -> int:
-        """The size with the highest score."""
-        sizes = _ladder(largest)
-        scores = [self.score(size) for size in track(sizes, "Sizing", self.progressbar)]
-        best = int(np.argmax(scores))
-        refined = self._peak(sizes[max(best - 1, 0)], sizes[min(best + 1, len(sizes) - 1)], sign=1)
-        return max(sizes[best], refined, key=self.score)
-
-    def _crossing(self, short: int, enough: int, target: float) -> int:
-        """Bisect between a size that misses the target and one that meets it."""
-        while self._apart(short, enough):
-            middle = _even((short + enough) / 2)
-            short, enough = (middle, enough) if self.score(middle) < target else (short, middle)
-        for multiple in reversed(_PROBES) if self.jagged else ():
-            probe = _even(enough * multiple)
-            if 2 * probe <= MAX_VISITORS and self.score(probe) < target:
-                above = next((s for s in _ladder(MAX_VISITORS) if s > probe), MAX_VISITORS)
-                return self._crossing(probe, above, target)
-        return enough
-
-    def _peak(self, low: int, high: int, sign: int) -> int:
-        """Halve the range around its best of five sizes."""
-        while True:
-            sizes = sorted({_even(size) for size in np.linspace(low, high, 5)})
-            best = int(np.argmax([sign * self.score(size) for size in sizes]))
-            if high - low <= 8 or not self._apart(low, high):
-                return sizes[best]
-            low, high = sizes[max(best - 1, 0)], sizes[min(best + 1, len(sizes) - 1)]
-
-    def _apart(self, low: int, high: int) -> bool:
-        return high - low > max(2, self.precision * low)
-
-
-def _ladder(largest: int) -> list[int]:
-    """Even sizes that about double, from the smallest up."""
-    steps = math.ceil(math.log2(largest / SMALLEST)) + 1
-    return sorted({_even(size) for size in np.geomspace(SMALLEST, largest - largest % 2, steps)})
-
-
-def _even(size: float) -> int:
-    return 2 * round(size / 2)
-
-
-# When more of the ceiling than this comes from gains above the cap, sizes go by capped impact.
-HEAVY_TAIL = 0.25
-# How closely a size is found, as a share of it. Simulated figures are too noisy for more.
-_PRECISION = {"normal": 0.0, "exact": 0.001, "simulate": 0.02}
 
 
 class Point(NamedTuple):
@@ -155,7 +76,7 @@ class Planner:
     @property
     def capped(self) -> bool:
         """Whether the prior's tail is so heavy that sizes go by capped impact."""
-        return self.ceiling.share_above_cap > HEAVY_TAIL
+        return self.ceiling.share_above_cap > _HEAVY_TAIL
 
     def sizing_share(self, point: Point) -> float:
         """The share of the ceiling by which sizes go."""
@@ -185,9 +106,8 @@ class Planner:
         criterion = replace(self.setting.criterion, method=analysis_method)
         return replace(self, setting=replace(self.setting, method=method, criterion=criterion))
 
-    def deciding_with(self, **changes: Numbers) -> "Planner":
-        """The same plan, analyzed under another `prior` or `rule`."""
-        criterion = replace(self.setting.criterion, **changes)
+    def deciding_with(self, criterion: Criterion) -> "Planner":
+        """The same plan, analyzed under another prior or rule."""
         return replace(self, setting=replace(self.setting, criterion=criterion))
 
     def at(self, visitors: int) -> Point:
@@ -208,7 +128,7 @@ class Planner:
             lambda size: self.sizing_share(self.at(size)),
             _PRECISION[method],
             progressbar,
-            jagged=method == "exact",
+            jagged=method == "exact" and self.setting.design.sd is None,
         )
         size = search.size_that_stays(share)
         return None if size is None else self.at(size)
@@ -229,7 +149,7 @@ class Planner:
 
     @property
     def _drawn_gains(self) -> Array:
-        return self.setting.gain_sign * self.setting.drawn_lifts
+        return self.setting.criterion.gain_sign * self.setting.drawn_lifts
 
     def _gain_in_all(self, population: int, visitors: int, impact: float, untested: float) -> float:
         design = self.setting.design
@@ -247,13 +167,13 @@ class Planner:
             # Against the ceiling of the same draws, most of the noise cancels.
             ceiling, capped_ceiling = (float(best.clip(0, top).mean()) for top in (None, CAP))
         else:
-            found = self._computed(visitors)
+            found = impact_of(setting.truth, setting.chance(visitors), setting.criterion.gain_sign)
 
         total = gain = money = None
         if self.population is not None and visitors <= self.population:
             untested = self.untested_impact(False)
             gain = self._gain_in_all(self.population, visitors, found.expected_impact, untested)
-            total = setting.design.level * self.population + setting.gain_sign * gain
+            total = setting.design.level * self.population + setting.criterion.gain_sign * gain
         if self.horizon is not None:
             money = self.worth_of_impact() * found.expected_impact
         elif self.value is not None and gain is not None:
@@ -274,14 +194,6 @@ class Planner:
             **found._asdict(),
         )
 
-    def _computed(self, visitors: int) -> Impact:
-        truth, criterion = self.setting.truth, self.setting.criterion
-        chance = self.setting.chance(visitors, criterion)
-        found = impact_of(truth, chance, criterion.lower_is_better)
-        if isinstance(truth, Gaussian):
-            return in_closed_form(found, truth, chance, criterion.lower_is_better)
-        return found
-
 
 def _counted(impacts: Array, best_gains: Array) -> Impact:
     """The figures of simulated tests, from what each delivered and the most that it could have."""
@@ -295,5 +207,85 @@ def _counted(impacts: Array, best_gains: Array) -> Impact:
     )
 
 
-def _standard_error(draws: Numbers) -> float:
+def _standard_error(draws: Array | Mask) -> float:
     return float(draws.std(ddof=1) / math.sqrt(len(draws)))
+
+
+class SizeSearch(NamedTuple):
+    """Searches over even sizes, none of which assumes that more visitors are always better.
+
+    Attributes:
+        score: A cached function of the size.
+        precision: How closely a size is found, as a share of it.
+        progressbar: Whether to show progress on a terminal.
+        jagged: Whether whole counts make the score rise and fall between near sizes.
+    """
+
+    score: Callable[[int], float]
+    precision: float
+    progressbar: bool
+    jagged: bool = False
+
+    def size_that_stays(self, target: float) -> int | None:
+        """The size from which the score is at least `target`, or `None` if the limit is not."""
+        passed: list[int] = []
+        for size in track(_ladder(MAX_VISITORS)[::-1], "Sizing", self.progressbar):
+            near = passed and passed[-1] < _LONGEST_SKIP * size
+            if near and 1 - self.score(passed[-1]) < _TINY_SHORTFALL * (1 - target):
+                continue
+            if self.score(size) < target:
+                return self._crossing(size, passed[-1], target) if passed else None
+            if len(passed) >= 2:
+                larger, middle = passed[-2:]
+                if self.score(middle) < min(*map(self.score, (size, larger)), target + _NEAR_MISS):
+                    dip = self._peak(size, larger, sign=-1)
+                    if self.score(dip) < target:
+                        return self._crossing(dip, larger, target)
+            passed.append(size)
+        return (
+            _SMALLEST
+            if self.score(_SMALLEST) >= target
+            else self._crossing(_SMALLEST, passed[-1], target)
+        )
+
+    def best_size(self, largest: int) -> int:
+        """The size with the highest score."""
+        sizes = _ladder(largest)
+        scores = [self.score(size) for size in track(sizes, "Sizing", self.progressbar)]
+        best = int(np.argmax(scores))
+        refined = self._peak(sizes[max(best - 1, 0)], sizes[min(best + 1, len(sizes) - 1)], sign=1)
+        return max(sizes[best], refined, key=self.score)
+
+    def _crossing(self, short: int, enough: int, target: float) -> int:
+        """Bisect between a size that misses the target and one that meets it."""
+        while self._apart(short, enough):
+            middle = _even((short + enough) / 2)
+            short, enough = (middle, enough) if self.score(middle) < target else (short, middle)
+        for multiple in reversed(_PROBES) if self.jagged else ():
+            probe = _even(enough * multiple)
+            if 2 * probe <= MAX_VISITORS and self.score(probe) < target:
+                above = next((s for s in _ladder(MAX_VISITORS) if s > probe), MAX_VISITORS)
+                return self._crossing(probe, above, target)
+        return enough
+
+    def _peak(self, low: int, high: int, sign: int) -> int:
+        """Halve the range around its best of five sizes."""
+        while True:
+            sizes = sorted({_even(size) for size in np.linspace(low, high, 5)})
+            best = int(np.argmax([sign * self.score(size) for size in sizes]))
+            if high - low <= 8 or not self._apart(low, high):
+                return sizes[best]
+            low, high = sizes[max(best - 1, 0)], sizes[min(best + 1, len(sizes) - 1)]
+
+    def _apart(self, low: int, high: int) -> bool:
+        return high - low > max(2, self.precision * low)
+
+
+def _ladder(largest: int) -> list[int]:
+    """Even sizes that about double, from the smallest up."""
+    steps = math.ceil(math.log2(largest / _SMALLEST)) + 1
+    return sorted({_even(size) for size in np.geomspace(_SMALLEST, largest - largest % 2, steps)})
+
+
+def _even(size: float) -> int:
+    return 2 * round(size / 2)

@@ -1,25 +1,22 @@
-"""How long to run a test, by its expected impact.
+"""How long to run a test, by its expected impact: `plan`, its result and its findings."""
 
-What `plan` returns.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 
 from bettest.decision.criterion import AnalysisMethod
 from bettest.evidence.arms import MAX_VISITORS
-from bettest.tasks.plan import findings
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.protocol_file import save_policy
 from bettest.tasks.plan.sequential import (
-    Schedule,
+    PolicyOptions,
     SequentialPlan,
     WayToDecide,
     choices_for,
     sequential_plan,
 )
+from bettest.tasks.plan.setting import CHECKS as SETTING_CHECKS
 from bettest.tasks.plan.setting import (
     OneOrSeveral,
     PlanMethod,
@@ -29,15 +26,34 @@ from bettest.tasks.plan.setting import (
     sizes_of,
 )
 from bettest.tasks.result import Result
+from bettest.values import words
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, flag, fraction, option, positive, whole
 from bettest.values.files import FilePath
-from bettest.values.findings import Finding
-from bettest.values.priors import PriorLike
+from bettest.values.findings import Check, Finding, findings_of
+from bettest.values.priors import CorrelatedPrior, PriorLike
 from bettest.values.progress import track
 
+_DEFAULT_SHARE = 0.8
+_DEFAULT_HORIZON = 365.0
+_LEAST_CHANCE_OF_GAIN = 1e-6
+_WEEKS_SHOWN = (1, 2, 3, 4, 6, 8, 12)
+_MULTIPLES_SHOWN = (0.1, 0.25, 0.5, 2, 4)  # of the answer's size, when the traffic is unknown
+_CROSS_CHECKS: tuple[tuple[PlanMethod, AnalysisMethod], ...] = (
+    ("exact", "exact"),
+    ("simulate", "exact"),
+    ("normal", "normal"),
+    ("simulate", "normal"),
+)
+_LONGEST_WEEKS = 52
+_MOST_VISITORS = 10**8  # that are within reach when the traffic is unknown
+_FEWEST_SHIPPED = 30
+_LEAST_SHARE_OF_FIXED = 0.98
+_FEWEST_OUTCOMES = 20
 # Keys that `to_dict` has even when the plan has no single answer.
 _ALWAYS = ("visitors", "expected_impact", "ship_probability", "harm_probability")
+
+Number = TypeVar("Number", int, float)
 
 
 class PointByMethod(NamedTuple):
@@ -48,13 +64,13 @@ class PointByMethod(NamedTuple):
     point: Point
 
 
-class _Figure:
+class _Figure(Generic[Number]):
     """A figure of the plan's answer, as an attribute of the plan."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, plan: "Plan | None", owner: type) -> Any:
+    def __get__(self, plan: "Plan | None", owner: type) -> Number | None:
         return None if plan is None or plan.answer is None else getattr(plan.answer, self._name)
 
 
@@ -98,9 +114,9 @@ class Plan(Result):
     sequential: SequentialPlan | None
     findings: tuple[Finding, ...]
 
-    visitors, days, weeks = _Figure(), _Figure(), _Figure()
-    expected_impact, share, winners_shipped = _Figure(), _Figure(), _Figure()
-    ship_probability, harm_probability = _Figure(), _Figure()
+    visitors, days, weeks = _Figure[int](), _Figure[int](), _Figure[int]()
+    expected_impact, share, winners_shipped = _Figure[float](), _Figure[float](), _Figure[float]()
+    ship_probability, harm_probability = _Figure[float](), _Figure[float]()
 
     @property
     def setting(self) -> Setting:
@@ -128,7 +144,8 @@ class Plan(Result):
         """The answer's size, analyzed under the true prior, where the analysis uses another."""
         if self.answer is None or self.setting.criterion.prior == self.setting.prior:
             return None
-        return self.planner.deciding_with(prior=self.setting.prior).at(self.answer.visitors)
+        criterion = replace(self.setting.criterion, prior=self.setting.prior)
+        return self.planner.deciding_with(criterion).at(self.answer.visitors)
 
     def impacts(self, visitors: int | None = None) -> Array:
         """The impact of each simulated test: its true gain if it ships, and zero if not.
@@ -191,19 +208,6 @@ def _row(point: Point | None) -> dict[str, Any] | None:
     return None if point is None else {k: v for k, v in point._asdict().items() if v is not None}
 
 
-_DEFAULT_SHARE = 0.8
-_DEFAULT_HORIZON = 365.0
-_LEAST_CHANCE_OF_GAIN = 1e-6
-_WEEKS_SHOWN = (1, 2, 3, 4, 6, 8, 12)
-_MULTIPLES_SHOWN = (0.1, 0.25, 0.5, 2, 4)  # of the answer's size, when the traffic is unknown
-_CROSS_CHECKS: tuple[tuple[PlanMethod, AnalysisMethod], ...] = (
-    ("exact", "exact"),
-    ("simulate", "exact"),
-    ("normal", "normal"),
-    ("simulate", "normal"),
-)
-
-
 def plan(
     prior: PriorLike = None,
     *,
@@ -259,8 +263,8 @@ def plan(
     setting = make_setting(prior, options)
     asked = sizes_of(setting, visitors, days)
     planner = _planner(setting, population, value, horizon)
-    schedule = Schedule(min_days, max_days, look_every)
-    day_cost = _check_sequential(planner, flag(sequential, "sequential"), schedule, day_cost)
+    policy_options = PolicyOptions(min_days, max_days, look_every, day_cost)
+    policy_options = policy_options.checked(planner, flag(sequential, "sequential"))
     if asked and planner.population is not None and asked[-1] > planner.population:
         raise BettestError(
             f"A test of {asked[-1]:,} visitors is larger than the population of "
@@ -275,7 +279,10 @@ def plan(
     needed = None if target is None else planner.size_for(target, progressbar)
     best = None if planner.population is None else planner.best(planner.population, progressbar)
     answer = planner.at(asked[0]) if len(asked) == 1 else best or needed
-    sizes = asked or _sizes_to_show(planner, answer)
+    # A cross-check is there to show how far the methods part.
+    for size in () if cross_check else (*asked, *(at.visitors for at in (needed, best) if at)):
+        setting.refuse_unless_reproduced(size)
+    sizes = asked or list(filter(setting.reproduces_analysis, _sizes_to_show(planner, answer)))
     curve = tuple(planner.at(size) for size in track(sizes, "Planning", progressbar))
 
     checked = [answer] if answer else curve
@@ -290,40 +297,11 @@ def plan(
             "A stopping policy replaces one fixed test, and this plan has no single size: give "
             f"one length with {option('days')}."
         )
-    policy = sequential_plan(planner, answer, schedule, day_cost) if sequential and answer else None
-    found = (
-        *findings.of_setting(setting),
-        *findings.of_tail(planner),
-        *(() if target is None else findings.of_target(planner, target, needed)),
-        *findings.of_sampling(setting, checked),
-        *(() if policy is None else findings.of_policy(policy)),
+    policy = sequential_plan(planner, answer, policy_options) if sequential and answer else None
+    found = Plan(planner, answer, curve, target, needed, best, checks, policy, ())
+    return replace(
+        found, findings=findings_of(setting, SETTING_CHECKS) + findings_of(found, CHECKS)
     )
-    return Plan(planner, answer, curve, target, needed, best, checks, policy, found)
-
-
-def _check_sequential(
-    planner: Planner, sequential: bool, schedule: Schedule, day_cost: float | None
-) -> float | None:
-    """Refuse what a stopping policy cannot serve, and return the checked cost of a day."""
-    if not sequential:
-        for name, given in (*schedule._asdict().items(), ("day_cost", day_cost)):
-            if given is not None:
-                raise BettestError(
-                    f"{option(name)} is for a stopping policy: add {option('sequential')}."
-                )
-        return None
-    if planner.setting.per_day is None:
-        raise BettestError(f"A stopping policy needs the traffic: add {option('per_day')}.")
-    if planner.setting.arms > 2:
-        raise BettestError(
-            f"A stopping policy is for two arms, not {planner.setting.arms}: drop "
-            f"{option('sequential')}, or test one treatment at a time."
-        )
-    if day_cost is not None and planner.value is None:
-        raise BettestError(
-            f"The cost of a day is weighed against what a gain is worth: add {option('value')}."
-        )
-    return None if day_cost is None else positive(day_cost, "The cost of a day")
 
 
 def _planner(
@@ -361,3 +339,115 @@ def _sizes_to_show(planner: Planner, answer: Point | None) -> list[int]:
         sizes = [10**power for power in range(3, 11)]
     largest = planner.population or MAX_VISITORS
     return sorted({min(max(round(size), 2), largest) for size in sizes})
+
+
+def _heavy_tail(plan: Plan, prior_on_lift: bool) -> dict[str, object] | None:
+    if plan.planner.capped and isinstance(plan.setting.prior, CorrelatedPrior) == prior_on_lift:
+        return {"share": words.chance(plan.planner.ceiling.share_above_cap)}
+    return None
+
+
+def _out_of_reach(plan: Plan) -> dict[str, object] | None:
+    planner, needed = plan.planner, plan.needed
+    usual_limit = _MOST_VISITORS if plan.setting.per_day is None else MAX_VISITORS
+    if plan.target_share is None:
+        return None
+    if needed is None:
+        most = words.percent(planner.sizing_share(planner.at(MAX_VISITORS)))
+        cost = f"even {MAX_VISITORS:,} visitors give {most}"
+    elif needed.weeks is not None and needed.weeks > _LONGEST_WEEKS:
+        cost = f"it takes {needed.weeks:,} weeks"
+    elif needed.visitors > (planner.population or usual_limit):
+        cost = f"it takes {needed.visitors:,} visitors"
+    else:
+        return None
+    return {"share": words.stated(plan.target_share), "cost": cost}
+
+
+def _few_draws(plan: Plan) -> dict[str, object] | None:
+    if plan.setting.method != "simulate":
+        return None
+    points, draws = [plan.answer] if plan.answer else plan.curve, plan.setting.draws
+    count, visitors = min((round(at.ship_probability * draws), at.visitors) for at in points)
+    fields: dict[str, object] = {"count": count, "draws": draws, "visitors": visitors}
+    return fields if count < _FEWEST_SHIPPED else None
+
+
+def _falls_short(plan: Plan) -> dict[str, object] | None:
+    found = plan.sequential
+    if not (found and found.day_cost is None and found.share_of_fixed < _LEAST_SHARE_OF_FIXED):
+        return None
+    return {
+        "days": words.counted(found.max_days, "day"),
+        "share": words.chance(found.share_of_fixed),
+    }
+
+
+def _is_no_sooner(plan: Plan) -> dict[str, object] | None:
+    found = plan.sequential
+    return {"day": found.min_days} if found and found.min_days >= found.fixed_days else None
+
+
+def _few_conversions(plan: Plan) -> dict[str, object] | None:
+    if plan.sequential is None or (policy := plan.sequential.policy).sd is not None:
+        return None
+    rarer = min(policy.baseline, 1 - policy.baseline)
+    count = plan.sequential.days_until(0.5) * policy.per_day * min(policy.split) * rarer
+    outcomes = "conversions" if policy.baseline < 0.5 else "misses"
+    return {"count": count, "outcomes": outcomes} if count < _FEWEST_OUTCOMES else None
+
+
+_HEAVY_TAIL = (
+    "Gains above +100% make up {share} of the clairvoyant impact. Any test finds those, so they "
+    "would make a plan too short: sizes go by the impact with each gain capped at +100%."
+)
+CHECKS: tuple[Check[Plan], ...] = (
+    Check(
+        "heavy_tail",
+        "over a quarter of the ceiling comes from gains above +100%",
+        lambda plan: _heavy_tail(plan, prior_on_lift=True),
+        _HEAVY_TAIL,
+    ),
+    Check(
+        "heavy_tail",
+        "the same, under a prior on each rate",
+        lambda plan: _heavy_tail(plan, prior_on_lift=False),
+        _HEAVY_TAIL + " If you do not expect such lifts, plan with a prior on the lift, and give "
+        "this one as --analysis-prior (analysis_prior= in Python).",
+    ),
+    Check(
+        "out_of_reach",
+        "the share is never met, or takes over a year, the population or 100 million visitors",
+        _out_of_reach,
+        "A share of {share} is out of practical reach: {cost}. Lower --share (share= in Python), "
+        "use a less strict rule, or test a less noisy metric.",
+    ),
+    Check(
+        "few_draws",
+        "fewer than 30 simulated tests shipped",
+        _few_draws,
+        "Only {count} of {draws:,} simulated tests of {visitors:,} visitors shipped, too few to "
+        "trust that impact or its error. Raise --draws (draws= in Python).",
+    ),
+    Check(
+        "sequential_falls_short",
+        "the policy has under 98% of the fixed test's impact",
+        _falls_short,
+        "Within {days}, no policy was found that has the fixed test's impact without shipping more "
+        "harm. This one has {share} of it. Raise --max-days (max_days= in Python).",
+    ),
+    Check(
+        "sequential_is_no_sooner",
+        "the policy's first look is no earlier than the end of the fixed test",
+        _is_no_sooner,
+        "The policy's first look is on day {day}, and the fixed test is over by then. If whole "
+        "weeks do not matter for this metric, lower --min-days (min_days= in Python).",
+    ),
+    Check(
+        "few_conversions_a_look",
+        "an arm expects fewer than 20 conversions, or misses, by a typical last look",
+        _few_conversions,
+        "An arm expects only {count:.2g} {outcomes} by the time a typical test ends. The "
+        "thresholds are made for Gaussian evidence, so a quicker policy may exist.",
+    ),
+)

@@ -1,14 +1,11 @@
-"""All that a planned test depends on but its size: the truth, the analysis and the method.
-
-The keywords that `plan` and `power` share, and their checks.
-"""
+"""All that a planned test depends on but its size: the keywords that `plan` and `power` share."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypedDict, cast, get_args
+from typing import Any, Literal, Self, TypedDict, cast, get_args
 
 import numpy as np
 
@@ -17,23 +14,23 @@ from bettest.decision.verdicts import KEEP_CONTROL, SHIP
 from bettest.evidence.arms import MAX_ARMS, MAX_VISITORS
 from bettest.inference.joint import lift_given
 from bettest.inference.normal import Gaussian
-from bettest.lookahead.design import Design
+from bettest.lookahead.design import Design, TrialCriterion
 from bettest.lookahead.impact import ShipChance, exact_chance, normal_chance
+from bettest.lookahead.looks import SimulatedTests
 from bettest.lookahead.many_arms import draw_lifts, simulate_arms
-from bettest.values.distribution import Array, Distribution, Index, Mask, gain_of
+from bettest.values import policy, words
+from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.errors import (
     BettestError,
     RandomSeed,
-    finite,
     flag,
-    fraction,
     one_of,
     option,
     positive,
     seeded,
     whole,
 )
-from bettest.values.policy import checked_variance_reduction
+from bettest.values.findings import Check
 from bettest.values.priors import (
     CorrelatedPrior,
     Normal,
@@ -47,8 +44,55 @@ from bettest.values.rules import FunctionRule, RuleLike, as_rule
 from bettest.values.split import Split, SplitLike, as_split
 
 PlanMethod = Literal["exact", "normal", "simulate"]
+OneOrSeveral = float | Iterable[float] | None
+
+DEFAULT_DRAWS = 10_000
+_MOST_DRAWS = 1_000_000
+_MOST_SIMULATED_LIFTS = 4_000_000  # at one size
+_MOST_VALUES = 200  # sizes or lifts
 # Separate streams of random numbers, so that one kind of draw never shifts another.
 _LIFTS, _OUTCOMES, DAILY_OUTCOMES = range(3)
+# The normal method's greatest `ShipChance.gap_from` the exact one: 2 points of an even chance.
+# Pananos's published plan, for conversions under a Normal lift and no prior on the rate, has more.
+_NORMAL_GAP, _PUBLISHED_FORMULA_GAP = 0.04, 0.08
+
+
+class PlanOptions(TypedDict, total=False):
+    """The keywords that `plan` and `power` share.
+
+    Attributes:
+        baseline: The control's true rate. By default, the mean of an informative control prior.
+        mean: The control's mean, of either sign, for a continuous metric.
+        sd: One visitor's standard deviation, beside `mean`.
+        variance_reduction: The share of the variance that covariates will remove, such as 0.4.
+        per_day: The visitors a day, in all arms.
+        arms: How many arms, with the control: 2 unless given. More are simulated.
+        split: Weights for the arms, the control first, such as "90/10". Even unless given.
+        rule: When to ship, as in `analyze`.
+        lower_is_better: Whether a fall is the gain.
+        analysis_prior: The prior that the analysis will use, if it is not the true one.
+        method: "exact" (the default), "simulate" (the default for a rule that is a function, or
+            over two arms) or "normal", an approximation that is refused where it is far off.
+        analysis_method: How simulated tests are analyzed: "exact" (the default for two arms) or
+            "normal".
+        draws: The number of simulated tests: 10,000 unless given.
+        random_seed: For simulated tests: 0 unless given.
+    """
+
+    baseline: float | None
+    mean: float | None
+    sd: float | None
+    variance_reduction: float | None
+    per_day: float | None
+    arms: int | None
+    split: SplitLike
+    rule: RuleLike
+    lower_is_better: bool
+    analysis_prior: PriorLike
+    method: PlanMethod | None
+    analysis_method: AnalysisMethod | None
+    draws: int
+    random_seed: RandomSeed
 
 
 @dataclass(frozen=True)
@@ -83,31 +127,46 @@ class Setting:
     @cached_property
     def truth(self) -> Distribution:
         """The distribution of one treatment's true lift."""
-        lift = self.prior.lift if isinstance(self.prior, CorrelatedPrior) else None
-        if self.method == "normal" and isinstance(lift, Normal):
+        if self.method == "normal" and (lift := _normal_lift(self.prior)):
             return Gaussian(lift.mu, lift.sigma)
         return lift_given(self.prior, self.design.level if self.design.sd is None else None)
 
     @property
     def true_gain(self) -> Distribution:
         """The true lift with the sign that makes more better."""
-        return gain_of(self.truth, self.criterion.lower_is_better)
-
-    @property
-    def gain_sign(self) -> int:
-        """The factor that turns a lift into a gain."""
-        return self.criterion.gain_sign
+        return self.criterion.gain(self.truth)
 
     def days(self, visitors: int) -> int | None:
         """The whole days that this many visitors take, if the traffic is known."""
         return None if self.per_day is None else math.ceil(round(visitors / self.per_day, 9))
 
-    def chance(self, visitors: int, criterion: Criterion) -> ShipChance:
+    def reversed(self) -> Self:
+        """The setting that ships where this one keeps the control."""
+        return replace(self, criterion=self.criterion.reversed())
+
+    def chance(self, visitors: int) -> ShipChance:
         """The chance to ship at each true lift, by a method that does not sample."""
-        design = self.design
-        if self.method == "exact":
-            return exact_chance(design.trial(visitors), criterion, design.level)
-        return normal_chance(criterion, design.level, float(design.lift_error(visitors)))
+        method = normal_chance if self.method == "normal" else exact_chance
+        return method(self.design, self.criterion, visitors)
+
+    def reproduces_analysis(self, visitors: int, lifts: Sequence[float] = ()) -> bool:
+        """Whether the method ships as an analysis would: at these lifts, or else over the prior."""
+        if self.method != "normal":
+            return True
+        exact, prior = replace(self, method="exact"), self.criterion.prior
+        truth = None if lifts else exact.truth
+        published = self.design.sd is None and not (lifts or prior.control_rate.informative)
+        allowed = _PUBLISHED_FORMULA_GAP if published and _normal_lift(prior) else _NORMAL_GAP
+        return exact.chance(visitors).gap_from(self.chance(visitors), truth, lifts) <= allowed
+
+    def refuse_unless_reproduced(self, visitors: int, lifts: Sequence[float] = ()) -> None:
+        """Refuse a size at which the method does not ship as an analysis would."""
+        if not self.reproduces_analysis(visitors, lifts):
+            raise BettestError(
+                f"With {visitors:,} visitors, the method 'normal' does not decide as the analysis "
+                "would. It leaves out small arms, rare conversions, the prior on the control's "
+                f"rate and noise that depends on the lift: drop {option('method')}."
+            )
 
     def random(self, stream: int) -> np.random.Generator:
         """The same random numbers at every call."""
@@ -129,10 +188,11 @@ class Setting:
         if self.arms > 2:
             verdict, candidate = simulate_arms(design, self.criterion, visitors, lifts, rng)
             return verdict == SHIP, verdict == KEEP_CONTROL, candidate
-        trial = design.trial(visitors)
-        outcomes = trial.draw(design.level, design.level_at(lifts[:, 0]), rng)
-        ships, keeps = trial.verdicts(self.criterion, *outcomes)
-        return ships, keeps, np.zeros(len(lifts), dtype=np.intp)
+        tests = SimulatedTests(design, lifts[:, 0], rng)
+        trial, control, treatment = tests.grow(visitors, np.arange(len(lifts)))
+        pairs, rows = trial.distinct_pairs(control, treatment)
+        ships, keeps = self.criterion.verdicts(pairs)
+        return ships[rows], keeps[rows], np.zeros(len(lifts), dtype=np.intp)
 
     def to_dict(self) -> dict[str, Any]:
         """The assumptions, as a result's `to_dict` starts."""
@@ -153,52 +213,6 @@ class Setting:
         }
 
 
-DEFAULT_DRAWS = 10_000
-MOST_DRAWS = 1_000_000
-MOST_SIMULATED_LIFTS = 4_000_000  # at one size
-MOST_VALUES = 200
-
-OneOrSeveral = float | Iterable[float] | None
-
-
-class PlanOptions(TypedDict, total=False):
-    """The keywords that `plan` and `power` share.
-
-    Attributes:
-        baseline: The control's true rate. By default, the mean of an informative control prior.
-        mean: The control's mean, of either sign, for a continuous metric.
-        sd: One visitor's standard deviation, beside `mean`.
-        variance_reduction: The share of the variance that covariates will remove, such as 0.4.
-        per_day: The visitors a day, in all arms.
-        arms: How many arms, with the control: 2 unless given. More are simulated.
-        split: Weights for the arms, the control first, such as "90/10". Even unless given.
-        rule: When to ship, as in `analyze`.
-        lower_is_better: Whether a fall is the gain.
-        analysis_prior: The prior that the analysis will use, if it is not the true one.
-        method: "exact" (the default for conversions), "normal" (for a continuous metric) or
-            "simulate" (for a rule that is a function, or over two arms).
-        analysis_method: How simulated tests are analyzed: "exact" (the default for two arms) or
-            "normal".
-        draws: The number of simulated tests: 10,000 unless given.
-        random_seed: For simulated tests: 0 unless given.
-    """
-
-    baseline: float | None
-    mean: float | None
-    sd: float | None
-    variance_reduction: float | None
-    per_day: float | None
-    arms: int | None
-    split: SplitLike
-    rule: RuleLike
-    lower_is_better: bool
-    analysis_prior: PriorLike
-    method: PlanMethod | None
-    analysis_method: AnalysisMethod | None
-    draws: int
-    random_seed: RandomSeed
-
-
 def make_setting(prior: PriorLike, options: PlanOptions) -> Setting:
     """Check the shared arguments."""
     for name in options:
@@ -209,17 +223,17 @@ def make_setting(prior: PriorLike, options: PlanOptions) -> Setting:
     level, sd = _metric(truth, options.get("baseline"), options.get("mean"), options.get("sd"))
     if sd is not None:
         lift_prior(truth), lift_prior(assumed)  # each refuses a prior on rates
-    reduction = checked_variance_reduction(options.get("variance_reduction") or 0.0)
+    reduction = policy.checked_variance_reduction(options.get("variance_reduction") or 0.0)
     design = Design(level, sd, _split(options.get("split"), options.get("arms")), reduction)
     method, analysis = _methods(options, design, isinstance(rule, FunctionRule))
     lower_is_better = flag(options.get("lower_is_better", False), "lower_is_better")
     setting = Setting(
         truth,
-        Criterion(assumed, rule, lower_is_better, analysis),
+        TrialCriterion(assumed, rule, lower_is_better, analysis),
         design,
-        None if per_day is None else _within(per_day, "The number of visitors a day", 0.01, 1e12),
+        None if per_day is None else policy.checked_traffic(per_day),
         method,
-        whole(options.get("draws", DEFAULT_DRAWS), "The number of draws", 10, MOST_DRAWS),
+        whole(options.get("draws", DEFAULT_DRAWS), "The number of draws", 10, _MOST_DRAWS),
         int(seeded(options.get("random_seed", 0)).integers(2**63)),
         prior_files(prior, analysis_prior),
     )
@@ -229,10 +243,10 @@ def make_setting(prior: PriorLike, options: PlanOptions) -> Setting:
 
 def refuse_too_many_draws(setting: Setting, count: int, things: str) -> None:
     """Refuse a simulation of `count` lifts for each draw, if it would be too large."""
-    if count * setting.draws > MOST_SIMULATED_LIFTS:
+    if count * setting.draws > _MOST_SIMULATED_LIFTS:
         raise BettestError(
             f"{count} {things} × {setting.draws:,} draws are past the limit of "
-            f"{MOST_SIMULATED_LIFTS:,} simulated lifts a size: lower {option('draws')}."
+            f"{_MOST_SIMULATED_LIFTS:,} simulated lifts a size: lower {option('draws')}."
         )
 
 
@@ -243,7 +257,7 @@ def _methods(
     several_arms = len(design.split) > 2
     if method is None:
         needs_sampling = analysis is not None or rule_is_function or several_arms
-        method = "simulate" if needs_sampling else "exact" if design.sd is None else "normal"
+        method = "simulate" if needs_sampling else "exact"
     if one_of(method, "method", get_args(PlanMethod)) != "simulate":
         if several_arms:
             raise BettestError(f"Over two arms can only be simulated: drop {option('method')}.")
@@ -278,7 +292,7 @@ def _metric(
                 "as 2.4%, or the mean and sd of a continuous metric."
             )
         given = prior.control_rate.mean() if baseline is None else baseline
-        return fraction(given, "The baseline"), None
+        return policy.checked_baseline(given), None
     if baseline is not None:
         raise BettestError(
             "A baseline is for conversions, and a mean and sd for a continuous metric: "
@@ -287,24 +301,20 @@ def _metric(
     if mean is None or sd is None:
         missing = option("mean" if mean is None else "sd")
         raise BettestError(f"A continuous metric needs its mean and its sd: add {missing}.")
-    mean, sd = finite(mean, "The mean"), positive(sd, "The sd")
-    size = _within(abs(mean), "A lift is a share of the mean, so the size of the mean", 1e-50, 1e50)
-    _within(sd / size, "The sd divided by the mean", 1e-6, 1e6)
-    return mean, sd
+    return policy.checked_mean_and_sd(mean, sd)
 
 
-def _within(value: float, name: str, lowest: float, highest: float) -> float:
-    if not lowest <= (number := positive(value, name)) <= highest:
-        raise BettestError(f"{name} must lie between {lowest:g} and {highest:g}, not {number:g}.")
-    return number
+def _normal_lift(prior: Prior) -> Normal | None:
+    lift = prior.lift if isinstance(prior, CorrelatedPrior) else None
+    return lift if isinstance(lift, Normal) else None
 
 
-def several(values: Any, name: str) -> list[Any]:
+def several(values: float | Iterable[float], name: str) -> list[float]:
     """One value or a sequence of them, as a list."""
     single = isinstance(values, str) or not np.iterable(values)
-    listed = [values] if single else list(values)
-    if not 1 <= len(listed) <= MOST_VALUES:
-        raise BettestError(f"Give from 1 to {MOST_VALUES} {name}, not {len(listed):,}.")
+    listed = cast(list[float], [values] if single else list(cast(Iterable[float], values)))
+    if not 1 <= len(listed) <= _MOST_VALUES:
+        raise BettestError(f"Give from 1 to {_MOST_VALUES} {name}, not {len(listed):,}.")
     return listed
 
 
@@ -322,3 +332,47 @@ def sizes_of(setting: Setting, visitors: OneOrSeveral, days: OneOrSeveral) -> li
     name = "The number of visitors"
     sizes = (round(positive(size, name)) for size in several(visitors, "sizes"))
     return sorted({whole(size, name, setting.arms, MAX_VISITORS) for size in sizes})
+
+
+def _ships_without_data(setting: Setting, claims_evidence: bool) -> dict[str, object] | None:
+    criterion = setting.criterion
+    if criterion.claims_evidence != claims_evidence:
+        return None
+    ships = criterion.ships_without_data(setting.design.sd is None)
+    return {"rule": criterion.rule} if ships else None
+
+
+def _baseline_conflict(setting: Setting) -> dict[str, object] | None:
+    rate, design = setting.criterion.prior.control_rate, setting.design
+    if design.sd is not None or not rate.informative or 0.025 < rate.cdf(design.level) < 0.975:
+        return None
+    lower, upper = map(words.percent, rate.quantile([0.025, 0.975]))
+    return {"baseline": words.stated(design.level), "lower": lower, "upper": upper}
+
+
+_PRIOR_SHIPS = "The rule {rule} would ship with no data, on the prior alone"
+CHECKS: tuple[Check[Setting], ...] = (
+    Check(
+        "ships_without_data",
+        "the prior leans to a gain, and the rule ships on it alone",
+        lambda setting: _ships_without_data(setting, claims_evidence=False),
+        _PRIOR_SHIPS + ", so a small test ships nearly everything and a larger one can deliver "
+        "less. If the prior is not to decide, use a stricter rule or a prior centred on zero.",
+    ),
+    Check(
+        "ships_without_data",
+        "the prior alone meets a rule that asks for evidence",
+        lambda setting: _ships_without_data(setting, claims_evidence=True),
+        _PRIOR_SHIPS + ". An analysis withholds such a verdict until the data meet the rule under "
+        "the default prior too, and these figures allow for that. If the prior is to decide, use "
+        "the rule mean; if not, centre it on zero.",
+    ),
+    Check(
+        "baseline_conflict",
+        "the baseline is outside the central 95% of the analysis's control prior",
+        _baseline_conflict,
+        "The baseline of {baseline} is outside the {lower} to {upper} that the analysis's prior "
+        "expects. That biases the lift, so an analysis withholds a verdict that rests on it, and "
+        "these figures allow for that. Correct the baseline or the prior.",
+    ),
+)

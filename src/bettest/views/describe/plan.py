@@ -1,9 +1,4 @@
-"""Plans and power studies, in words. Importing a module registers its description.
-
-A plan in words.
-
-A power study in words.
-"""
+"""Plans and power studies in words. Importing this module registers their descriptions."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,6 +18,8 @@ from bettest.views.describe.sequential import (
     size_text,
 )
 from bettest.views.document import Block, Chart, Document, Fact, Facts, Notice, Section, Table
+
+_USUAL_POWER = 0.8
 
 
 @description.register
@@ -199,9 +196,6 @@ def _compared(title: str, named: Sequence[tuple[str, Point]]) -> Table:
     return Table([title, "Visitors", "Impact", "Ships", "Ships harm"], rows)
 
 
-_USUAL_POWER = 0.8
-
-
 def _true_lift(lift: float | None) -> str:
     if lift is None:
         return "from the prior"
@@ -243,7 +237,7 @@ def _power_headline(power: Power) -> str:
     setting, size = power.setting, power.sizes[-1]
     largest = [row for row in power.curve if row.visitors == size]
     null = next(row for row in largest if row.lift == 0)
-    gains = [row for row in largest if setting.gain_sign * row.lift > 0]
+    gains = [row for row in largest if setting.criterion.gain_sign * row.lift > 0]
     false_wins = words.chance(null.ship_probability)
     identical = "an A/A test" if setting.arms == 2 else f"one of {setting.arms} identical arms"
     changed = gains or [row for row in largest if row.lift]

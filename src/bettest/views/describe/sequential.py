@@ -1,9 +1,4 @@
-"""The words that plans and power studies share.
-
-A plan's stopping policy, and the choice between ways to decide, in words.
-
-A running test under its stopping policy, in words.
-"""
+"""Stopping policies in words, as planned and as followed, and the wording that plans share."""
 
 import math
 
@@ -20,24 +15,30 @@ from bettest.views.document import Block, Chart, Fact, Facts, Section, Table
 
 ANALYSES = {"exact": "exact posterior", "normal": "delta method"}
 _SMALLEST_TAIL = 1e-5
+_LOOKS_LISTED = 9
+_SAME_IMPACT = 0.02  # a relative difference that a headline need not mention
 
 
 def impact_text(value: float) -> str:
+    """An impact, with enough digits to show a small one."""
     return "0.00%" if abs(value) < 5e-9 else words.lift(value, min(abs(value), 0.005))
 
 
 def share_text(value: float) -> str:
+    """A share of the ceiling, which may be negative or undefined."""
     if math.isnan(value):
         return "undefined"
     return words.chance(value) if value > -0.001 else words.percent(value)
 
 
 def size_text(point: Point) -> str:
+    """The visitors, and the days if the traffic is known."""
     size = words.counted(point.visitors, "visitor")
     return size if point.days is None else f"{size} ({words.counted(point.days, 'day')})"
 
 
 def assumptions(setting: Setting) -> list[Fact]:
+    """All that a plan or a power study rests on."""
     criterion, design = setting.criterion, setting.design
     facts = [Fact("Prior", str(setting.prior))]
     if criterion.prior != setting.prior:
@@ -81,11 +82,7 @@ def threshold_text(chance: float | None) -> str:
 
 def harm_text(chance: float) -> str:
     """With more digits than other chances, since ways to decide are compared by it."""
-    return "<0.001%" if chance < 1e-5 else words.percent(chance)
-
-
-_LOOKS_LISTED = 9
-_SAME_IMPACT = 0.02  # a relative difference that a headline need not mention
+    return "<0.001%" if chance < _SMALLEST_TAIL else words.percent(chance)
 
 
 def headline(found: SequentialPlan) -> str:
@@ -97,7 +94,7 @@ def headline(found: SequentialPlan) -> str:
     if found.day_cost is not None:
         cost = words.amount(found.day_cost)
         return f"{start} on average: at {cost} a day, that pays most."
-    if abs(found.share_of_fixed - 1) > _SAME_IMPACT:
+    if found.simulated_tests or abs(found.share_of_fixed - 1) > _SAME_IMPACT:
         share = words.percent(found.share_of_fixed, resolution=1)
         return f"{start} on average, with {share} of the impact of a fixed test of {fixed}."
     return f"{start} on average, with the impact of a fixed test of {fixed} and no more harm."
@@ -123,6 +120,10 @@ def facts(plan: Plan, found: SequentialPlan) -> list[Fact]:
         cost = (found.day_cost or 0) * found.expected_days
         detail = f"after {words.amount(cost)} for the days of testing" if cost else ""
         listed.append(Fact("Expected value", words.amount(money - cost), detail))
+    if found.simulated_tests:
+        error = harm_text(math.sqrt(found.harm_probability / found.simulated_tests))
+        detail = f"the chance to ship harm has an error of {error}"
+        listed.append(Fact("Simulated tests", f"{found.simulated_tests:,}", detail))
     return listed
 
 
