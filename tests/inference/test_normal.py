@@ -3,10 +3,14 @@ import math
 import numpy as np
 import pytest
 from forward import assert_mean, shared_scales
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import integrate, stats
+from strategies import counts, priors
 
 import bettest as bt
-from bettest.inference.normal import Gaussian, GaussianMixture
+from bettest.evidence.pairs import CountPairs
+from bettest.inference.normal import Gaussian, GaussianMixture, joint_lifts
 
 DATA = {"control": (200, 10_000), "treatment": (350, 10_000)}
 ERROR = 1.75 * math.sqrt(0.98 / 200 + 0.965 / 350)
@@ -100,6 +104,17 @@ def test_several_arms_are_close_to_the_exact_posterior(prior, arms):
         for chance in ("prob_beats_control", "prob_best"):
             assert found[chance] == pytest.approx(expected[chance], abs=0.015)
         assert found["lift_median"] == pytest.approx(expected["lift_median"], abs=0.02 * width)
+
+
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=40)
+@given(priors, st.lists(counts(), min_size=3, max_size=5))
+def test_any_counts_of_several_arms_give_coherent_figures(prior, arms):
+    control, *treatments = arms
+    rows = [[(*control, *treatment) for treatment in treatments]]
+    lifts = joint_lifts(prior, CountPairs(*np.array(rows, dtype=float).transpose(2, 0, 1)))
+    assert np.isfinite([lifts.mean(), lifts.expected_loss()]).all()
+    assert lifts.prob_within(*lifts.interval()) == pytest.approx(0.95, abs=1e-4)
 
 
 def test_several_arms_keep_two_modes_apart():

@@ -8,7 +8,7 @@ lift. Here they are kept, by one adaptive quadrature inside another.
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +28,7 @@ from bettest.inference.quadrature import (
     with_edges,
 )
 from bettest.inference.tabulated import IDENTITY, Link, Tabulated
-from bettest.values.distribution import Array, Distribution, Index, Numbers
+from bettest.values.distribution import Array, Distribution, Floats, Index
 from bettest.values.errors import BettestError
 from bettest.values.priors import CorrelatedPrior, LiftFamily, Normal, Prior, StudentT, lift_prior
 
@@ -43,23 +43,23 @@ _CERTAIN = 30.0
 _ROWS_IN_CACHE = 512
 
 
-def _log_odds(rate: Numbers) -> Numbers:
-    return special.logit(np.clip(rate, 0, 1))
+def _log_odds(rate: Floats) -> Array:
+    return cast(Array, special.logit(np.clip(rate, 0, 1)))
 
 
-def _rate_slope(y: Numbers) -> Numbers:
-    return special.expit(y) * special.expit(-y)
+def _rate_slope(y: Floats) -> Array:
+    return cast(Array, special.expit(y) * special.expit(-y))
 
 
-def log_rate(y: Numbers) -> Numbers:
+def _log_rate(y: Floats) -> Array:
     """The log of the rate with these log odds."""
     return -np.log1p(np.exp(-y))
 
 
 class Rates:
-    """`y0` is the control's log odds, `y` any arm's, and `arm` is 0 for the control.
+    """The factors of the joint density, by log odds and up to a constant.
 
-    Densities are by log odds, and up to a constant.
+    `y0` is the control's log odds, `y` any arm's, and `arm` is 0 for the control.
     """
 
     link = Link(special.expit, _log_odds, _rate_slope)
@@ -76,28 +76,31 @@ class Rates:
         columns = np.log(a / b), np.sqrt(1 / a + 1 / b), _TAIL_NATS / a, _TAIL_NATS / b
         self.guesses = list(map(Guess, *columns))
 
-    def shifted(self, y: Numbers, t: Numbers) -> Numbers:
+    def shifted(self, y: Floats, t: Floats) -> Array:
         """The log odds of a rate that is e^t times as large, or FAR if it cannot be."""
         against = np.exp(-y - t) + np.expm1(-t)
-        return -np.log(np.maximum(against, math.exp(-FAR)))
+        return cast(Array, -np.log(np.maximum(against, math.exp(-FAR))))
 
-    def relative_slope(self, y: Numbers) -> Numbers:
+    def relative_slope(self, y: Floats) -> Array:
         """d log(rate) / dy."""
-        return special.expit(-y)
+        return cast(Array, special.expit(-y))
 
-    def log_likelihood(self, arm: int, y: Numbers) -> Numbers:
-        return self._hits[arm] * log_rate(y) + self._misses[arm] * log_rate(-y)
+    def log_likelihood(self, arm: int, y: Floats) -> Array:
+        """Of an arm's counts."""
+        return cast(Array, self._hits[arm] * _log_rate(y) + self._misses[arm] * _log_rate(-y))
 
-    def log_control_prior(self, y0: Numbers) -> Numbers:
-        return self._rate.alpha * log_rate(y0) + self._rate.beta * log_rate(-y0)
+    def log_control_prior(self, y0: Floats) -> Array:
+        """The Beta prior."""
+        return self._rate.alpha * _log_rate(y0) + self._rate.beta * _log_rate(-y0)
 
-    def log_treatment_prior(self, y0: Numbers, y: Numbers) -> Numbers:
+    def log_treatment_prior(self, y0: Floats, y: Floats) -> Array:
+        """Given the control, under the truncated prior on the lift if there is one."""
         if self.lift is None:
             return self.log_control_prior(y)
-        t = log_rate(y) - log_rate(y0)
-        return self.lift.logpdf(np.expm1(t)) + t + log_rate(-y) - log_kept(self.lift, np.exp(-y0))
+        t = _log_rate(y) - _log_rate(y0)
+        return self.lift.logpdf(np.expm1(t)) + t + _log_rate(-y) - log_kept(self.lift, np.exp(-y0))
 
-    def spike(self, y0: Numbers) -> Guess:
+    def spike(self, y0: Floats) -> Guess:
         """Where the prior puts the treatment, given the control, and how sharply."""
         if self.lift is None:
             return Guess(y0, np.full_like(y0, _WIDEST))
@@ -112,13 +115,13 @@ class _OverBaseline(NamedTuple):
 
     baseline: float
 
-    def value(self, y: Numbers) -> Numbers:
-        return np.expm1(log_rate(y) - log_rate(self.axis(0.0)))
+    def value(self, y: Floats) -> Array:
+        return np.expm1(_log_rate(y) - _log_rate(self.axis(0.0)))
 
-    def axis(self, lift: Numbers) -> Numbers:
+    def axis(self, lift: Floats) -> Array:
         return _log_odds(self.baseline * (1 + lift))
 
-    def slope(self, y: Numbers) -> Numbers:
+    def slope(self, y: Floats) -> Array:
         return _rate_slope(y) / self.baseline
 
 
@@ -128,25 +131,25 @@ class _Untruncated(Distribution):
     def __init__(self, lift: LiftFamily) -> None:
         self._lift = lift
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         return self._lift.pdf(x)
 
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         return self._lift.cdf(x)
 
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         return self._lift.quantile(q)
 
-    def mean(self) -> Numbers:
-        return self._lift.mu
+    def mean(self) -> Array:
+        return cast(Array, self._lift.mu)
 
-    def expected_loss(self) -> Numbers:
+    def expected_loss(self) -> Array:
         lift, square = self._lift, self._lift.sigma**2
         if isinstance(lift, StudentT):
             if lift.nu <= 1:
-                return math.inf
+                return cast(Array, math.inf)
             square = (lift.nu * square + lift.mu**2) / (lift.nu - 1)
-        return max(float(square * lift.pdf(0.0) - lift.mu * lift.cdf(0.0)), 0.0)
+        return np.maximum(square * lift.pdf(0.0) - lift.mu * lift.cdf(0.0), 0.0)
 
 
 def lift_given(prior: Prior, baseline: float | None) -> Distribution:
@@ -169,7 +172,7 @@ def lift_given(prior: Prior, baseline: float | None) -> Distribution:
 
 
 class Joint:
-    """The control is arm 0 and the treatment arm 1. `y0` and `y` are their log odds."""
+    """The two rates' posterior. The control is arm 0, at log odds `y0`; the treatment is at `y`."""
 
     def __init__(self, rates: Rates) -> None:
         self._rates = rates
@@ -177,15 +180,16 @@ class Joint:
         self._shift = prior_guess(rates.lift).centre if rates.lift else 0.0
         self._control = tabulate(self._control_density, *self._control_axis(), factors=1)
 
-    def _control_axis(self) -> tuple[Array, Numbers, Numbers]:
+    def _control_axis(self) -> tuple[Array, Floats, Floats]:
         own, treatment = self._own
         # The treatment can pull the control no further than to where it would put it.
-        pulled = min(self._rates.shifted(treatment.centre, -self._shift), _CERTAIN)
-        lowest = min(pulled, own.centre) + (own.low - own.centre) * 1.5 - 2 * own.sd
-        highest = max(pulled, own.centre) + (own.high - own.centre) * 1.5 + 2 * own.sd
+        pulled = np.minimum(self._rates.shifted(treatment.centre, -self._shift), _CERTAIN)
+        lowest = np.minimum(pulled, own.centre) + (own.low - own.centre) * 1.5 - 2 * own.sd
+        highest = np.maximum(pulled, own.centre) + (own.high - own.centre) * 1.5 + 2 * own.sd
         width, reach = min(4 * own.sd, 2.0), REACH * own.sd
         edges = spread(own.centre - reach, own.centre + reach, own.centre, width, 6)
-        edges = with_edges(edges, pulled, lowest=max(lowest, -FAR), highest=min(highest, FAR))
+        lowest, highest = np.clip([lowest, highest], -FAR, FAR)
+        edges = with_edges(edges, pulled, lowest=lowest, highest=highest)
         return edges, own.centre, width
 
     def _control_density(self, y0: Array, row: Index) -> Array:
@@ -210,15 +214,15 @@ class Joint:
             edges = with_edges(edges, y0, spike.centre, lowest=-FAR - 50, highest=FAR + 50)
             yield tabulate(log_density, edges, y0, spike.sd)
 
-    def _log_control_alone(self, y0: Array) -> Numbers:
+    def _log_control_alone(self, y0: Array) -> Array:
         return self._rates.log_control_prior(y0) + self._rates.log_likelihood(0, y0)
 
-    def _log_treatment(self, y0: Array, y: Array) -> Numbers:
+    def _log_treatment(self, y0: Array, y: Array) -> Array:
         return self._rates.log_treatment_prior(y0, y) + self._rates.log_likelihood(1, y)
 
-    def _log_density(self, y0: Array, y: Array) -> Numbers:
+    def _log_density(self, y0: Array, y: Array) -> Array:
         log_evidence = self._control.log_total[0]
-        return self._log_control_alone(y0) - log_evidence + self._log_treatment(y0, y)
+        return cast(Array, self._log_control_alone(y0) - log_evidence + self._log_treatment(y0, y))
 
     @cached_property
     def _support(self) -> tuple[float, float]:
@@ -229,9 +233,11 @@ class Joint:
 
     def level(self, arm: int) -> Tabulated:
         """The marginal of an arm's rate."""
+        return Tabulated(self._treatment() if arm else self._control, self._rates.link)
+
+    def _treatment(self) -> Panels:
+        """The treatment's density, with the control integrated out at each of its places."""
         link = self._rates.link
-        if arm == 0:
-            return Tabulated(self._control, link)
         (lowest, highest), own = self._support, self._own[1]
         lower, median, upper = Tabulated(self._control, IDENTITY).quantile([0.16, 0.5, 0.84])
         sd = (upper - lower) / 2
@@ -262,7 +268,7 @@ class Joint:
                 "The data are so far from what the prior allows that the joint posterior cannot "
                 "be resolved. Widen the prior on the lift, or use a Student-t."
             )
-        return Tabulated(panels, link)
+        return panels
 
     def pdf(self, arm: int, control: Array, treatment: Array) -> Array:
         """The joint density of the two rates."""

@@ -13,7 +13,7 @@ flat prior, and s² = nu / χ²(nu). Given s the posterior is Gaussian, so it is
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +25,9 @@ from bettest.inference.tabulated import IDENTITY, Tabulated
 from bettest.values.distribution import (
     Array,
     Distribution,
+    Floats,
     Index,
     Mask,
-    Numbers,
     Selection,
     has_valley,
 )
@@ -38,20 +38,20 @@ from bettest.values.priors import CorrelatedPrior, LiftFamily, Normal, Prior, St
 _LOG2_DRAWS = 15
 _TAIL = 1e-4  # of the posterior of s, left out at each end
 _MOST_SCALES = 4000
-_FITS = 2
+_FITS = 2  # a third changes little
 _NO_POOLING = Normal(0, 1e4)  # stands for the lift prior where each rate has its own prior
 _FEWEST_VISITORS = 1e-12  # stands for none
 _TOLERANCE = 1e-7  # on the mass of an interval, and on a quantile's normal score
 _NEWTON_STEPS = 7
-_VALLEY_POINTS = 48
+_VALLEY_POINTS = 48  # at which a density is searched for two modes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Gaussian(Distribution):
     """A Normal distribution, or a batch of them."""
 
-    centre: Numbers
-    sd: Numbers
+    centre: Floats
+    sd: Floats
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,23 +61,23 @@ class Gaussian(Distribution):
         centre, sd = np.broadcast_arrays(self.centre, self.sd)
         return Gaussian(centre[index], sd[index])
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         score = np.subtract(x, self.centre) / self.sd
         return np.exp(-(score**2) / 2) / (self.sd * math.sqrt(math.tau))
 
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return special.ndtr(np.subtract(x, self.centre) / self.sd)
+    def cdf(self, x: ArrayLike) -> Array:
+        return cast(Array, special.ndtr(np.subtract(x, self.centre) / self.sd))
 
-    def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
-        return special.ndtr(np.subtract(self.centre, x) / self.sd)
+    def prob_above(self, x: ArrayLike = 0.0) -> Array:
+        return cast(Array, special.ndtr(np.subtract(self.centre, x) / self.sd))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return self.centre + self.sd * special.ndtri(q)
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, self.centre + self.sd * special.ndtri(q))
 
-    def mean(self) -> Numbers:
-        return self.centre
+    def mean(self) -> Array:
+        return cast(Array, self.centre)
 
-    def expected_loss(self) -> Numbers:
+    def expected_loss(self) -> Array:
         return np.maximum(self.sd**2 * self.pdf(0.0) - self.centre * self.cdf(0.0), 0.0)
 
     def _mass_below_shortest(self, mass: float) -> Array:
@@ -98,19 +98,21 @@ class GaussianMixture(Distribution):
     def __getitem__(self, index: Selection) -> "GaussianMixture":
         return GaussianMixture(self.weights[index], self.components[index])
 
-    def pdf(self, x: ArrayLike) -> Numbers:
-        return np.vecdot(self.weights, self.components.pdf(np.expand_dims(x, -1)))
+    def pdf(self, x: ArrayLike) -> Array:
+        return cast(Array, np.vecdot(self.weights, self.components.pdf(np.expand_dims(x, -1))))
 
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return np.vecdot(self.weights, self.components.cdf(np.expand_dims(x, -1))).clip(0, 1)
+    def cdf(self, x: ArrayLike) -> Array:
+        return cast(
+            Array, np.vecdot(self.weights, self.components.cdf(np.expand_dims(x, -1))).clip(0, 1)
+        )
 
-    def mean(self) -> Numbers:
-        return np.vecdot(self.weights, self.components.mean())
+    def mean(self) -> Array:
+        return cast(Array, np.vecdot(self.weights, self.components.mean()))
 
-    def expected_loss(self) -> Numbers:
-        return np.vecdot(self.weights, self.components.expected_loss())
+    def expected_loss(self) -> Array:
+        return cast(Array, np.vecdot(self.weights, self.components.expected_loss()))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         from scipy.optimize.elementwise import find_root
 
         q, batch = self._checked_shares(q), self if self.shape else self[None]
@@ -118,14 +120,17 @@ class GaussianMixture(Distribution):
         # It lies among the components' own. Normal scores are nearly linear, so few steps find it.
         ends = self.components.quantile(np.expand_dims(q, -1))
         room = np.min(self.components.sd, axis=-1) / 10
-        return find_root(
-            lambda x, row, score: special.ndtri(batch[row].cdf(x)).clip(-9, 9) - score,
-            (ends.min(axis=-1) - room, ends.max(axis=-1) + room),
-            args=(rows, special.ndtri(q)),
-            tolerances={"fatol": _TOLERANCE},
-        ).x
+        return cast(
+            Array,
+            find_root(
+                lambda x, row, score: special.ndtri(batch[row].cdf(x)).clip(-9, 9) - score,
+                (ends.min(axis=-1) - room, ends.max(axis=-1) + room),
+                args=(rows, special.ndtri(q)),
+                tolerances={"fatol": _TOLERANCE},
+            ).x,
+        )
 
-    def has_two_modes(self) -> Numbers:
+    def has_two_modes(self) -> Mask:
         # Every mode lies between the components' centres.
         centres = np.asarray(self.components.centre)
         points = np.linspace(centres.min(axis=-1), centres.max(axis=-1), _VALLEY_POINTS)
@@ -134,7 +139,7 @@ class GaussianMixture(Distribution):
 
     def _shortest(self, mass: float) -> Array:
         # Newton's method on both ends, to the right mass and equal densities. A plan asks for
-        # this in every simulated test, and the general search takes fifty times as long.
+        # this in every simulated test, and the general search nests two root finders.
         centres, sds = self.components.centre, self.components.sd
         reach = special.ndtri((1 + mass) / 2) * np.vecdot(self.weights, sds)
         ends = self.mean() + np.array([-reach, reach])
@@ -147,7 +152,7 @@ class GaussianMixture(Distribution):
                 imbalance = np.log(density[1] / density[0])
                 determinant = density[0] * log_slope[1] - density[1] * log_slope[0]
                 ends = ends - (imbalance * density + missing * log_slope)[::-1] / determinant
-                # The step squares the errors.
+                # The step just taken has squared the errors.
                 found = (missing**2 + imbalance**2 < _TOLERANCE) & (determinant < 0)
                 if found.all():
                     return np.asarray(ends)
@@ -170,7 +175,7 @@ def posterior(prior: Prior, pairs: Pairs) -> Distribution:
             "when an arm has no conversions or every visitor converts. Use the exact method."
         )
     estimate = Gaussian(*lift_with_error(arm_estimates(prior, pairs)))
-    return estimate if _is_on_rates(prior, pairs) else update(lift_prior(prior), estimate)
+    return estimate if _is_on_rates(prior, pairs) else _update(lift_prior(prior), estimate)
 
 
 def joint_lifts(prior: Prior, pairs: Pairs) -> Distribution:
@@ -197,7 +202,7 @@ def arm_estimates(prior: Prior, pairs: Pairs) -> MeanPairs:
     return MeanPairs(*moments)
 
 
-def update(lift: LiftFamily, estimate: Gaussian) -> Distribution:
+def _update(lift: LiftFamily, estimate: Gaussian) -> Distribution:
     """An untruncated lift prior times a Gaussian likelihood."""
     if isinstance(lift, Normal):
         product = Guess(estimate.centre, estimate.sd).times(Guess(lift.mu, lift.sigma))
@@ -242,6 +247,7 @@ class RandomEffects:
         # that end decides. It then agrees there with Fieller's interval.
         reach = 2 * np.sqrt(fit.own_sd[1:] ** 2 + fit.own_sd[0] ** 2) / control
         ratio = 1 + sign * (self._mean - self._mean.clip(-reach, reach))
+        # Each lift's sds from three independent sources: its own arm, the control, the centre.
         self._loadings = (
             fit.own_sd[1:] / control,
             ratio * (-fit.own_sd[0] / control),

@@ -48,7 +48,7 @@ _BORROWED_UNITS = 8
 _ENOUGH_FOR_OWN_VARIANCE = 500
 # Effective counts are fractions, and a segment with less than this has no conversion.
 _FEWEST_CONVERSIONS = 0.5
-# Treatment over control, where a lift is held at its floor of -100%.
+# Treatment over control, where the PyMC model holds a lift at its floor of -100%.
 SMALLEST_RATIO = 1e-12
 
 
@@ -82,8 +82,8 @@ def overall_lift_prior(prior: Prior) -> LiftFamily:
 
 def pool(lift_prior: LiftFamily, pairs: Pairs) -> PooledLifts:
     """The posterior of each segment's lift, from a row of `pairs` for each."""
-    telling = informative(pairs)
-    own = rows_of(pairs, telling)
+    has_data = informative(pairs)
+    own = rows_of(pairs, has_data)
     if isinstance(own, CountPairs):
         floor, table = -1.0, LiftLikelihoods.of_counts(own, control_alpha=0.0)
     else:
@@ -91,8 +91,8 @@ def pool(lift_prior: LiftFamily, pairs: Pairs) -> PooledLifts:
     edges, spread_edges = _first_grids(lift_prior, table, floor)
     overall_range = floor, np.inf
     for rounds in range(_MOST_ROUNDS):
-        likelihood = np.ones((len(telling), len(edges) - 1))
-        likelihood[telling] = table.at(_middles(edges))
+        likelihood = np.ones((len(has_data), len(edges) - 1))
+        likelihood[has_data] = table.at(_middles(edges))
         found = _on_grid(lift_prior, likelihood, edges, spread_edges, overall_range)
         finer = _split(edges, np.vstack([found.overall, found.lifts]), floor)
         if rounds and len(finer) == len(edges) and found.spread.max() < _FULLEST_SPREAD_CELL:
@@ -106,12 +106,10 @@ def pool(lift_prior: LiftFamily, pairs: Pairs) -> PooledLifts:
 def informative(pairs: Pairs) -> Mask:
     """The segments that say anything about a lift. An infinite variance is an empty arm."""
     if isinstance(pairs, MeanPairs):
-        finite: Mask = np.isfinite(pairs.control_variance + pairs.treatment_variance)
-        return finite
+        return np.asarray(np.isfinite(pairs.control_variance + pairs.treatment_variance))
     conversions = pairs.control_conversions + pairs.treatment_conversions
     both_arms = np.minimum(pairs.control_visitors, pairs.treatment_visitors) > 0
-    telling: Mask = both_arms & (conversions >= _FEWEST_CONVERSIONS)
-    return telling
+    return np.asarray(both_arms & (conversions >= _FEWEST_CONVERSIONS))
 
 
 def control_signs(pairs: MeanPairs) -> Array:

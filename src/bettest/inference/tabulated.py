@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from numpy.polynomial import legendre, polynomial
@@ -27,7 +27,7 @@ from bettest.values.distribution import (
     Distribution,
     Floats,
     Index,
-    Numbers,
+    Mask,
     Selection,
     has_valley,
 )
@@ -95,9 +95,9 @@ class TableRows(Distribution):
         return values, rows
 
 
-def float_if_scalar(values: Array) -> Floats:
-    """A float in place of an array with no dimensions."""
-    return values if values.ndim else float(values)
+def float_if_scalar(values: Array) -> Array:
+    """A float in place of an array with no dimensions, which type checkers are not told."""
+    return values if values.ndim else cast(Array, float(values))
 
 
 class Tabulated(TableRows):
@@ -118,21 +118,21 @@ class Tabulated(TableRows):
         self._mean = gain - self._loss if mean is None else np.full(len(gain), mean)
         self._gain = gain if mean is None else np.maximum(self._mean + self._loss, 0.0)
 
-    def mean(self) -> Numbers:
+    def mean(self) -> Array:
         return float_if_scalar(self._mean[self._rows])
 
-    def expected_loss(self) -> Numbers:
+    def expected_loss(self) -> Array:
         return float_if_scalar(self._loss[self._rows])
 
-    def expected_gain(self) -> Numbers:
+    def expected_gain(self) -> Array:
         return float_if_scalar(self._gain[self._rows])
 
-    def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
+    def prob_above(self, x: ArrayLike = 0.0) -> Array:
         if isinstance(x, float) and x == 0:
             return float_if_scalar(np.minimum(self._chances[1, self._rows], 1.0))
-        return super().prob_above(x)
+        return cast(Array, super().prob_above(x))
 
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         if isinstance(x, float) and x == 0:
             return float_if_scalar(np.minimum(self._chances[0, self._rows], 1.0))
         x, row = self._with_rows(x)
@@ -141,7 +141,7 @@ class Tabulated(TableRows):
         inside, _ = self._evaluate(panel, place)
         return float_if_scalar((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         x, row = self._with_rows(x)
         with np.errstate(all="ignore"):
             axis = self._link.axis(x.ravel())
@@ -151,7 +151,7 @@ class Tabulated(TableRows):
         density = np.where(density > 0, np.nan_to_num(density, posinf=0), 0)
         return float_if_scalar(density.reshape(x.shape))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         q, row = self._with_rows(self._checked_shares(q))
         wanted, row, panels = q.ravel(), row.ravel(), self._panels
         panel = last_at_or_below(panels.row, self._before, row, wanted)
@@ -177,7 +177,7 @@ class Tabulated(TableRows):
         axis = panels.centre[row] + panels.width[row] * np.sinh(v)
         return float_if_scalar(self._link.value(axis).reshape(q.shape))
 
-    def has_two_modes(self) -> Numbers:
+    def has_two_modes(self) -> Mask:
         panels = self._panels
         # The last node of a panel repeats the first of the next.
         x = panels.x[:, :-1]
@@ -270,36 +270,36 @@ class Interpolated(TableRows):
         scaled = type(self)(factor * values, sign * scores, factor * self._mean[rows])
         return scaled if self.shape else scaled[0]
 
-    def mean(self) -> Numbers:
+    def mean(self) -> Array:
         return float_if_scalar(self._mean[self._rows])
 
-    def expected_loss(self) -> Numbers:
+    def expected_loss(self) -> Array:
         values, below = self._values[self._rows], special.ndtr(self._scores[self._rows])
         # The area under the distribution function left of zero, by trapezoids.
         below = np.minimum(below, np.expand_dims(self.cdf(0.0), -1))
         areas = np.diff(np.minimum(values, 0.0)) * (below[..., 1:] + below[..., :-1]) / 2
         return float_if_scalar(areas.sum(axis=-1) + np.maximum(-values[..., -1], 0.0))
 
-    def expected_gain(self) -> Numbers:
+    def expected_gain(self) -> Array:
         return self.times(-1).expected_loss()
 
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         return float_if_scalar(special.ndtr(self._score(x)))
 
-    def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
+    def prob_above(self, x: ArrayLike = 0.0) -> Array:
         return float_if_scalar(special.ndtr(-self._score(x)))
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         # Slopes taken at the edges, from both sides, make the density continuous.
         rise, run = (np.gradient(table, axis=1) for table in (self._scores, self._values))
         slope = self._interpolate(x, self._values, rise / np.maximum(run, 1e-300))
         return float_if_scalar(slope * np.exp(-(self._score(x) ** 2) / 2) / math.sqrt(math.tau))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         score = special.ndtri(self._checked_shares(q))
         return float_if_scalar(self._interpolate(score, self._scores, self._values))
 
-    def has_two_modes(self) -> Numbers:
+    def has_two_modes(self) -> Mask:
         below = special.ndtr(self._scores[self._rows])
         density = np.diff(below) / np.maximum(np.diff(self._values[self._rows]), 1e-300)
         # Further out, the table is too coarse to show a mode.

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.values.distribution import Numbers
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, finite, one_of, positive
 from bettest.values.files import FilePath, load_toml, replacing
 
@@ -55,20 +55,20 @@ class Family(ABC):
         """The family in the layout of a prior file."""
         return {"family": self.family, **vars(self)}
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         """The density at `x`."""
         return np.exp(self.logpdf(x))
 
     @abstractmethod
-    def logpdf(self, x: ArrayLike) -> Numbers:
+    def logpdf(self, x: ArrayLike) -> Array:
         """The log of the density at `x`."""
 
     @abstractmethod
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         """The chance to be at most `x`."""
 
     @abstractmethod
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         """The value with the share `q` below it."""
 
 
@@ -99,16 +99,18 @@ class Beta(Family):
         """Whether it says more than the uniform distribution does."""
         return max(self.alpha, self.beta) > 1
 
-    def logpdf(self, x: ArrayLike) -> Numbers:
+    def logpdf(self, x: ArrayLike) -> Array:
         rate = np.clip(x, 0.0, 1.0)
         kernel = special.xlogy(self.alpha - 1, rate) + special.xlog1py(self.beta - 1, -rate)
         return np.where(rate == x, kernel - special.betaln(self.alpha, self.beta), -np.inf)[()]
 
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return special.betainc(self.alpha, self.beta, np.minimum(np.maximum(x, 0.0), 1.0))
+    def cdf(self, x: ArrayLike) -> Array:
+        return cast(
+            Array, special.betainc(self.alpha, self.beta, np.minimum(np.maximum(x, 0.0), 1.0))
+        )
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return special.betaincinv(self.alpha, self.beta, q)
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, special.betaincinv(self.alpha, self.beta, q))
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,15 +131,17 @@ class Normal(Family):
     sigma: float
     family = "normal"
 
-    def logpdf(self, x: ArrayLike) -> Numbers:
+    def logpdf(self, x: ArrayLike) -> Array:
         offset = np.subtract(x, self.mu)
-        return offset * offset * (-0.5 / self.sigma**2) - math.log(self.sigma * math.tau**0.5)
+        return cast(
+            Array, offset * offset * (-0.5 / self.sigma**2) - math.log(self.sigma * math.tau**0.5)
+        )
 
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return special.ndtr(np.subtract(x, self.mu) / self.sigma)
+    def cdf(self, x: ArrayLike) -> Array:
+        return cast(Array, special.ndtr(np.subtract(x, self.mu) / self.sigma))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return self.mu + self.sigma * special.ndtri(q)
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, self.mu + self.sigma * special.ndtri(q))
 
 
 @dataclass(frozen=True, repr=False)
@@ -160,17 +164,17 @@ class StudentT(Family):
     sigma: float
     family = "student_t"
 
-    def logpdf(self, x: ArrayLike) -> Numbers:
+    def logpdf(self, x: ArrayLike) -> Array:
         width = self.sigma * math.sqrt(self.nu)
         offset = np.subtract(x, self.mu) / width
         constant = math.log(width) + special.betaln(self.nu / 2, 0.5)
-        return np.log1p(offset * offset) * (-(self.nu + 1) / 2) - constant
+        return cast(Array, np.log1p(offset * offset) * (-(self.nu + 1) / 2) - constant)
 
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return special.stdtr(self.nu, np.subtract(x, self.mu) / self.sigma)
+    def cdf(self, x: ArrayLike) -> Array:
+        return cast(Array, special.stdtr(self.nu, np.subtract(x, self.mu) / self.sigma))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return self.mu + self.sigma * special.stdtrit(self.nu, q)
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, self.mu + self.sigma * special.stdtrit(self.nu, q))
 
 
 LiftFamily = Normal | StudentT
