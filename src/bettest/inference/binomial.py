@@ -64,7 +64,7 @@ class BinomialKernel:
         """
         up = t[:, t.shape[1] // 2] > 0
         if len(self._rule) == 1:
-            return self._integrate(t, up[:, None], self._exponents[:, 0], self._rule[0])
+            return self._integrate(t, up[:, None], self._exponents[:, 0].tolist(), self._rule[0])
         rules = self._rule[row]
         log_integral, rate = np.empty((2, *t.shape))
         for rule in np.bincount(rules).nonzero()[0].tolist():
@@ -75,7 +75,9 @@ class BinomialKernel:
             log_integral[own], rate[own] = found[0].T, found[1].T
         return log_integral, rate
 
-    def _integrate(self, t: Array, up: Mask, exponents: Array, rule: int) -> tuple[Array, Array]:
+    def _integrate(
+        self, t: Array, up: Mask, exponents: Array | list[float], rule: int
+    ) -> tuple[Array, Array]:
         a, b, c, d, hits, misses = exponents
         gap = -np.expm1(-np.abs(t))
         larger_misses = np.where(up, d, b)

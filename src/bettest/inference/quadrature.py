@@ -114,13 +114,14 @@ def tabulate(
     centres, widths = np.full(len(rows), centre), np.full(len(rows), width)
     work = _Tabulation(function, centres, widths, factors, floor, np.empty(len(rows)))
     with np.errstate(all="ignore"):
-        v = np.sort(np.arcsinh((edges - centres[:, None]) / widths[:, None]))
+        v = np.arcsinh((edges - centres[:, None]) / widths[:, None])
+        v.sort()
         if not inner_first or len(rows) < _LEAST_BATCH:
             return _joined(work.resolve(v, rows))
         inner = work.resolve(v[:, 1:-1], rows, skips_tails=True)
         finished = np.concatenate([panels.row[done] for panels, done in inner])
         rest = np.setdiff1d(rows, finished)
-        return _joined(inner + work.resolve(v, rest) if len(rest) else inner)
+        return _joined(inner + work.resolve(v[rest], rest) if len(rest) else inner)
 
 
 class _Tabulation(NamedTuple):
@@ -134,14 +135,14 @@ class _Tabulation(NamedTuple):
     def resolve(
         self, edges: Array, live: Index, skips_tails: bool = False
     ) -> list[tuple[Panels, Mask]]:
-        """Split the panels of the `live` rows until none is rough.
+        """Split the panels between the `edges` of the `live` rows, until none is rough.
 
         Returns the panels of each round, and which of them were finished in it. If it
         `skips_tails`, the rows that have mass beyond their edges are dropped.
         """
-        lengths = np.diff(edges[live])
+        lengths = edges[:, 1:] - edges[:, :-1]
         used = lengths > 0
-        row, left, half = live[used.nonzero()[0]], edges[live, :-1][used], lengths[used] / 2
+        row, left, half = live[used.nonzero()[0]], edges[:, :-1][used], lengths[used] / 2
         x, stretch, values = self.evaluate(row, left, half)
         rounds: list[tuple[Panels, Mask]] = []
         for _ in range(_MAX_ROUNDS):

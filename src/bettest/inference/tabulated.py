@@ -138,7 +138,7 @@ class Tabulated(TableRows):
         x, row = self._with_rows(x)
         with np.errstate(all="ignore"):
             panel, place = self._panels.locate(self._link.axis(x.ravel()), row.ravel())
-        inside, _ = self._evaluate(panel, place)
+        inside, _ = _evaluate(self._polynomials(panel), place)
         return float_if_scalar((self._before[panel] + inside).clip(0, 1).reshape(x.shape))
 
     def pdf(self, x: ArrayLike) -> Array:
@@ -146,7 +146,7 @@ class Tabulated(TableRows):
         with np.errstate(all="ignore"):
             axis = self._link.axis(x.ravel())
             panel, place = self._panels.locate(axis, row.ravel())
-            _, density = self._evaluate(panel, place)
+            _, density = _evaluate(self._polynomials(panel), place)
             density /= self._stretch(axis, panel)
         density = np.where(density > 0, np.nan_to_num(density, posinf=0), 0)
         return float_if_scalar(density.reshape(x.shape))
@@ -167,9 +167,10 @@ class Tabulated(TableRows):
         lowest = cell * (2 / _CELLS) - 1
         highest = lowest + 2 / _CELLS
         place = lowest + (wanted - below) * (2 / _CELLS) / np.maximum(above - below, 1e-300)
+        polynomials = self._polynomials(panel)
         for _ in range(2):
             place = np.minimum(np.maximum(place, lowest), highest)
-            reached, slope = self._evaluate(panel, place)
+            reached, slope = _evaluate(polynomials, place)
             place += (wanted - reached) / np.maximum(slope, 1e-300)
         place = np.minimum(np.maximum(place, lowest), highest)
 
@@ -200,12 +201,9 @@ class Tabulated(TableRows):
         running: Array = np.maximum.accumulate(mass.cumsum() - mass)
         return running - running[row.searchsorted(row)]
 
-    def _evaluate(self, panel: Index, place: Array) -> Array:
-        """The integral from the start of each panel to a place in it, and the density there."""
-        polynomials = _product(self._panels.density[panel], _TO_POLYNOMIALS)
-        powers = np.vander(place, ORDER + 1, increasing=True)
-        values: Array = np.einsum("pck,pk->cp", polynomials.reshape(-1, 2, ORDER + 1), powers)
-        return values
+    def _polynomials(self, panel: Index) -> Array:
+        """Each panel's integral from its start, and its density, by power of the place in it."""
+        return _product(self._panels.density[panel], _TO_POLYNOMIALS).reshape(-1, 2, ORDER + 1)
 
     def _stretch(self, axis: Array, panel: Index) -> Array:
         """d value / d place, or infinity outside the row's panels."""
@@ -214,6 +212,11 @@ class Tabulated(TableRows):
         offset, width = axis - panels.centre[row], panels.width[row]
         outside = np.abs(np.arcsinh(offset / width) - left - half) > half * (1 + 1e-6)
         return np.where(outside, np.inf, half * np.hypot(width, offset) * self._link.slope(axis))
+
+
+def _evaluate(polynomials: Array, place: Array) -> Array:
+    powers = np.vander(place, ORDER + 1, increasing=True)
+    return cast(Array, np.einsum("pck,pk->cp", polynomials, powers))
 
 
 def _product(rows: Array, matrix: Array) -> Array:
