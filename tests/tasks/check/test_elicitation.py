@@ -1,9 +1,13 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from forward import true_rates
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from strategies import powers_of_ten
 
 import bettest as bt
@@ -77,3 +81,46 @@ def test_no_beta_that_holds_the_mass_has_more_entropy(lower, upper, mass):
     )
     rate = bt.elicit(control_rate=(lower, upper), mass=mass).control_rate
     assert [rate.alpha, rate.beta] == pytest.approx(np.exp(best.x), rel=0.002)
+
+
+@pytest.mark.parametrize("mass", [0.8, 0.94, 0.99])
+@pytest.mark.parametrize(
+    "bounds", [(0.0001, 0.0002), (1e-7, 1e-6), (0.98, 0.999), (0.9998, 0.9999), (0.024, 0.025)]
+)
+def test_extreme_ranges_get_the_greatest_entropy_on_a_grid_of_means(bounds, mass):
+    def with_mean(mean):
+        def beta(log_weight):
+            return np.exp(log_weight) * np.array([mean, 1 - mean])
+
+        return beta(optimize.brentq(lambda weight: held(beta(weight)) - mass, 0, 25))
+
+    def held(shapes):
+        return np.ptp(special.betainc(*shapes, bounds))
+
+    def entropy(shapes):
+        tilts = (shapes - 1) * (special.digamma(shapes.sum()) - special.digamma(shapes))
+        return special.betaln(*shapes) + tilts.sum()
+
+    rate = bt.elicit(control_rate=bounds, mass=mass).control_rate
+    found = np.array([rate.alpha, rate.beta])
+    best = max(entropy(with_mean(mean)) for mean in np.linspace(*bounds, 201)[20:-20])
+    assert held(found) == pytest.approx(mass, abs=2e-5)
+    assert entropy(found) > best - 5e-4
+
+
+@pytest.mark.parametrize(("nu", "mass"), [(0.5, 0.999), (3, 0.5), (1e6, 0.94)])
+def test_a_narrow_lift_has_the_scale_of_its_quantile(nu, mass):
+    lift = bt.elicit(control_rate=(0.01, 0.04), lift=(-0.01, 0.01), mass=mass, nu=nu).lift
+    inside = np.ptp(stats.t.cdf([-0.01, 0.01], nu, lift.mu, lift.sigma))
+    assert inside == pytest.approx(mass, abs=1e-4)
+
+
+def test_eliciting_is_silent_and_leaves_matplotlib_alone():
+    script = (
+        "import bettest, matplotlib.pyplot as plt; before = plt.rcParams.copy();"
+        "bettest.elicit(control_rate=(1e-7, 1e-6), lift=(-0.1, 0.1), mass=0.999);"
+        "assert plt.rcParams.copy() == before and not plt.get_fignums()"
+    )
+    environment = os.environ | {"MPLBACKEND": "Agg"}
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+    assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")

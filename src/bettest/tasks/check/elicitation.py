@@ -1,11 +1,16 @@
-"""From statements such as "94% sure that the baseline is between 1% and 4%" to a prior.
+"""`elicit`: from statements such as "94% sure that the baseline is between 1% and 4%" to a prior.
 
-The Beta of greatest entropy that holds a stated mass between two rates.
+PreliZ's `maxent` makes each fit. This module scales the problems for it, checks its answers, and
+allows for the truncation of a rate's lift.
 """
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, get_args
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 from scipy import special
@@ -14,7 +19,7 @@ from bettest.decision.criterion import lift_before_data
 from bettest.tasks.check.prior_check import PriorCheck
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.distribution import Numbers
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, finite, fraction, one_of
 from bettest.values.priors import (
     DEFAULT_PRIOR,
@@ -27,52 +32,14 @@ from bettest.values.priors import (
     StudentT,
 )
 
-# A Beta's weight is alpha + beta. These are tried in turn, from U-shaped to nearly a point.
-_LOG_WEIGHTS = np.linspace(np.log(1e-3), np.log(1e16), 100)
-_TRIAL_MEANS = 33
-_IMPOSSIBLE = 1e6  # more negative entropy than any Beta has
-
-
-def maxent_beta(lower: float, upper: float, mass: float) -> tuple[float, float] | None:
-    """Its alpha and beta, among Betas whose mean is between the bounds; `None` if there is none.
-
-    At each mean one weight holds the mass, which leaves a search over the mean alone.
-    """
-    from scipy.optimize import brentq, minimize_scalar
-
-    def parameters(position: float) -> tuple[float, float] | None:
-        mean = lower + position * (upper - lower)
-
-        def excess(log_weight: Numbers) -> Numbers:
-            alpha, beta = mean * np.exp(log_weight), (1 - mean) * np.exp(log_weight)
-            return special.betainc(alpha, beta, upper) - special.betainc(alpha, beta, lower) - mass
-
-        # Where a bound is 0 or 1, a U shape holds the mass too. The last crossing is the hump.
-        short = np.flatnonzero(excess(_LOG_WEIGHTS) < 0)
-        if not short.size or short[-1] == len(_LOG_WEIGHTS) - 1:
-            return None
-        weight = np.exp(brentq(excess, *_LOG_WEIGHTS[short[-1] : short[-1] + 2]))
-        return mean * weight, (1 - mean) * weight
-
-    def negative_entropy(position: float) -> float:
-        found = parameters(position)
-        return _IMPOSSIBLE if found is None else -_entropy(*found)
-
-    step = 1 / (_TRIAL_MEANS + 1)
-    best = min(step * np.arange(1, _TRIAL_MEANS + 1), key=negative_entropy)
-    near = minimize_scalar(negative_entropy, bounds=(best - step, best + step), method="bounded")
-    return parameters(near.x) or parameters(best)
-
-
-def _entropy(alpha: float, beta: float) -> float:
-    both = special.digamma(alpha + beta)
-    tilts = sum((shape - 1) * (both - special.digamma(shape)) for shape in (alpha, beta))
-    return float(special.betaln(alpha, beta) + tilts)
-
+if TYPE_CHECKING:
+    from preliz.distributions.distributions import Continuous
 
 Bounds = tuple[float, float]
-_CLOSE_ENOUGH = 1e-4
+
 _LEAST_MASS = 0.05
+_MOST_DEGREES = 1e5  # past this, PreliZ's Student-t has a wrong cdf
+_NEGLIGIBLE_TRUNCATION = 1e-4  # of the mass
 # How far a lift's scale may be changed to make up for truncation. Under a flat control prior it
 # is changed less, since the baselines near 100% that truncate it are ones that nobody stated.
 _NARROWEST, _WIDEST = 0.5, 4096
@@ -105,25 +72,33 @@ def elicit(
         >>> round(prior.control_rate.mean(), 3), round(prior.lift.sigma, 3)
         (0.024, 0.034)
     """
-    standard = unit_lift(mass, family, nu)
     if control_rate is None and lift is None:
         raise BettestError(
             "There is nothing to elicit from: give bounds for the control rate, the lift or both."
         )
-    rate = control_prior(control_rate, mass)
+    unit, rate = unit_lift(mass, family, nu), control_prior(control_rate, mass)
     if lift is None:
-        return CorrelatedPrior(rate, replace(standard, sigma=DEFAULT_PRIOR.lift.sigma))
-    return _fit_lift(rate, standard, lift_bounds(lift), mass)
+        return CorrelatedPrior(rate, replace(unit, sigma=DEFAULT_PRIOR.lift.sigma))
+    return _allowing_for_truncation(rate, unit, lift_bounds(lift), mass)
 
 
 def unit_lift(mass: float, family: FamilyName, nu: float | None) -> LiftFamily:
-    """The member of the family that holds `mass` within ±1."""
+    """The member of the family with the greatest entropy that holds `mass` within ±1."""
     if fraction(mass, "The mass") < _LEAST_MASS:
         raise BettestError(f"A mass of {words.stated(mass)} says next to nothing: try 94%.")
     if one_of(family, "family", get_args(FamilyName)) == "normal" and nu is not None:
         raise BettestError("nu belongs to the student_t family: drop one of the two.")
     standard = Normal(0, 1) if family == "normal" else StudentT(3 if nu is None else nu, 0, 1)
-    return replace(standard, sigma=1 / standard.quantile((1 + mass) / 2))
+    # Very heavy tails need a tiny scale, which the optimiser only resolves in larger units.
+    for reach in (1, 1e3, 1e6):
+        if isinstance(standard, StudentT):
+            unfitted = _preliz().StudentT(nu=min(standard.nu, _MOST_DEGREES), mu=0.0)
+        else:
+            unfitted = _preliz().Normal(mu=0.0)
+        scale = _maxent(unfitted, (-reach, reach), mass).sigma / reach
+        if _is_close(2 * standard.cdf(1 / scale) - 1, mass):
+            return replace(standard, sigma=scale)
+    raise _no_fit(mass, "the lift in its range")
 
 
 def lift_around(unit: LiftFamily, centre: float, reach: float) -> LiftFamily:
@@ -132,19 +107,80 @@ def lift_around(unit: LiftFamily, centre: float, reach: float) -> LiftFamily:
 
 
 def control_prior(bounds: Sequence[float] | None, mass: float) -> Beta:
-    """The least committed prior with `mass` between the bounds, or with none the flat one."""
+    """The Beta of greatest entropy with `mass` between the bounds, or with none the flat one."""
     if bounds is None:
         return UNIFORM
     lower, upper = _rate_bounds(bounds)
-    if (fitted := maxent_beta(lower, upper, mass)) is None:
-        raise BettestError(
-            f"No prior puts {words.stated(mass)} of the control rate between {words.stated(lower)} "
-            f"and {words.stated(upper)} and has its mean there: change the bounds or the mass."
-        )
-    return Beta(*map(_rounded, fitted))
+    if lower + upper > 1:
+        fits = [fit[::-1] for fit in _beta_fits((1 - upper, 1 - lower), mass)]
+    else:
+        fits = list(_beta_fits((lower, upper), mass))
+    if not fits:
+        stated = f"{words.stated(lower)} and {words.stated(upper)}"
+        raise _no_fit(mass, f"the control rate between {stated}")
+    return Beta(*map(_rounded, max(fits, key=lambda fit: _preliz().Beta(*fit).entropy())))
 
 
-def _bounds(values: Any, name: str) -> Bounds:
+def _beta_fits(bounds: Bounds, mass: float) -> Iterator[Array]:
+    """Candidates for (alpha, beta) that hold the mass, in a range that is mostly below a half.
+
+    Where the two run to thousands, `maxent` of a Beta stops short of the greatest entropy with no
+    warning. So its fit competes with one that suits a rare outcome, and one for a narrow range.
+    """
+    direct = _maxent(_preliz().Beta(), bounds, mass)
+    # For a rare outcome, -log(1 - rate) is very nearly Gamma(alpha, beta + (alpha - 1) / 2).
+    lower, upper = -np.log1p(np.negative(bounds))
+    gamma = _maxent(_preliz().Gamma(), (lower / (upper - lower), upper / (upper - lower)), mass)
+    rare = np.array([gamma.alpha, gamma.beta / (upper - lower) - (gamma.alpha - 1) / 2])
+    middle = sum(bounds) / 2
+    centred = rare.sum() * np.array([middle, 1 - middle])
+    for shapes in (np.array([direct.alpha, direct.beta]), rare, centred):
+        if (mended := _concentrated(shapes, bounds, mass)) is not None:
+            yield mended
+
+
+def _concentrated(shapes: Array, bounds: Bounds, mass: float) -> Array | None:
+    """The Beta of the same mean that holds the mass exactly, if these shapes are near to one."""
+    from scipy.optimize import brentq
+
+    def held(factor: float) -> float:
+        return float(np.ptp(special.betainc(*(factor * shapes), bounds)))
+
+    if _is_close(held(1), mass):
+        return shapes
+    if not held(0.1) < mass < held(10):
+        return None
+    return shapes * float(brentq(lambda factor: held(factor) - mass, 0.1, 10))
+
+
+@cache
+def _preliz() -> ModuleType:
+    """PreliZ, whose import takes seconds and would change how matplotlib saves figures."""
+    import matplotlib
+
+    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):
+        return import_module("preliz")
+
+
+def _maxent(unfitted: "Continuous", bounds: Bounds, mass: float) -> "Continuous":
+    """PreliZ's fit, with no plot and no warning: callers check the mass that it holds."""
+    with warnings.catch_warnings(action="ignore"):
+        return _preliz().maxent(unfitted, *map(float, bounds), mass, plot=False)
+
+
+def _is_close(held: float, mass: float) -> bool:
+    """Whether a prior holds the stated mass, more strictly where little is left outside."""
+    return abs(held - mass) < min(1e-5, (1 - mass) / 1000)
+
+
+def _no_fit(mass: float, where: str) -> BettestError:
+    return BettestError(
+        f"PreliZ found no prior that puts {words.stated(mass)} of {where}: change the bounds or "
+        "the mass."
+    )
+
+
+def _bounds(values: Sequence[float], name: str) -> Bounds:
     if np.shape(values) != (2,):
         raise BettestError(f"The {name} takes a lower and an upper bound, not {values!r}.")
     lower, upper = (finite(value, f"A bound of the {name}") for value in values)
@@ -156,7 +192,7 @@ def _bounds(values: Any, name: str) -> Bounds:
     return lower, upper
 
 
-def _rate_bounds(values: Any) -> Bounds:
+def _rate_bounds(values: Sequence[float]) -> Bounds:
     bounds = _bounds(values, "control rate")
     # A range may touch one end, as "below 4%" does, but not both.
     for bound in bounds:
@@ -165,7 +201,7 @@ def _rate_bounds(values: Any) -> Bounds:
     return bounds
 
 
-def lift_bounds(values: Any) -> Bounds:
+def lift_bounds(values: Sequence[float]) -> Bounds:
     """A stated range of lifts. One prior serves rates and means, so it must suit a rate."""
     lower, upper = _bounds(values, "lift")
     if lower <= -1:
@@ -178,7 +214,9 @@ def lift_bounds(values: Any) -> Bounds:
     return lower, upper
 
 
-def _fit_lift(rate: Beta, unit: LiftFamily, bounds: Bounds, mass: float) -> CorrelatedPrior:
+def _allowing_for_truncation(
+    rate: Beta, unit: LiftFamily, bounds: Bounds, mass: float
+) -> CorrelatedPrior:
     """Centre the lift in its range, and scale it to hold the mass there after truncation."""
     lower, upper = bounds
 
@@ -203,7 +241,7 @@ def _factor_for(held: Callable[[float], float], mass: float, bounds: Bounds) -> 
     from scipy.optimize import brentq
 
     excess = held(1) - mass
-    if abs(excess) < _CLOSE_ENOUGH * min(1, 10 * (1 - mass)):
+    if abs(excess) < _NEGLIGIBLE_TRUNCATION * min(1, 10 * (1 - mass)):
         return 1
     factor = 2.0 if excess > 0 else _NARROWEST
     while excess > 0 and factor < _WIDEST and held(factor) > mass:
