@@ -106,6 +106,7 @@ def test_a_report_is_the_same_under_any_matplotlib_style(tmp_path):
     result = bt.analyze({"control": (200, 10_000), "a": (260, 10_000), "b": (230, 10_000)})
     plain = report_of(result, tmp_path)
     own = {"font.size": 40, "font.weight": "light", "text.usetex": True, "axes.xmargin": 0.3}
+    own |= {"svg.fonttype": "none", "savefig.bbox": "tight"}
     with matplotlib.style.context(["seaborn-v0_8", "seaborn-v0_8-poster", "dark_background", own]):
         assert report_of(result, tmp_path) == plain
 

@@ -1,13 +1,6 @@
-"""The one look of every plot. It is set on the axes, never in matplotlib's global settings.
+"""What the plots share: colours, labels, legends and the drawing of a density.
 
-Drawing one density, in a window that a long tail cannot stretch.
-
-Take the caller's matplotlib style out of a figure, so that a report looks the same anywhere.
-
-An artist reads its defaults from `rcParams` when it is made. All threads share those settings, so
-they cannot be switched for the time of a drawing. Instead, a property that has the value of the
-caller's setting is taken to have come from it, and gets matplotlib's own default. So a label that
-a plot itself set in bold turns plain under a style whose text is all bold.
+The look is set on the axes, never in matplotlib's global settings.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,15 +9,10 @@ from itertools import cycle
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
-from matplotlib import artist, colors, font_manager, rcParams, rcParamsDefault, ticker
+from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.text import Text
-from matplotlib.ticker import ScalarFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from bettest.inference.draws import Draws
@@ -34,21 +22,18 @@ from bettest.values.errors import BettestError
 from bettest.values.priors import Beta
 
 # Okabe and Ito's palette, which stays apart under the common colour blindnesses.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
+RED, PURPLE, SKY = "#D55E00", "#CC79A7", "#56B4E9"
 INK, GREY, GRID = "#1F2933", "#7B8794", "#E8EBEE"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY)
 WIDTH = 6.4  # inches, in reports and sheets
+_LEVELS = np.linspace(0.001, 0.999, 250)  # the quantiles at which a density is drawn
 _LEGEND_LETTERS = 80  # that fit across a figure
 _SCRIPT_FONTS = ("Noto Sans CJK", "PingFang", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode")
 
+Window = tuple[float, float]  # the range of an axis
 Arguments = ParamSpec("Arguments")
+Wanted = TypeVar("Wanted")
 
 
 def canvas(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> Axes:
@@ -161,11 +146,6 @@ def fonts() -> list[str]:
     return ["DejaVu Sans", *scripts[:1], "sans-serif"]
 
 
-Window = tuple[float, float]
-Wanted = TypeVar("Wanted")
-_LEVELS = np.linspace(0.001, 0.999, 250)
-
-
 def window(distributions: Iterable[Distribution | Beta]) -> Window:
     """The range that shows the bulk of all of them."""
     ends = []
@@ -216,56 +196,12 @@ def finish_density(ax: Axes, within: Window) -> None:
 
 
 def present(part: Wanted | None, mend: str) -> Wanted:
+    """The part of a result that a plot needs. `mend` tells the user how to get it."""
     if part is None:
         raise BettestError(f"This result has nothing for that plot: {mend}.")
     return part
 
 
 def wrong_result(result: object, wanted: str) -> BettestError:
+    """The error for a plot that was given something other than the result of `wanted`."""
     return BettestError(f"This plot takes the result of {wanted}, not a {type(result).__name__}.")
-
-
-# The kind of artist, its property, and the setting that the property starts from.
-_INHERITED = (
-    (Text, "fontsize", "font.size"),
-    (Text, "fontweight", "font.weight"),
-    (Text, "fontstyle", "font.style"),
-    (Text, "fontvariant", "font.variant"),
-    (Text, "usetex", "text.usetex"),
-    (Line2D, "linewidth", "lines.linewidth"),
-    (Line2D, "markersize", "lines.markersize"),
-    (Line2D, "markeredgewidth", "lines.markeredgewidth"),
-    (Line2D, "solid_capstyle", "lines.solid_capstyle"),
-    (LineCollection, "linewidth", "lines.linewidth"),
-    (Patch, "linewidth", "patch.linewidth"),
-)
-
-
-def reset_axes(ax: Axes) -> None:
-    """What a style sets on new axes. Call it before drawing on them, since plots change some."""
-    ax.margins(rcParamsDefault["axes.xmargin"], rcParamsDefault["axes.ymargin"])
-    ax.minorticks_off()
-    ax.spines[:].set(visible=True, linewidth=rcParamsDefault["axes.linewidth"])
-    ax.tick_params(which="both", direction="out", top=False, right=False, bottom=True, left=True)
-    for which in "major", "minor":
-        size, width, pad = (rcParamsDefault[f"xtick.{which}.{x}"] for x in ("size", "width", "pad"))
-        ax.tick_params(which=which, length=size, width=width, pad=pad)
-    ax.tick_params(which="both", grid_linestyle="-", grid_alpha=1)
-    ax.grid(False, which="both")
-    for axis in ax.xaxis, ax.yaxis:
-        axis.set_major_formatter(ScalarFormatter(useMathText=False, useLocale=False, usetex=False))
-
-
-def reset_artists(figure: Figure) -> None:
-    """What a style set on all that has been drawn."""
-    # An axis keeps spare ticks, which are not among its children until the layout needs them.
-    spare = [tick for axis in figure.findobj(Axis) for tick in axis.majorTicks]
-    for drawn in {part for whole in (figure, *spare) for part in whole.findobj()}:
-        drawn.set(path_effects=[], sketch_params=None)
-        for kind, name, setting in _INHERITED:
-            if isinstance(drawn, kind) and artist.getp(drawn, name) == rcParams[setting]:
-                drawn.set(**{name: rcParamsDefault[setting]})
-        if isinstance(drawn, Text):
-            drawn.set_fontfamily(fonts())
-            if colors.same_color(drawn.get_color(), rcParams["text.color"]):
-                drawn.set_color(INK)
