@@ -52,4 +52,4 @@ def run():
     }
     for name, call in work.items():
         (ours,) = seconds(call, rounds=2)
-        report(name, ours, nuts, "one NUTS fit", 1)
+        report(name, ours, nuts, "one NUTS fit")

@@ -14,11 +14,11 @@ from .tasks.analyze.many import analyze_many as analyze_many
 from .tasks.analyze.segments import Segments as Segments
 from .tasks.check.calibration import Calibration as Calibration
 from .tasks.check.calibration import calibrate as calibrate
-from .tasks.check.comparison import PriorComparison as PriorComparison
-from .tasks.check.comparison import compare_priors as compare_priors
 from .tasks.check.elicitation import elicit as elicit
 from .tasks.check.prior_check import PriorCheck as PriorCheck
+from .tasks.check.prior_check import PriorComparison as PriorComparison
 from .tasks.check.prior_check import check as check
+from .tasks.check.prior_check import compare_priors as compare_priors
 from .tasks.learn.backtesting import Backtest as Backtest
 from .tasks.learn.backtesting import backtest as backtest
 from .tasks.learn.impact import TotalImpact as TotalImpact

@@ -7,8 +7,7 @@ import click
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
 from bettest.decision.bets import Belief
-from bettest.tasks.check.comparison import compare_priors
-from bettest.tasks.check.prior_check import check
+from bettest.tasks.check.prior_check import check, compare_priors
 
 sure_of_sign = click.option(
     "--sure-of-sign",

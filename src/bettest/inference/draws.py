@@ -1,7 +1,4 @@
-"""A distribution known only through draws from it.
-
-The names of the model's variables, and ArviZ's container for their draws.
-"""
+"""A distribution known only through draws, and ArviZ's container for a posterior's draws."""
 
 from functools import cached_property
 from typing import Any
@@ -13,6 +10,9 @@ from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Data, arm_names
 from bettest.values.distribution import Array, Distribution, Numbers
 
+# The names of the lift and of its dimension, in every built-in model.
+LIFT = "relative_lift"
+TREATMENT_DIM = "treatment"
 # The density is tabulated this many interquartile ranges past each quartile, on bins that are
 # several times finer than its bandwidth.
 _DENSITY_REACH, _DENSITY_BINS = 20, 8192
@@ -51,10 +51,7 @@ class Draws(Distribution):
         return self._sorted.searchsorted(np.asarray(x, dtype=float), "right") / len(self._sorted)
 
     def quantile(self, q: ArrayLike) -> Numbers:
-        # As np.quantile, which would partition the sorted draws again on every call.
-        place = np.clip(q, 0, 1) * (len(self._sorted) - 1)
-        below, above = (self._sorted[side(place).astype(int)] for side in (np.floor, np.ceil))
-        return below + (above - below) * (place % 1)
+        return np.quantile(self._sorted, np.clip(q, 0, 1))
 
     def mean(self) -> Numbers:
         return float(self._sorted.mean())
@@ -65,10 +62,6 @@ class Draws(Distribution):
     def _mass_below_shortest(self, mass: float) -> Numbers:
         below = np.linspace(0, 1 - mass, 201)[:-1]
         return below[(self.quantile(below + mass) - self.quantile(below)).argmin()]
-
-
-LIFT = "relative_lift"
-TREATMENT_DIM = "treatment"
 
 
 def level_names(data: Data | None) -> tuple[str, str]:

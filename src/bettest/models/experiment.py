@@ -1,16 +1,20 @@
-"""The same priors and likelihoods as ordinary PyMC models, to sample or to extend."""
+"""The same priors and likelihoods as ordinary PyMC models, to sample or to extend.
 
-from __future__ import annotations
+Import this late: it loads PyMC.
+"""
 
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from pytensor.tensor import TensorVariable
 
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Data, DataLike, arm_names, as_data, likelihood_for
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference.draws import LIFT, TREATMENT_DIM, level_names
+from bettest.inference.stack import pm
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, fraction
 from bettest.values.priors import (
     CorrelatedPrior,
@@ -24,9 +28,6 @@ from bettest.values.priors import (
     lift_prior,
 )
 
-if TYPE_CHECKING:
-    from pymc import Model
-
 # The prior on a continuous control's mean is uniform from zero to this many times the largest
 # that any arm's mean could be: flat wherever the likelihood is not nil, and yet proper.
 _MEAN_HEADROOM = 4.0
@@ -37,7 +38,7 @@ _NO_CEILING = 1e12
 
 def pymc_model(
     prior: PriorLike = None, data: DataLike | None = None, *, baseline: float | None = None
-) -> Model:
+) -> pm.Model:
     """Build the PyMC model that `analyze` solves, to sample or to extend.
 
     Args:
@@ -56,8 +57,6 @@ def pymc_model(
         >>> [variable.name for variable in model.free_RVs]
         ['conversion_rate_control', 'relative_lift']
     """
-    from bettest.inference.stack import pm
-
     prior, checked = as_prior(prior), None if data is None else as_data(data)
     if baseline is not None and checked is not None:
         raise BettestError("A baseline stands in for the control's data: give one or the other.")
@@ -80,27 +79,26 @@ def add_lift(
     name: str,
     lift: LiftFamily,
     *,
-    lower: Any = None,
-    upper: Any = None,
+    lower: float | None = None,
+    upper: TensorVariable | float | None = None,
     dims: str | None = None,
     weak_data: bool = False,
-) -> Any:
+) -> TensorVariable:
     """Add a lift with this prior to the model in context, and return its variable.
 
     A rate's lift lies between `lower=-1` and `upper=1 / control - 1`. With `dims` there is a lift
     for each treatment, and they share `<name>_centre` and, under a Student-t, `<name>_precision`.
     `weak_data` says that the prior is narrower than the likelihood, which only helps the sampler.
     """
-    from bettest.inference.stack import pm
-    from bettest.models.lift_transform import LiftTransform
-
     if lower is not None and upper is None:
         upper = _NO_CEILING
 
-    def within_bounds(name: str, family: Any, dims: str | None = None, **parameters: Any) -> Any:
+    def within_bounds(
+        name: str, family: type[pm.Continuous], dims: str | None = None, **parameters: object
+    ) -> TensorVariable:
         if lower is None and upper is None:
             return family(name, **parameters, dims=dims)
-        sampled = {"default_transform": LiftTransform()} if weak_data else {}
+        sampled = {"default_transform": _LiftTransform()} if weak_data else {}
         untruncated = family.dist(**parameters)
         return pm.Truncated(name, untruncated, lower=lower, upper=upper, dims=dims, **sampled)
 
@@ -115,6 +113,32 @@ def add_lift(
     return within_bounds(name, pm.Normal, dims, mu=centre, sigma=scale)
 
 
+class _LiftTransform(pm.distributions.transforms.Interval):  # type: ignore[misc]
+    """The scale on which NUTS samples a rate's lift when the prior is narrow.
+
+    PyMC maps a lift between -1 and 1 / control - 1 to the log odds of the treatment's rate. A
+    prior narrower than the data's noise ties those to the control's in a thin ridge, which NUTS
+    crosses slowly. Adding the log of the interval's length leaves nearly log(1 + lift), which has
+    no such ridge. The bounds are the last two inputs of every truncated variable.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(bounds_fn=lambda *inputs: inputs[-2:])
+
+    def forward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
+        return super().forward(value, *inputs) + _log_length(*inputs[-2:])
+
+    def backward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
+        return super().backward(value - _log_length(*inputs[-2:]), *inputs)
+
+    def log_jac_det(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
+        return super().log_jac_det(value - _log_length(*inputs[-2:]), *inputs)
+
+
+def _log_length(lower: TensorVariable, upper: TensorVariable) -> TensorVariable:
+    return pm.math.log(upper - lower)
+
+
 def _by_arm(pairs: Pairs) -> Pairs:
     """The control's columns as numbers, and the treatments' too if there is only one."""
     first = rows_of(pairs, 0)
@@ -124,11 +148,9 @@ def _by_arm(pairs: Pairs) -> Pairs:
 def _add_conversions(
     prior: Prior, pairs: CountPairs | None, baseline: float | None, dims: str | None
 ) -> None:
-    from bettest.inference.stack import pm
-
     control_name, treatment_name = level_names(None)
 
-    def rate(name: str, dims: str | None) -> Any:
+    def rate(name: str, dims: str | None) -> TensorVariable:
         if isinstance(prior, FlatPrior):
             return pm.Uniform(name, 0, 1, dims=dims)
         return pm.Beta(name, **vars(prior.control_rate), dims=dims)
@@ -141,12 +163,7 @@ def _add_conversions(
     if isinstance(prior, CorrelatedPrior):
         # The relative error of a rate is about 1 / √conversions.
         weak = pairs is None or np.max(pairs.treatment_conversions) * prior.lift.sigma**2 < 1
-        lift = add_lift(
-            LIFT, prior.lift, lower=-1, upper=1 / control - 1, dims=dims, weak_data=weak
-        )
-        # The clip only absorbs rounding at the ceiling.
-        within = pm.math.clip(control * (1 + lift), 0, 1)
-        treatment = pm.Deterministic(treatment_name, within, dims=dims)
+        _, treatment = add_lifted_rate(LIFT, prior.lift, control, dims=dims, weak_data=weak)
     else:
         treatment = rate(treatment_name, dims)
         pm.Deterministic(LIFT, treatment / control - 1, dims=dims)
@@ -155,15 +172,33 @@ def _add_conversions(
         add_binomial("treatment", treatment, *pairs[2:], dims=dims)
 
 
+def add_lifted_rate(
+    name: str,
+    prior: LiftFamily,
+    control: TensorVariable,
+    *,
+    dims: str | None,
+    weak_data: bool = False,
+) -> tuple[TensorVariable, TensorVariable]:
+    """Add the lift `name` of a control's rate, and the treatment's rate, and return both."""
+    lift = add_lift(name, prior, lower=-1, upper=1 / control - 1, dims=dims, weak_data=weak_data)
+    # The clip only absorbs rounding at the ceiling.
+    rate = pm.math.clip(control * (1 + lift), 0, 1)
+    return lift, pm.Deterministic("conversion_rate_treatment", rate, dims=dims)
+
+
 def add_binomial(
-    arm: str, rate: Any, conversions: Any, visitors: Any, *, dims: str | None = None
+    arm: str,
+    rate: TensorVariable,
+    conversions: ArrayLike,
+    visitors: ArrayLike,
+    *,
+    dims: str | None = None,
 ) -> None:
     """Add the observed `conversions_<arm>`, with the data `converted_<arm>` and `visitors_<arm>`.
 
     The counts may be the fractions that an adjusted comparison is worth.
     """
-    from bettest.inference.stack import pm
-
     # Floats, since `pm.set_data` turns a plain number into one.
     counts = np.array([conversions, visitors], dtype=float)
     observed = pm.Data(f"converted_{arm}", counts[0], dims=dims)
@@ -182,23 +217,21 @@ def add_binomial(
         )
 
 
-def _fractional_binomial_logp(value: Any, visitors: Any, rate: Any) -> Any:
+def _fractional_binomial_logp(
+    value: TensorVariable, visitors: TensorVariable, rate: TensorVariable
+) -> TensorVariable:
     """The Binomial formula, which is a Beta density of the rate, with no rounding of the counts."""
-    from bettest.inference.stack import pm
-
     return pm.logp(pm.Beta.dist(value + 1, visitors - value + 1), rate) - pm.math.log(visitors + 1)
 
 
 def _fractional_binomial_draws(
-    visitors: Any, rate: Any, rng: np.random.Generator, size: tuple[int, ...] | None
-) -> Any:
+    visitors: Array, rate: Array, rng: np.random.Generator, size: tuple[int, ...] | None
+) -> ArrayLike:
     trials = np.maximum(np.round(visitors), 1).astype(np.int64)
     return rng.binomial(trials, rate, size) * (visitors / trials)
 
 
 def _add_means(lift: LiftFamily, data: Data | None, pairs: MeanPairs, dims: str | None) -> None:
-    from bettest.inference.stack import pm
-
     control_name, treatment_name = level_names(data)
     # The treatments can pull the control's mean no further than to their own.
     reach = abs(pairs.control_mean) + _STANDARD_ERRORS * math.sqrt(pairs.control_variance)

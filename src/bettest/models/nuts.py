@@ -1,13 +1,10 @@
-"""How far draws from a sampler can be trusted, be it bettest's own or a user's.
-
-Sampling the PyMC models: forward for a prior, and by NUTS with its diagnostics enforced.
-"""
+"""Sampling a built-in model by NUTS, and how far any sampler's draws can be trusted."""
 
 import logging
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,18 +20,23 @@ from bettest.inference.posterior import (
     Sampling,
     ranking_of_draws,
 )
-from bettest.models.experiment import pymc_model
 from bettest.values.distribution import Array, Distribution
 from bettest.values.errors import BettestError, RandomSeed, seeded, whole
 from bettest.values.priors import Prior
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+    from xarray import DataArray
 
 # The limits that Stan and ArviZ recommend.
 HIGHEST_R_HAT = 1.01
 LEAST_ESS = 400
 _TAIL_QUANTILES = (0.05, 0.95)  # stated, since ArviZ's two generations differ in their default
+# A run that fails its checks is tried once more, with smaller steps and this many times the draws.
+_ATTEMPTS = ((0.9, 1), (0.99, 4))
 
 
-def diagnose(trace: Any, lifts: Array, others: Iterable[Array] = ()) -> Diagnostics:
+def diagnose(trace: "InferenceData", lifts: Array, others: Iterable[Array] = ()) -> Diagnostics:
     """The worst R-hat and effective sample size among the lifts and some other scalars.
 
     Args:
@@ -63,7 +65,7 @@ def r_hat_of(draws: Array) -> float:
     return float(az.rhat(_two_or_more_chains(draws)))
 
 
-def scalars_of(variable: Any) -> Array:
+def scalars_of(variable: "DataArray") -> Array:
     """The draws of each entry of an xarray variable, as (entries, chains, draws)."""
     values = np.asarray(variable.transpose("chain", "draw", ...), dtype=float)
     return np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
@@ -74,11 +76,9 @@ def _two_or_more_chains(draws: Array) -> Array:
     return draws if len(draws) > 1 else draws[0, : draws.size // 2 * 2].reshape(2, -1)
 
 
-# A run that fails its checks is tried once more, with smaller steps and this many times the draws.
-_ATTEMPTS = ((0.9, 1), (0.99, 4))
-
-
 class SampledPosterior(Posterior):
+    """The posterior of `pymc_model` by NUTS. A run that fails its diagnostics is refused."""
+
     method = "pymc"
     diagnostics: Diagnostics
 
@@ -117,18 +117,19 @@ class SampledPosterior(Posterior):
     def _ranking_of_many(self) -> Ranking:
         return ranking_of_draws(self._lifts, self.lower_is_better)
 
-    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> "InferenceData":
         return self.trace
 
 
-def _by_arm(variable: Any) -> Array:
+def _by_arm(variable: "DataArray") -> Array:
     """Draws as (arms, draws of all chains)."""
-    values: Array = np.asarray(variable)
-    return values.reshape(values.shape[0] * values.shape[1], -1).T
+    draws = scalars_of(variable)
+    return draws.reshape(len(draws), -1)
 
 
-def _sample(prior: Prior, data: Data, how: Sampling) -> tuple[Any, Diagnostics]:
+def _sample(prior: Prior, data: Data, how: Sampling) -> tuple["InferenceData", Diagnostics]:
     from bettest.inference.stack import pm
+    from bettest.models.experiment import pymc_model
 
     draws = whole(how.draws, "draws", 10, 10**7)
     tune, chains = whole(how.tune, "tune", 0, 10**7), whole(how.chains, "chains", 2, 256)
@@ -158,7 +159,7 @@ def _sample(prior: Prior, data: Data, how: Sampling) -> tuple[Any, Diagnostics]:
     )
 
 
-def _diagnose(trace: Any, names: list[str]) -> Diagnostics:
+def _diagnose(trace: "InferenceData", names: list[str]) -> Diagnostics:
     posterior = trace["posterior"]
     others = [draws for name in names if name != LIFT for draws in scalars_of(posterior[name])]
     with _quiet():

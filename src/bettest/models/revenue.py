@@ -1,20 +1,22 @@
-"""Revenue a visitor as conversion × order value, with a prior on the lift of each."""
+"""Revenue a visitor as conversion × order value, with a prior on the lift of each.
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+Import this late: it loads PyMC.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from pytensor.tensor import TensorVariable
 
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import DataLike, Experiment, as_data
 from bettest.evidence.pairs import rows_of
 from bettest.inference.draws import LIFT, TREATMENT_DIM
-from bettest.models.experiment import add_binomial, add_lift
-from bettest.values.distribution import Numbers
+from bettest.inference.stack import pm
+from bettest.models.experiment import add_binomial, add_lift, add_lifted_rate
 from bettest.values.errors import BettestError
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, LiftFamily, PriorLike, as_prior
-
-if TYPE_CHECKING:
-    from pymc import Model
 
 # The control's order value is log-normal about the observed one, and this wide: within a factor
 # of seven, which a few dozen orders overrule.
@@ -24,10 +26,10 @@ _LOG_VALUE_SD = 1.0
 class _ArmFigures(NamedTuple):
     """One arm, or arrays for several, after any adjustment for covariates or periods."""
 
-    conversions: Numbers
-    visitors: Numbers
-    mean_value: Numbers
-    mean_variance: Numbers
+    conversions: ArrayLike
+    visitors: ArrayLike
+    mean_value: ArrayLike
+    mean_variance: ArrayLike
 
 
 class _RevenueData(NamedTuple):
@@ -42,7 +44,7 @@ def revenue_model(
     order_values: DataLike | None = None,
     *,
     value_lift: LiftFamily = DEFAULT_PRIOR.lift,
-) -> "Model":
+) -> pm.Model:
     """Build a PyMC model of revenue a visitor, as conversion × order value.
 
     A discount may raise conversion and lower the order value. This shows each effect beside their
@@ -72,8 +74,6 @@ def revenue_model(
         >>> bt.check(model).passed
         True
     """
-    from bettest.inference.stack import pm
-
     chosen = as_prior(prior)
     if not isinstance(chosen, CorrelatedPrior):
         raise BettestError(
@@ -90,12 +90,7 @@ def revenue_model(
 
     with pm.Model(coords={TREATMENT_DIM: treatments} if dims else None) as model:
         rate = pm.Beta("conversion_rate_control", **vars(chosen.control_rate))
-        rate_lift = add_lift(
-            "conversion_lift", chosen.lift, lower=-1, upper=1 / rate - 1, dims=dims
-        )
-        # The clip only absorbs rounding at the ceiling.
-        new_rate = pm.math.clip(rate * (1 + rate_lift), 0, 1)
-        new_rate = pm.Deterministic("conversion_rate_treatment", new_rate, dims=dims)
+        rate_lift, new_rate = add_lifted_rate("conversion_lift", chosen.lift, rate, dims=dims)
 
         typical = pm.Data("typical_order_value", 1.0 if data is None else data.control.mean_value)
         value = pm.LogNormal("order_value_control", pm.math.log(typical), _LOG_VALUE_SD)
@@ -111,9 +106,9 @@ def revenue_model(
     return model
 
 
-def _observe(arm: str, rate: Any, value: Any, figures: _ArmFigures, dims: str | None) -> None:
-    from bettest.inference.stack import pm
-
+def _observe(
+    arm: str, rate: TensorVariable, value: TensorVariable, figures: _ArmFigures, dims: str | None
+) -> None:
     add_binomial(arm, rate, figures.conversions, figures.visitors, dims=dims)
     error = pm.Data(f"standard_error_{arm}", np.sqrt(figures.mean_variance), dims=dims)
     observed = pm.Data(f"average_order_{arm}", figures.mean_value, dims=dims)

@@ -1,12 +1,13 @@
-"""The model of partially pooled segments, as an ordinary PyMC model to check or to extend."""
+"""The model of partially pooled segments, as an ordinary PyMC model to check or to extend.
 
-from __future__ import annotations
+Import this late: it loads PyMC.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pytensor.tensor import TensorVariable
 
 from bettest.evidence.experiment import Breakdown, Experiment, as_data
 from bettest.evidence.pairs import CountPairs, MeanPairs, rows_of
@@ -20,12 +21,10 @@ from bettest.inference.segments import (
     overall_lift_prior,
     segment_pairs,
 )
+from bettest.inference.stack import pm
 from bettest.models.experiment import add_binomial, add_lift
 from bettest.values.errors import BettestError, one_of
 from bettest.values.priors import PriorLike, as_prior, lift_prior
-
-if TYPE_CHECKING:
-    from pymc import Model
 
 SEGMENT_DIM = "segment"
 _OBSERVED_DIM = "observed_segment"  # one with an empty arm has a lift, and no means
@@ -44,7 +43,7 @@ def segment_model(
     column: str | None = None,
     treatment: str | None = None,
     segments: Sequence[str] | None = None,
-) -> Model:
+) -> pm.Model:
     """Build the PyMC model that `analyze` solves for segments, to check, sample or extend.
 
     Args:
@@ -67,8 +66,6 @@ def segment_model(
         >>> [variable.name for variable in model.free_RVs]
         ['overall_lift', 'spread', 'deviation', 'log_larger_rate']
     """
-    from bettest.inference.stack import pm
-
     prior, pairs = as_prior(prior), None
     if data is None:
         if column is not None or treatment is not None:
@@ -125,10 +122,8 @@ def _chosen(
     return checked, breakdown, place(treatment, "treatment", checked.names[1:])
 
 
-def _add_conversions(lift: Any, pairs: CountPairs | None) -> None:
+def _add_conversions(lift: TensorVariable, pairs: CountPairs | None) -> None:
     """The prior is on the larger of a segment's two rates, so that any lift leaves both below 1."""
-    from bettest.inference.stack import pm
-
     log_larger = pm.Uniform("log_larger_rate", math.log(_LOWEST_RATE), 0, dims=SEGMENT_DIM)
     larger, ratio = pm.math.exp(log_larger), 1 + lift
     control_name, treatment_name = level_names(None)
@@ -141,10 +136,8 @@ def _add_conversions(lift: Any, pairs: CountPairs | None) -> None:
         add_binomial("treatment", treatment, *pairs[2:], dims=SEGMENT_DIM)
 
 
-def _add_means(lift: Any, data: Experiment | None, pairs: MeanPairs) -> None:
+def _add_means(lift: TensorVariable, data: Experiment | None, pairs: MeanPairs) -> None:
     """The prior is on the length of a segment's two means, each in its standard error."""
-    from bettest.inference.stack import pm
-
     dims, telling = _OBSERVED_DIM, informative(pairs).nonzero()[0]
     pairs, lift = rows_of(pairs, telling), lift[telling]
     averages, errors = np.array(pairs[::2]), np.sqrt(pairs[1::2])

@@ -1,7 +1,4 @@
-"""One variable among a model's draws: by its name, as one entry of it, or by a function.
-
-The lift, and the two arms, among the draws of a user's model.
-"""
+"""The lift and the two arms among a model's draws, where the user's names say that they are."""
 
 import itertools
 import re
@@ -20,119 +17,13 @@ if TYPE_CHECKING:
 
 # A variable's name, one entry of it as ArviZ labels it (`p[new]`), or a function of the draws.
 Variable = str | Callable[["Dataset"], ArrayLike]
-
-# Room for a lift a segment. A longer vector is nearly always a value for each observation.
-MAX_LIFTS = 500
-_ENTRY = re.compile(r"(.+?)\[(.+)\]")
-
-
-class ImpossibleDraws(BettestError):
-    """A model that is rightly named, but whose parameters give numbers that cannot be."""
-
-
-def listed(choices: Collection[Hashable]) -> str:
-    """The sentence that follows a wrong name."""
-    return f"The variables are {', '.join(map(str, choices))}."
-
-
-def select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataArray":
-    """The finite draws of one variable, with the chain and the draw as the first dimensions."""
-    if callable(variable):
-        values = _by_function(dataset, variable).rename(f"the {role}")
-    else:
-        values = _by_name(dataset, str(variable)).rename(variable)
-    values = values.transpose("chain", "draw", ...).astype(float)
-    if not 0 < (count := values[0, 0].size) <= MAX_LIFTS:
-        raise BettestError(
-            f"{values.name} has {count:,} values a draw, and the limit is {MAX_LIFTS}. If it has "
-            "one for each observation, average over them."
-        )
-    if undefined := float(np.mean(~np.isfinite(values.values))):
-        raise ImpossibleDraws(
-            f"{values.name} is NaN or infinite in {share_in_words(undefined)} of its draws: "
-            "look for a division by zero, the logarithm of a negative number, or a prior so wide "
-            "that it overflows."
-        )
-    return values
-
-
-def _by_name(dataset: "Dataset", name: str) -> "DataArray":
-    entry = _ENTRY.fullmatch(name)
-    if name in dataset.data_vars or entry is None:
-        return dataset[one_of(name, "variable", list(map(str, dataset.data_vars)))]
-    values = _by_name(dataset, entry[1])
-    dimensions = values.transpose("chain", "draw", ...).dims[2:]
-    labels = [label.strip() for label in entry[2].split(",", len(dimensions) - 1)]
-    if not dimensions:
-        raise BettestError(f"{entry[1]} is one number a draw, so it has no entry {name}.")
-    for dimension, label in zip(dimensions, labels, strict=False):
-        values = values.isel({dimension: position_of(label, values, dimension)}, drop=True)
-    return values
-
-
-def position_of(label: str, values: "DataArray", dimension: Hashable) -> int:
-    """Where a label is along a dimension. A number is a position, unless labels are numbers."""
-    known = [str(value) for value in values[dimension].values]
-    if label.isdecimal() and int(label) < len(known) and not any(map(str.isdecimal, known)):
-        return int(label)
-    return known.index(one_of(label, f"entry of {values.name}", known))
-
-
-def _by_function(dataset: "Dataset", function: Callable[["Dataset"], ArrayLike]) -> "DataArray":
-    import xarray
-
-    try:
-        with np.errstate(all="ignore"):
-            values = function(dataset)
-    except (LookupError, AttributeError) as error:
-        raise BettestError(
-            f"Your function of the draws failed: {error}. {listed(dataset)}"
-        ) from error
-    sizes = dataset.sizes["chain"], dataset.sizes["draw"]
-    if not isinstance(values, xarray.DataArray) and np.shape(values)[:2] == sizes:
-        others = [f"axis_{axis}" for axis in range(2, np.ndim(values))]
-        values = xarray.DataArray(values, dims=["chain", "draw", *others])
-    if not isinstance(values, xarray.DataArray) or not {"chain", "draw"} <= {*values.dims}:
-        raise BettestError(
-            "Your function of the draws must return a value for each chain and draw, as "
-            "lambda draws: draws['p_new'] / draws['p_old'] - 1 does."
-        )
-    return values
-
-
-def names_read(
-    variable: Variable, choices: Collection[str], example: Callable[[], "Dataset"]
-) -> list[str]:
-    """Which of `choices` a variable needs. A function needs those that it fails without."""
-    if isinstance(variable, str):
-        entry = None if variable in choices else _ENTRY.fullmatch(variable)
-        return [one_of(entry[1] if entry else variable, "variable", choices)]
-    dataset = example()
-    _by_function(dataset, variable)
-    return [name for name in choices if _fails(variable, dataset.drop_vars(name))]
-
-
-def _fails(function: Callable[["Dataset"], ArrayLike], dataset: "Dataset") -> bool:
-    try:
-        with np.errstate(all="ignore"):
-            function(dataset)
-    except (KeyError, AttributeError):
-        return True
-    return False
-
-
-def share_in_words(share: float) -> str:
-    """A share of draws, which shows even if it is one in a million."""
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
-
-
-if TYPE_CHECKING:
-    from xarray import DataArray, Dataset
-
 MetricKind = Literal["conversions", "continuous"]
 
+# Room for a lift a segment. A longer vector is nearly always a value for each observation.
+_MAX_LIFTS = 500
+_ENTRY = re.compile(r"(.+?)\[(.+)\]")
 # The builders' own arms. A model of revenue has both pairs, and its lift is that of the means.
-BUILT_IN_ARMS = (
+_BUILT_IN_ARMS = (
     ("mean_control", "mean_treatment"),
     ("conversion_rate_control", "conversion_rate_treatment"),
 )
@@ -145,6 +36,10 @@ _MOST_UNDERFLOWS = 0.01
 _TINY = np.finfo(float).tiny
 # Larger lifts are cut to this, so that their squares can still be summed.
 _HUGE_LIFT = 1e100
+
+
+class ImpossibleDraws(BettestError):
+    """A model that is rightly named, but whose parameters give numbers that cannot be."""
 
 
 class NotRates(ImpossibleDraws):
@@ -192,9 +87,9 @@ def named_draws(
         one_of(kind, "kind", get_args(MetricKind))
 
     if control is None or treatment is None:
-        lifts = select(dataset, lift, "lift")
+        lifts = _select(dataset, lift, "lift")
         return NamedDraws(_labels(lifts), _by_lift(lifts), None, None, kind)
-    old, new = select(dataset, control, "control"), select(dataset, treatment, "treatment")
+    old, new = _select(dataset, control, "control"), _select(dataset, treatment, "treatment")
     if isinstance(control, str) and control == treatment:
         raise BettestError(f"The control and the treatment are both {control!r}: name two arms.")
     if lift is None:
@@ -206,7 +101,7 @@ def named_draws(
         _refuse_impossible_rates(old)
         _refuse_impossible_rates(new)
     old = _broadcast(old, new)
-    lifts = _lift_between(old, new, group) if lift is None else select(dataset, lift, "lift")
+    lifts = _lift_between(old, new, group) if lift is None else _select(dataset, lift, "lift")
     if names.get("control") is None and lifts.shape != new.shape:
         # A builder's overall lift, whose arms are by segment.
         return NamedDraws(_labels(lifts), _by_lift(lifts), None, None, kind)
@@ -219,10 +114,17 @@ def variables_needed(
 ) -> list[str]:
     """Those of a model's variables that `named_draws` will read, so that no others are sampled.
 
-    `example` makes a few draws of all of them.
+    `example` gives a draw of all of them.
     """
-    given = [variable for variable in _variables(names, choices) if variable is not None]
-    needed = {name for variable in given for name in names_read(variable, choices, example)}
+    needed = set()
+    for variable in _variables(names, choices):
+        if isinstance(variable, str):
+            entry = None if variable in choices else _ENTRY.fullmatch(variable)
+            needed.add(one_of(entry[1] if entry else variable, "variable", choices))
+        elif variable is not None:
+            # A function needs the variables that it fails without.
+            _by_function(example(), variable)
+            needed |= {name for name in choices if _fails(variable, example().drop_vars(name))}
     return [name for name in choices if name in needed]
 
 
@@ -245,7 +147,7 @@ def _variables(names: Names, choices: Collection[Hashable]) -> tuple[Variable | 
         if not (variable is None or isinstance(variable, str) or callable(variable)):
             raise BettestError(
                 f"Give a variable's name or a function of the draws, not {variable!r}. "
-                + listed(choices)
+                + _listed(choices)
             )
     if (control is None) != (treatment is None):
         raise BettestError("Name both arms, as control= and treatment=, or else name the lift=.")
@@ -254,10 +156,93 @@ def _variables(names: Names, choices: Collection[Hashable]) -> tuple[Variable | 
     if LIFT not in choices:
         raise BettestError(
             "Say where the lift is: name the two arms (control= and treatment=), or give lift= a "
-            f"variable's name or a function of the draws. {listed(choices)}"
+            f"variable's name or a function of the draws. {_listed(choices)}"
         )
-    found = (arms for arms in BUILT_IN_ARMS if all(name in choices for name in arms))
+    found = (arms for arms in _BUILT_IN_ARMS if all(name in choices for name in arms))
     return *next(found, (None, None)), LIFT
+
+
+def _listed(choices: Collection[Hashable]) -> str:
+    """The sentence that follows a wrong name."""
+    return f"The variables are {', '.join(map(str, choices))}."
+
+
+def _select(dataset: "Dataset", variable: Variable | None, role: str) -> "DataArray":
+    """The finite draws of one variable, with the chain and the draw as the first dimensions."""
+    if callable(variable):
+        values = _by_function(dataset, variable).rename(f"the {role}")
+    else:
+        values = _by_name(dataset, str(variable)).rename(variable)
+    values = values.transpose("chain", "draw", ...).astype(float)
+    if not 0 < (count := values[0, 0].size) <= _MAX_LIFTS:
+        raise BettestError(
+            f"{values.name} has {count:,} values a draw, and the limit is {_MAX_LIFTS}. If it has "
+            "one for each observation, average over them."
+        )
+    if undefined := float(np.mean(~np.isfinite(values.values))):
+        raise ImpossibleDraws(
+            f"{values.name} is NaN or infinite in {_share_in_words(undefined)} of its draws: "
+            "look for a division by zero, the logarithm of a negative number, or a prior so wide "
+            "that it overflows."
+        )
+    return values
+
+
+def _by_name(dataset: "Dataset", name: str) -> "DataArray":
+    entry = _ENTRY.fullmatch(name)
+    if name in dataset.data_vars or entry is None:
+        return dataset[one_of(name, "variable", list(map(str, dataset.data_vars)))]
+    values = _by_name(dataset, entry[1])
+    dimensions = values.transpose("chain", "draw", ...).dims[2:]
+    labels = [label.strip() for label in entry[2].split(",", len(dimensions) - 1)]
+    if not dimensions:
+        raise BettestError(f"{entry[1]} is one number a draw, so it has no entry {name}.")
+    for dimension, label in zip(dimensions, labels, strict=False):
+        values = values.isel({dimension: _position_of(label, values, dimension)}, drop=True)
+    return values
+
+
+def _position_of(label: str, values: "DataArray", dimension: Hashable) -> int:
+    """Where a label is along a dimension. A number is a position, unless labels are numbers."""
+    known = [str(value) for value in values[dimension].values]
+    if label.isdecimal() and int(label) < len(known) and not any(map(str.isdecimal, known)):
+        return int(label)
+    return known.index(one_of(label, f"entry of {values.name}", known))
+
+
+def _by_function(dataset: "Dataset", function: Callable[["Dataset"], ArrayLike]) -> "DataArray":
+    import xarray
+
+    try:
+        with np.errstate(all="ignore"):
+            values = function(dataset)
+    except (LookupError, AttributeError) as error:
+        raise BettestError(
+            f"Your function of the draws failed: {error}. {_listed(dataset)}"
+        ) from error
+    sizes = dataset.sizes["chain"], dataset.sizes["draw"]
+    if not isinstance(values, xarray.DataArray) and np.shape(values)[:2] == sizes:
+        others = [f"axis_{axis}" for axis in range(2, np.ndim(values))]
+        values = xarray.DataArray(values, dims=["chain", "draw", *others])
+    if not isinstance(values, xarray.DataArray) or not {"chain", "draw"} <= {*values.dims}:
+        raise BettestError(
+            "Your function of the draws must return a value for each chain and draw, as "
+            "lambda draws: draws['p_new'] / draws['p_old'] - 1 does."
+        )
+    return values
+
+
+def _fails(function: Callable[["Dataset"], ArrayLike], dataset: "Dataset") -> bool:
+    try:
+        _by_function(dataset, function)
+    except BettestError:
+        return True
+    return False
+
+
+def _share_in_words(share: float) -> str:
+    """A share of draws, which shows even if it is one in a million."""
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
 def _refuse_impossible_rates(rate: "DataArray") -> None:
@@ -271,7 +256,7 @@ def _refuse_impossible_rates(rate: "DataArray") -> None:
             "their inverse logits, or give control= and treatment= functions of the draws."
         )
     raise ImpossibleDraws(
-        f"{rate.name} is an impossible rate in {share_in_words(outside)} of its draws, which "
+        f"{rate.name} is an impossible rate in {_share_in_words(outside)} of its draws, which "
         f"{seen}. If the arms are means, such as revenue a visitor, add kind='continuous'. If "
         "they are rates, bound their priors between 0 and 1, or name inverse logits."
     )
@@ -296,8 +281,8 @@ def _lift_between(control: "DataArray", treatment: "DataArray", group: str) -> "
     zero = float((size < _TINY).mean())
     if zero > (_MOST_UNDERFLOWS if group == "prior" else 0):
         raise ImpossibleDraws(
-            f"{control.name} is zero in {share_in_words(zero)} of its draws, or so near it that it "
-            "rounds to zero, and a relative lift is undefined there. That usually comes from a "
+            f"{control.name} is zero in {_share_in_words(zero)} of its draws, or so near it that "
+            "it rounds to zero, and a relative lift is undefined there. That usually comes from a "
             "very vague prior on the control: narrow it to the levels that you think possible."
         )
     with np.errstate(over="ignore"):
@@ -312,7 +297,7 @@ def _without_control(treatment: "DataArray", control: Variable) -> "DataArray":
         return treatment
     dimension = treatment.dims[2]
     labelled = treatment.assign_coords({dimension: treatment[dimension]})
-    place = position_of(control[len(prefix) : -1].strip(), labelled, dimension)
+    place = _position_of(control[len(prefix) : -1].strip(), labelled, dimension)
     return labelled.drop_isel({dimension: place}) if labelled.shape[2] > 1 else treatment
 
 

@@ -3,19 +3,23 @@
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from bettest.plots import style
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
 
 if TYPE_CHECKING:
     from pymc import Model
 
-_NO_GAPS: dict[str, Any] = {"shrinkA": 0, "shrinkB": 0}
+# A variable's name, or the parent, the child and the level of an arrow that is passing through.
+_Node = str | tuple[str, str, int]
+
 # Past this many boxes, arrows drawn level by level are a tangle.
 _MOST_VARIABLES = 60
 # A box is as wide as its letters, and an arrow that passes through a level as wide as these.
@@ -43,61 +47,68 @@ def model_graph(model: "Model", *, ax: Axes | None = None) -> Axes:
     """
     parents = _parents(model)
     labels = {name: _label(model, name) for name in parents}
-    depth: dict[str, int] = {}
-    for name in TopologicalSorter(parents).static_order():
-        depth[name] = 1 + max((depth[parent] for parent in parents[name]), default=-1)
+    data = {name for name in parents if _is_data(model, name)}
+    arrows, places, inches = _layout(parents, labels, data)
+
     own_figure = ax is None
     ax = style.canvas(ax, "The model")
     ax.set_axis_off()
+    if own_figure and isinstance(ax.figure, Figure):
+        ax.figure.set_size_inches(*np.maximum(inches + 0.5, [style.WIDTH, 0]))
+    room = np.array(ax.bbox.size) / ax.figure.dpi
+    size = _FONT_SIZE * (1 if own_figure else min(1, *(room / inches)))
+    boxes: dict[_Node, Patch | None] = {}
+    for name, label in labels.items():
+        look = _look(model, name)
+        text = ax.text(*places[name], label, ha="center", va="center", size=size, bbox=look)
+        boxes[name] = text.get_bbox_patch()
+    for source, target in arrows:
+        (x, y), (to_x, to_y) = places[source], places[target]
+        ends = (to_x, to_y + _HALF_BOX / (2 if target in data else 1)), (x, y - _HALF_BOX)
+        head = "-|>" if target in boxes and target not in data else "-"
+        arrow = {"arrowstyle": head, "patchA": boxes.get(source), "patchB": boxes.get(target)}
+        ax.annotate(
+            "", *ends, arrowprops={**arrow, "color": style.GREY, "shrinkA": 0, "shrinkB": 0}
+        )
+        if target not in boxes:
+            ax.vlines(to_x, to_y - _HALF_BOX, to_y + _HALF_BOX, style.GREY, linewidth=1)
+    ax.set(xlim=(0, 1), ylim=(min(y for _, y in places.values()) - 0.45, 0.45))
+    return ax
 
+
+def _layout(
+    parents: dict[str, set[str]], labels: dict[str, str], data: set[str]
+) -> tuple[list[tuple[_Node, _Node]], dict[_Node, tuple[float, float]], Array]:
+    """The arrows from each level to the next, every node's place, and the inches that they need."""
+    levels: dict[_Node, int] = {}
+    for name in TopologicalSorter(parents).static_order():
+        levels[name] = 1 + max((levels[parent] for parent in parents[name]), default=-1)
     # An arrow that passes a level takes a place in it, so that it crosses no box.
-    routes: list[list[Any]] = [
-        [parent, *((parent, name, level) for level in range(depth[parent] + 1, depth[name])), name]
-        for name in parents
-        for parent in sorted(parents[name])
-    ]
-    sources: dict[Any, list[Any]] = {name: [] for name in parents}
-    for route in routes:
-        for source, target in pairwise(route):
-            sources.setdefault(target, []).append(source)
-    data = {name for name in parents if _is_data(model, name)}
-    leading_on = {source for node in sources.keys() - data for source in sources[node]}
-    places: dict[Any, tuple[float, float]] = {}
-    levels, letters = max(depth.values()) + 1, 0
-    for level in range(levels):
-        row = [node for node in sources if depth.get(node, node[-1]) == level]
+    arrows: list[tuple[_Node, _Node]] = []
+    for name in parents:
+        for parent in sorted(parents[name]):
+            passed = range(levels[parent] + 1, levels[name])
+            waypoints: dict[_Node, int] = {(parent, name, level): level for level in passed}
+            levels |= waypoints
+            arrows += pairwise([parent, *waypoints, name])
+    sources: dict[_Node, list[_Node]] = {name: [] for name in parents}
+    for source, target in arrows:
+        sources.setdefault(target, []).append(source)
+
+    leading_on = {source for source, target in arrows if target not in data}
+    places: dict[_Node, tuple[float, float]] = {}
+    depth, letters = max(levels.values()) + 1, 0
+    for level in range(depth):
+        row = [node for node in sources if levels[node] == level]
         row.sort(key=lambda node: node not in leading_on)
         row.sort(key=lambda node: fmean([places[source][0] for source in sources[node]] or [0]))
-        widths = np.array([_width(labels.get(node)) for node in row])
+        widths = np.array(
+            [_width(labels[node]) if isinstance(node, str) else _ARROW_LETTERS for node in row]
+        )
         letters = max(letters, widths.sum())
         centres = (widths.cumsum() - widths / 2) / widths.sum()
         places |= {node: (centre, -level) for node, centre in zip(row, centres, strict=True)}
-
-    needed = np.array([letters * _LETTER_INCHES, levels * _LEVEL_INCHES])
-    if own_figure and isinstance(ax.figure, Figure):
-        ax.figure.set_size_inches(*np.maximum(needed + 0.5, [style.WIDTH, 0]))
-    room = np.array(ax.bbox.size) / ax.figure.dpi
-    size = _FONT_SIZE * (1 if own_figure else min(1, *(room / needed)))
-    boxes = {
-        name: ax.text(
-            *places[name], label, ha="center", va="center", size=size, bbox=_look(model, name)
-        ).get_bbox_patch()
-        for name, label in labels.items()
-    }
-    for route in routes:
-        for source, target in pairwise(route):
-            arrow: dict[str, Any] = {
-                "arrowstyle": "-|>" if target in boxes and target not in data else "-",
-                "color": style.GREY,
-            }
-            arrow |= {"patchA": boxes.get(source), "patchB": boxes.get(target)}
-            (x, y), (to_x, to_y) = places[source], places[target]
-            ends = (to_x, to_y + _HALF_BOX / (2 if target in data else 1)), (x, y - _HALF_BOX)
-            ax.annotate("", *ends, arrowprops=arrow | _NO_GAPS)
-            if target not in boxes:
-                ax.vlines(to_x, to_y - _HALF_BOX, to_y + _HALF_BOX, style.GREY, linewidth=1)
-    ax.set(xlim=(0, 1), ylim=(-max(depth.values()) - 0.45, 0.45))
-    return ax
+    return arrows, places, np.array([letters * _LETTER_INCHES, depth * _LEVEL_INCHES])
 
 
 def _parents(model: "Model") -> dict[str, set[str]]:
@@ -146,8 +157,8 @@ def _label(model: "Model", name: str) -> str:
     return f"{style.short(name, 36)}\n{kind}"
 
 
-def _width(label: str | None) -> int:
-    return _ARROW_LETTERS if label is None else max(map(len, label.split("\n"))) + _GAP_LETTERS
+def _width(label: str) -> int:
+    return max(map(len, label.split("\n"))) + _GAP_LETTERS
 
 
 def _look(model: "Model", name: str) -> dict[str, str]:

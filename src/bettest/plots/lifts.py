@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,8 +20,7 @@ from bettest.plots.style import (
     wrong_result,
 )
 from bettest.tasks.analyze.analysis import Analysis
-from bettest.tasks.check.comparison import PriorComparison
-from bettest.tasks.check.prior_check import PriorCheck
+from bettest.tasks.check.prior_check import PriorCheck, PriorComparison
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution
 
@@ -145,9 +143,10 @@ def _prior_and_posterior(result: Analysis, ax: Axes | None) -> tuple[Axes, Windo
     x, y = heights(posterior)
     ax.plot(x, y, color=style.BLUE, linewidth=2.2, label="posterior")
     inside = np.unique(x.clip(lower, upper))
-    look: dict[str, Any] = {"color": style.BLUE, "alpha": 0.2, "linewidth": 0}
     label = f"{words.stated(result.summaries.ci_prob)} interval"
-    ax.fill_between(inside, np.interp(inside, x, y), label=label, **look)
+    ax.fill_between(
+        inside, np.interp(inside, x, y), label=label, color=style.BLUE, alpha=0.2, linewidth=0
+    )
     ax.axvline(0, color=style.INK, linewidth=1, label="no change" + _off(0, low, high))
     if math.isfinite(observed):
         label = f"observed {words.lift(observed, upper - lower)}{_off(observed, low, high)}"

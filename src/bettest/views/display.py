@@ -4,12 +4,14 @@ from bettest.tasks.result import Result
 
 
 def text(result: Result) -> str:
+    """The result for a console."""
     from bettest.views import describe, terminal
 
     return terminal.render(describe.describe(result))
 
 
 def html(result: Result) -> str:
+    """The result for a notebook."""
     from bettest.views import describe, report
 
     return report.fragment(describe.describe(result))

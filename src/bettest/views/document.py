@@ -1,10 +1,6 @@
 """The one description of a result, from which the terminal, notebook and report are drawn.
 
 All strings are plain text. Each medium escapes them in its own way.
-
-The three columns in which every table shows a lift.
-
-A long table of tests: its head in a terminal, and all of it in a report.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from bettest.values import words
-from bettest.values.words import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+LIFT_HEADER = ["Median lift", "95% interval", "Beats control"]
+TERMINAL_ROWS = 25
+# A page of this many rows is 3 MB, which can still be sent by email.
+PAGE_ROWS = 10_000
 
 
 class Fact(NamedTuple):
@@ -28,6 +28,8 @@ class Fact(NamedTuple):
 
 @dataclass(frozen=True)
 class Facts:
+    """Headline figures, side by side."""
+
     facts: Sequence[Fact]
 
 
@@ -43,7 +45,7 @@ class Table:
         """The rows for a terminal or a notebook, and a sentence on any that are left out."""
         shown = self.rows[: self.terminal_rows]
         hidden = len(self.rows) - len(shown)
-        more = f"And {counted(hidden, 'more row')}, which the report shows." if hidden else ""
+        more = f"And {words.counted(hidden, 'more row')}, which the report shows." if hidden else ""
         return Table(self.header, shown), more
 
     @property
@@ -56,6 +58,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Bullets:
+    """A list of sentences."""
+
     items: Sequence[str]
 
 
@@ -68,6 +72,8 @@ class Notice:
 
 @dataclass(frozen=True)
 class Code:
+    """A command or a file, shown line for line."""
+
     text: str
 
 
@@ -87,12 +93,16 @@ Tone = Literal["good", "bad", "neutral", "warning"]
 
 @dataclass(frozen=True)
 class Section:
+    """Blocks under a heading."""
+
     title: str
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
 class Document:
+    """All that is said of one result."""
+
     title: str  # what kind of result this is
     headline: str  # the answer, in one plain sentence
     lead: Sequence[Block] = ()  # what belongs on the first screen
@@ -105,10 +115,8 @@ class Document:
         return [block for block in blocks if isinstance(block, Chart)]
 
 
-LIFT_HEADER = ["Median lift", "95% interval", "Beats control"]
-
-
 def lift_cells(figures: Mapping[str, float]) -> list[str]:
+    """The cells under `LIFT_HEADER`, in which every table shows a lift."""
     if not figures:
         return ["", "", ""]
     lower, upper = figures["lift_lower"], figures["lift_upper"]
@@ -117,11 +125,6 @@ def lift_cells(figures: Mapping[str, float]) -> list[str]:
         words.lift_range(lower, upper),
         words.chance(figures["prob_beats_control"]),
     ]
-
-
-TERMINAL_ROWS = 25
-# A page of this many rows is 3 MB, which can still be sent by email.
-PAGE_ROWS = 10_000
 
 
 def listing(

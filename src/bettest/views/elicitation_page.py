@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bettest.decision.bets import Belief, as_belief
 from bettest.tasks.check.elicitation import (
@@ -23,12 +23,13 @@ from bettest.tasks.check.elicitation import (
 from bettest.tasks.check.prior_check import PriorCheck, check
 from bettest.tasks.plan.planning import plan
 from bettest.values import words
-from bettest.values.distribution import Numbers
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, fraction, option, positive
 from bettest.values.files import FilePath, refuse_overwrite, replacing
 from bettest.values.priors import CorrelatedPrior, FamilyName, Prior, PriorLike, prior_files
 from bettest.values.progress import track
 from bettest.values.version import VERSION
+from bettest.views.report import templates
 
 # The sliders' stops: from a mature shop's lifts to those of headlines.
 _REACHES = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
@@ -102,27 +103,27 @@ def write_elicitation_page(
     other = None if compare is None else check(compare, belief=belief)
 
     priors = [CorrelatedPrior(rate, lift_around(unit, *at)) for at in product(centres, reaches)]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bettest.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = environment.get_template("elicitation.html").render(
-        centres=[words.stated(value, signed=True) for value in centres],
-        reaches=[f"±{words.stated(value)}" for value in reaches],
-        start=(centres.index(centre), reaches.index(reach)),
-        answers=[
-            _answer(check(prior, belief=belief), traffic) for prior in track(priors, "Tabulating")
-        ],
-        other=other and _answer(other, traffic),
-        other_name=words.printable(next((file.name for file in prior_files(compare)), "")),
-        mass=words.stated(mass),
-        belief=str(belief),
-        sure_of_sign=words.stated(belief.sure_of_sign),
-        traffic=traffic and (f"{traffic.per_day:,.15g}", words.stated(traffic.baseline)),
-        share=words.stated(_SHARE),
-        chart=_axes(belief),
-        version=VERSION,
+    page = (
+        templates()
+        .get_template("elicitation.html")
+        .render(
+            centres=[words.stated(value, signed=True) for value in centres],
+            reaches=[f"±{words.stated(value)}" for value in reaches],
+            start=(centres.index(centre), reaches.index(reach)),
+            answers=[
+                _answer(check(prior, belief=belief), traffic)
+                for prior in track(priors, "Tabulating")
+            ],
+            other=other and _answer(other, traffic),
+            other_name=words.printable(next((file.name for file in prior_files(compare)), "")),
+            mass=words.stated(mass),
+            belief=str(belief),
+            sure_of_sign=words.stated(belief.sure_of_sign),
+            traffic=traffic and (f"{traffic.per_day:,.15g}", words.stated(traffic.baseline)),
+            share=words.stated(_SHARE),
+            chart=_axes(belief),
+            version=VERSION,
+        )
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -199,9 +200,11 @@ def _axes(belief: Belief) -> dict[str, Any]:
     }
 
 
-def _across(sizes: Numbers) -> Numbers:
+def _across(sizes: ArrayLike) -> Array:
+    """Where sizes of lift lie on the chart."""
     return np.interp(np.log(sizes), np.log(_SIZES[[0, -1]]), [_LEFT, _RIGHT]).round(1)
 
 
-def _up(shares: Numbers) -> Numbers:
-    return np.interp(shares, [0, 1], [_BOTTOM, _TOP]).round(1)
+def _up(shares: ArrayLike) -> Array:
+    """Where shares lie on the chart, whose coordinates run downwards."""
+    return np.round(_BOTTOM + (_TOP - _BOTTOM) * np.asarray(shares, dtype=np.float64), 1)

@@ -1,7 +1,4 @@
-"""One self-contained HTML file for a result.
-
-A document as HTML: a fragment for a notebook, or a whole page.
-"""
+"""A document as HTML: a fragment for a notebook, or a self-contained report."""
 
 import base64
 from functools import cache
@@ -9,48 +6,13 @@ from pathlib import Path
 
 import jinja2
 
-import bettest
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError
 from bettest.values.files import FilePath, refuse_overwrite, replacing
+from bettest.values.version import VERSION
 from bettest.values.words import printable
 from bettest.views.describe import as_result, describe
 from bettest.views.document import Chart, Document
-
-
-def fragment(document: Document) -> str:
-    """Without the charts, which are slow to draw and are one call away in `bettest.plots`."""
-    return _templates().get_template("fragment.html").render(document=document)
-
-
-def whole_page(document: Document, command: str | None) -> str:
-    """With every chart and style inside it. `command` is shown at the foot."""
-    template = _templates().get_template("report.html")
-    return template.render(document=document, command=command, version=bettest.__version__)
-
-
-def _image(chart: Chart) -> str:
-    from bettest.views.svg import chart_svg
-
-    return "data:image/svg+xml;base64," + base64.b64encode(chart_svg(chart)).decode()
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bettest.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "image": _image,
-        "kind": lambda block: type(block).__name__,
-        "text": printable,
-    }
-    return environment
-
 
 _OTHER_FORMATS = {".pdf", ".png", ".svg", ".md", ".json", ".csv", ".docx", ".pptx", ".xlsx"}
 
@@ -84,3 +46,38 @@ def write_report(result: Result, path: FilePath, *, command: str | None = None) 
         raise BettestError(f"A report is HTML, not {Path(path).suffix}: end its name in .html.")
     with replacing(path) as scratch:
         scratch.write_text(whole_page(describe(result.in_full()), command), encoding="utf-8")
+
+
+def fragment(document: Document) -> str:
+    """Without the charts, which are slow to draw and are one call away in `bettest.plots`."""
+    return templates().get_template("fragment.html").render(document=document)
+
+
+def whole_page(document: Document, command: str | None) -> str:
+    """With every chart and style inside it. `command` is shown at the foot."""
+    template = templates().get_template("report.html")
+    return template.render(document=document, command=command, version=VERSION)
+
+
+def _image(chart: Chart) -> str:
+    from bettest.views.svg import chart_svg
+
+    return "data:image/svg+xml;base64," + base64.b64encode(chart_svg(chart)).decode()
+
+
+@cache
+def templates() -> jinja2.Environment:
+    """The pages' templates, which escape all that they are given."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bettest.views"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "image": _image,
+        "kind": lambda block: type(block).__name__,
+        "text": printable,
+    }
+    return environment

@@ -2,8 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from matplotlib import style
@@ -18,20 +16,12 @@ from bettest.views.describe import describe
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-@contextmanager
-def _drawing() -> Iterator[None]:
-    """In matplotlib's own style, with no warning for each letter that lacks a font.
+def save_charts(result: Result, path: FilePath) -> None:
+    """Lay every chart of the result on one sheet, in matplotlib's own style.
 
-    Both are settings of the whole process, which the command has to itself. The library's own
+    That is a setting of the whole process, which the command has to itself. The library's own
     functions must not come this way.
     """
-    with style.context("default"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
-
-
-def save_charts(result: Result, path: FilePath) -> None:
-    """Lay every chart of the result on one sheet."""
     if Path(path).suffix.lower() not in _FORMATS:
         raise BettestError(f"Cannot save a plot as {path}: end its name in .png, .svg or .pdf.")
     charts = describe(result).charts
@@ -40,7 +30,8 @@ def save_charts(result: Result, path: FilePath) -> None:
     columns = min(len(charts), 2)
     rows = range(math.ceil(len(charts) / columns))
     heights = [max(c.height for c in charts[columns * row :][:columns]) + 0.4 for row in rows]
-    with _drawing(), replacing(path) as scratch:
+    with style.context("default"), warnings.catch_warnings(), replacing(path) as scratch:
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=((WIDTH + 0.4) * columns, sum(heights)))
         figure.set_layout_engine("constrained", w_pad=0.15, h_pad=0.15)
         grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)

@@ -94,6 +94,9 @@ class _Renderer(RendererSVG):
         mtext: Text | None = None,
     ) -> None:
         """Anchor the text where it is aligned, since the browser's font may be wider."""
+        if ismath:
+            super().draw_text(gc, x, y, s, prop, angle, ismath, mtext)
+            return
         anchor, along = _ANCHORS[mtext.get_horizontalalignment() if mtext else "left"]
         width, _, _ = self.get_text_width_height_descent(s, prop, ismath)
         font = f"{prop.get_weight()} {prop.get_size_in_points():g}px {_BROWSER_FONTS}"
@@ -113,7 +116,8 @@ class _Renderer(RendererSVG):
         if not s.isascii():
             font = font_manager.get_font(font_manager.findfont(prop))
             s = "".join(x if font.get_char_index(ord(x)) else _stand_in(x) for x in s)
-        return super().get_text_width_height_descent(s, prop, ismath)
+        width, height, descent = super().get_text_width_height_descent(s, prop, ismath)
+        return width, height, descent
 
 
 class _Canvas(FigureCanvasSVG):

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bettest.values.errors import BettestError
 from bettest.values.files import FilePath, replacing
 from bettest.values.plain import plain
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _CHUNK = 20_000  # rows that are held as Python objects at a time
 # What a spreadsheet would run as a formula, and the signed numbers among it, which it would not.
@@ -23,14 +26,14 @@ def check_table_path(path: FilePath) -> None:
         )
 
 
-def write_table(table: Any, path: FilePath) -> None:
+def write_table(table: "pa.Table", path: FilePath) -> None:
     """Write a PyArrow table whole or not at all, in the format that the name ends in."""
     check_table_path(path)
     with replacing(path) as scratch:
         _WRITERS[Path(path).suffix.lower()](table, scratch)
 
 
-def json_rows(table: Any) -> Iterator[str]:
+def json_rows(table: "pa.Table") -> Iterator[str]:
     """A strict JSON array with an object a line, in pieces, so that memory stays flat."""
     encoder = json.JSONEncoder(allow_nan=False, default=str)
     yield "["
@@ -40,19 +43,19 @@ def json_rows(table: Any) -> Iterator[str]:
     yield "\n]"
 
 
-def _write_json(table: Any, path: Path) -> None:
+def _write_json(table: "pa.Table", path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.writelines(json_rows(table))
         file.write("\n")
 
 
-def _write_parquet(table: Any, path: Path) -> None:
+def _write_parquet(table: "pa.Table", path: Path) -> None:
     from pyarrow import parquet
 
     parquet.write_table(table, path)
 
 
-def _write_csv(table: Any, path: Path) -> None:
+def _write_csv(table: "pa.Table", path: Path) -> None:
     import pyarrow as pa
     from pyarrow import csv
 
@@ -60,7 +63,7 @@ def _write_csv(table: Any, path: Path) -> None:
     csv.write_csv(pa.table([*map(_as_text, table.columns)], names), path)
 
 
-def _as_text(column: Any) -> Any:
+def _as_text(column: "pa.Array") -> "pa.Array":
     """With an apostrophe before any text that a spreadsheet would take for a formula."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -77,7 +80,7 @@ def _as_text(column: Any) -> Any:
     return pc.if_else(unsafe, pc.binary_join_element_wise("'", column, ""), column)
 
 
-_WRITERS: dict[str, Callable[[Any, Path], None]] = {
+_WRITERS: dict[str, Callable[["pa.Table", Path], None]] = {
     ".csv": _write_csv,
     ".parquet": _write_parquet,
     ".json": _write_json,

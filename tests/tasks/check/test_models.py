@@ -128,7 +128,7 @@ def test_a_vector_is_checked_by_coordinate():
 def test_a_verdict_on_the_edge_says_so():
     model = model_of(lambda: pm.Normal("lift", 0, 0.1 / stats.norm.ppf(0.75)))
     assert "take more draws" in repr(bt.check(model, lift="lift"))
-    assert not bt.check(logistic(2.5), **ARMS).close_call
+    assert not bt.check(logistic(2.5), draws=1000, **ARMS).close_call
 
 
 def test_lifts_of_exactly_zero_are_not_losses():
@@ -141,8 +141,10 @@ def test_lifts_of_exactly_zero_are_not_losses():
 
 
 def test_models_stand_beside_built_in_priors(tmp_path):
-    other = bt.check(model_of(lambda: pm.Normal("gain", 0, 0.05)), lift="gain")
-    table = bt.compare_priors({"mine": logistic(2.5), "other": other, "default": None}, **ARMS)
+    other = bt.check(model_of(lambda: pm.Normal("gain", 0, 0.05)), lift="gain", draws=1000)
+    table = bt.compare_priors(
+        {"mine": logistic(2.5), "other": other, "default": None}, draws=1000, **ARMS
+    )
     assert table.to_frame()["passed"].tolist() == [False, True, True]
     bt.write_report(table, tmp_path / "report.html")
     with pytest.raises(bt.BettestError, match="different beliefs"):
@@ -186,18 +188,20 @@ def test_what_prior_draws_would_get_wrong_is_refused(define, options, message):
 
 def test_the_calibrated_model_passes_and_the_answer_repeats():
     found = bt.calibrate(logistic, BELIEF, **ARMS)
-    assert found.scale == bt.calibrate(logistic, BELIEF, **ARMS).scale
+    assert len({bt.calibrate(logistic, BELIEF, draws=500, **ARMS).scale for _ in range(2)}) == 1
     assert simulated_shares(found.scale)[2] == pytest.approx(0.2, abs=0.008)
     assert bt.check(logistic(found.scale), belief=BELIEF, random_seed=9, **ARMS).passed
     assert repr(found).startswith(f"Use a scale of {found.scale}")
 
 
+@pytest.mark.slow
 def test_a_belief_with_no_mass_gets_the_widest_scale_that_passes_under_any_seed():
     scale = bt.calibrate(logistic, **ARMS).scale
     assert 0.47 < simulated_shares(scale)[2] < 0.495
     assert all(bt.check(logistic(scale), random_seed=seed, **ARMS).passed for seed in range(5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("define", "names", "expected"),
     [

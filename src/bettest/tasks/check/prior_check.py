@@ -1,17 +1,11 @@
-"""`check`: see what a prior or a model implies before any data.
+"""`check` and `compare_priors`: what priors or models imply before any data."""
 
-The data that a prior expects from a test of a given size.
-
-The result of `check`: what a prior implies before any data.
-
-The Bet Test of a PyMC model, from its prior draws.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +23,15 @@ from bettest.values.errors import BettestError, RandomSeed, fraction, one_of, se
 from bettest.values.frozen import FrozenMapping
 from bettest.values.priors import CorrelatedPrior, Prior, PriorLike, as_prior, prior_files
 
-SIMULATED_TESTS = 200_000
+if TYPE_CHECKING:
+    from pymc import Model
+
+    from bettest.models.prior_draws import Driver, ModelPrior
+
+THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # the sizes of lift in a check's table
+_SIMULATED_TESTS = 200_000
+
+Comparable: TypeAlias = "PriorLike | Model | PriorCheck"
 
 
 class Predictive(NamedTuple):
@@ -40,44 +42,6 @@ class Predictive(NamedTuple):
     treatment_conversions: Draws
     observed_lift: Draws
     undefined_share: float
-
-
-def draw_rates(prior: Prior, baseline: float | None, rng: np.random.Generator) -> Array:
-    """The true rates of both arms in many tests."""
-    rate = prior.control_rate
-    control, treatment = rng.beta(rate.alpha, rate.beta, (2, SIMULATED_TESTS))
-    control = np.maximum(control, 1e-300) if baseline is None else np.full_like(control, baseline)
-    if isinstance(prior, CorrelatedPrior):
-        lowest, highest = prior.lift.cdf(-1.0), prior.lift.cdf(1 / control - 1)
-        lift = prior.lift.quantile(lowest + (highest - lowest) * rng.random(SIMULATED_TESTS))
-        # A prior that lies wholly above the ceiling piles up against it.
-        treatment = np.where(highest > lowest, np.clip(control * (1 + lift), 0, 1), 1.0)
-    return np.array([control, treatment])
-
-
-def predict(rates: Array, visitors: int, rng: np.random.Generator) -> Predictive:
-    sizes = np.array([[visitors - visitors // 2], [visitors // 2]])
-    conversions = rng.binomial(sizes, rates)
-    defined = conversions[0] > 0
-    if not defined.any():
-        raise BettestError(
-            f"With {visitors:,} visitors the prior expects no conversions in the control, so "
-            "there is no observed lift. Give more visitors."
-        )
-    control, treatment = conversions[:, defined] / sizes
-    return Predictive(
-        visitors,
-        Draws(conversions[0]),
-        Draws(conversions[1]),
-        Draws(treatment / control - 1),
-        float(1 - defined.mean()),
-    )
-
-
-if TYPE_CHECKING:
-    from bettest.models.prior_draws import Driver
-
-THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -129,7 +93,7 @@ class PriorCheck(Result):
         """The same check by the exact method. For your own model there is none, so it is itself."""
         if self.prior is None or self.method == "exact":
             return self
-        return replace(self, lift=exact_lift(self.prior, self.baseline), sampled_arms=None)
+        return replace(self, lift=_exact_lift(self.prior, self.baseline), sampled_arms=None)
 
     @cached_property
     def joint(self) -> Joint:
@@ -231,62 +195,33 @@ class PriorCheck(Result):
         return fields
 
 
-def exact_lift(prior: Prior, baseline: float | None) -> Distribution:
-    """The prior's lift between two conversion rates, of which the control's may be known."""
-    return lift_before_data(prior, True) if baseline is None else lift_given(prior, baseline)
+@dataclass(frozen=True, repr=False, eq=False)
+class PriorComparison(Result):
+    """What `compare_priors` returns: one table, and each prior's own check.
 
+    Attributes:
+        checks: Each prior's check, by its name.
 
-def _summary(distribution: Distribution) -> dict[str, float]:
-    """The mean, the median and the equal-tailed 95% interval."""
-    lower, median, upper = distribution.quantile([0.025, 0.5, 0.975])
-    return {"mean": distribution.mean(), "median": median, "lower": lower, "upper": upper}
+    Examples:
+        >>> import bettest as bt
+        >>> bt.compare_priors(["flat", "default"]).checks["flat"].passed
+        False
+    """
 
+    topic = "check"
 
-if TYPE_CHECKING:
-    from bettest.models.prior_draws import ModelPrior
+    checks: Mapping[str, PriorCheck]
 
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        return tuple(path for one in self.checks.values() for path in one.inputs)
 
-def fixed_seed(random_seed: RandomSeed) -> int:
-    """One number that gives the same draws however often it is used."""
-    return int(seeded(random_seed).integers(2**63))
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"name": name, **one.overview()} for name, one in self.checks.items()]
 
-
-def check_model(prior: "ModelPrior", belief: Belief, visitors: int | None, seed: int) -> PriorCheck:
-    """Check each of the model's lifts, and answer for the one that fits the belief worst."""
-    sampled = prior.sample()
-    checks = {
-        label: replace(check_draws(sampled, place, belief, visitors, seed), drivers=drivers)
-        for place, (label, drivers) in enumerate(
-            zip(sampled.labels, prior.drivers(sampled), strict=True)
-        )
-    }
-    if len(checks) == 1:
-        return checks[sampled.labels[0]]
-    checks = {label: replace(one, coordinate=label) for label, one in checks.items()}
-    worst = min(checks.values(), key=lambda one: min(slack(one.lift, belief).values()))
-    return replace(worst, coordinates=FrozenMapping(checks))
-
-
-def check_draws(
-    sampled: NamedDraws, place: int, belief: Belief, visitors: int | None, seed: int
-) -> PriorCheck:
-    """The check of the lift at one place in the vector."""
-    arms, expected = None, None
-    if sampled.control is not None and sampled.treatment is not None:
-        arms = Draws(sampled.control[place]), Draws(sampled.treatment[place])
-    if visitors is not None:
-        if arms is None or sampled.kind != "conversions":
-            raise BettestError(
-                "To simulate visitors, name two conversion rates as control= and treatment=."
-            )
-        expected = predict(np.array([arm.values for arm in arms]), visitors, seeded(seed))
-    metric = "conversion" if sampled.kind == "conversions" else "the metric"
-    lift = Draws(sampled.lifts[place])
-    return PriorCheck(None, belief, None, lift, expected, arms, metric=metric, kind=sampled.kind)
-
-
-if TYPE_CHECKING:
-    from pymc import Model
+    def _fields(self) -> dict[str, Any]:
+        checks = zip(self._rows(), self.checks.values(), strict=True)
+        return {"priors": [row | one.to_dict() for row, one in checks]}
 
 
 def check(
@@ -340,7 +275,7 @@ def check(
     if method is not None:
         one_of(method, "method", ("exact", "pymc"))
 
-    if is_model(prior):
+    if _is_model(prior):
         from bettest.models.prior_draws import ModelPrior
 
         if method == "exact":
@@ -359,17 +294,87 @@ def check(
 
         seed = fixed_seed(random_seed)
         sampled = ModelPrior(pymc_model(chosen, baseline=baseline), {}, draws, seed).sample()
-        found = check_draws(sampled, 0, belief, visitors, seed)
+        found = _check_draws(sampled, 0, belief, visitors, seed)
         return replace(found, prior=chosen, baseline=baseline, inputs=prior_files(prior))
     expected = None
     if visitors is not None:
         rng = seeded(random_seed)
-        expected = predict(draw_rates(chosen, baseline, rng), visitors, rng)
-    lift = exact_lift(chosen, baseline)
+        expected = _predict(_draw_rates(chosen, baseline, rng), visitors, rng)
+    lift = _exact_lift(chosen, baseline)
     return PriorCheck(chosen, belief, baseline, lift, expected, inputs=prior_files(prior))
 
 
-def is_model(prior: object) -> bool:
+def compare_priors(
+    priors: Mapping[str, Comparable] | Iterable[Comparable],
+    *,
+    belief: Belief | None = None,
+    baseline: float | None = None,
+    visitors: int | None = None,
+    method: Literal["exact", "pymc"] | None = None,
+    draws: int | None = None,
+    random_seed: RandomSeed = 0,
+    **names: Unpack[Names],
+) -> PriorComparison:
+    """Put several priors or models to the same Bet Test.
+
+    Args:
+        priors: Priors, prior files and PyMC models, by name or in a list. If models keep their
+            lifts under different names, check each one first and give its result.
+        belief: As in `check`. Left out, it is that of any result among `priors`.
+        baseline: As in `check`.
+        visitors: As in `check`.
+        method: As in `check`.
+        draws: As in `check`.
+        random_seed: As in `check`.
+        **names: As in `check`, for the models among `priors`.
+
+    Returns:
+        One table of them all, and each one's check.
+
+    Examples:
+        >>> import bettest as bt
+        >>> table = bt.compare_priors({"flat": bt.FlatPrior(), "default": bt.DEFAULT_PRIOR})
+        >>> table.to_frame()["passed"].tolist()
+        [False, True]
+    """
+    if isinstance(priors, str) or not isinstance(priors, Iterable):
+        raise BettestError(f"Give the priors to compare in a list or by name, not {priors!r}.")
+    if not isinstance(priors, Mapping):
+        priors = {_name(number, prior): prior for number, prior in enumerate(priors, 1)}
+    if not priors:
+        raise BettestError("There are no priors to compare: give at least one.")
+    beliefs = [prior.belief for prior in priors.values() if isinstance(prior, PriorCheck)]
+    shared = as_belief(belief or next(iter(beliefs), None))
+    if any(other != shared for other in beliefs):
+        raise BettestError("These were checked against different beliefs: give all the same one.")
+    as_names(names)
+
+    def checked(prior: Comparable) -> PriorCheck:
+        if isinstance(prior, PriorCheck):
+            return prior
+        return check(
+            prior,
+            belief=shared,
+            baseline=baseline,
+            visitors=visitors,
+            method=method,
+            draws=draws,
+            random_seed=random_seed,
+            **(names if _is_model(prior) else Names()),
+        )
+
+    return PriorComparison(FrozenMapping((str(name), checked(one)) for name, one in priors.items()))
+
+
+def _name(number: int, prior: Comparable) -> str:
+    if isinstance(prior, str | PathLike):
+        return str(prior)
+    if isinstance(prior, PriorCheck):
+        return f"{number}. {prior.prior or 'PyMC model'}"
+    return f"{number}. {'PyMC model' if _is_model(prior) else as_prior(prior)}"
+
+
+def _is_model(prior: object) -> bool:
     """Whether this is a model of PyMC's or Bambi's, without the seconds that importing takes."""
     return hasattr(prior, "free_RVs") or hasattr(prior, "backend")
 
@@ -379,3 +384,86 @@ def as_names(names: Names) -> Names:
     for keyword in names:
         one_of(keyword, "keyword", list(Names.__annotations__))
     return names
+
+
+def _exact_lift(prior: Prior, baseline: float | None) -> Distribution:
+    """The prior's lift between two conversion rates, of which the control's may be known."""
+    return lift_before_data(prior, True) if baseline is None else lift_given(prior, baseline)
+
+
+def _summary(distribution: Distribution) -> dict[str, float]:
+    """The mean, the median and the equal-tailed 95% interval."""
+    lower, median, upper = distribution.quantile([0.025, 0.5, 0.975])
+    return {"mean": distribution.mean(), "median": median, "lower": lower, "upper": upper}
+
+
+def fixed_seed(random_seed: RandomSeed) -> int:
+    """One number that gives the same draws however often it is used."""
+    return int(seeded(random_seed).integers(2**63))
+
+
+def check_model(prior: "ModelPrior", belief: Belief, visitors: int | None, seed: int) -> PriorCheck:
+    """Check each of the model's lifts, and answer for the one that fits the belief worst."""
+    sampled = prior.sample()
+    checks = {
+        label: replace(_check_draws(sampled, place, belief, visitors, seed), drivers=drivers)
+        for place, (label, drivers) in enumerate(
+            zip(sampled.labels, prior.drivers(sampled), strict=True)
+        )
+    }
+    if len(checks) == 1:
+        return checks[sampled.labels[0]]
+    checks = {label: replace(one, coordinate=label) for label, one in checks.items()}
+    worst = min(checks.values(), key=lambda one: min(slack(one.lift, belief).values()))
+    return replace(worst, coordinates=FrozenMapping(checks))
+
+
+def _check_draws(
+    sampled: NamedDraws, place: int, belief: Belief, visitors: int | None, seed: int
+) -> PriorCheck:
+    """The check of the lift at one place in the vector."""
+    arms, expected = None, None
+    if sampled.control is not None and sampled.treatment is not None:
+        arms = Draws(sampled.control[place]), Draws(sampled.treatment[place])
+    if visitors is not None:
+        if arms is None or sampled.kind != "conversions":
+            raise BettestError(
+                "To simulate visitors, name two conversion rates as control= and treatment=."
+            )
+        expected = _predict(np.array([arm.values for arm in arms]), visitors, seeded(seed))
+    metric = "conversion" if sampled.kind == "conversions" else "the metric"
+    lift = Draws(sampled.lifts[place])
+    return PriorCheck(None, belief, None, lift, expected, arms, metric=metric, kind=sampled.kind)
+
+
+def _draw_rates(prior: Prior, baseline: float | None, rng: np.random.Generator) -> Array:
+    """The true rates of both arms in many tests."""
+    rate = prior.control_rate
+    control, treatment = rng.beta(rate.alpha, rate.beta, (2, _SIMULATED_TESTS))
+    control = np.maximum(control, 1e-300) if baseline is None else np.full_like(control, baseline)
+    if isinstance(prior, CorrelatedPrior):
+        lowest, highest = prior.lift.cdf(-1.0), prior.lift.cdf(1 / control - 1)
+        lift = prior.lift.quantile(lowest + (highest - lowest) * rng.random(_SIMULATED_TESTS))
+        # A prior that lies wholly above the ceiling piles up against it.
+        treatment = np.where(highest > lowest, np.clip(control * (1 + lift), 0, 1), 1.0)
+    return np.array([control, treatment])
+
+
+def _predict(rates: Array, visitors: int, rng: np.random.Generator) -> Predictive:
+    """Simulate a test of this size at each pair of true rates."""
+    sizes = np.array([[visitors - visitors // 2], [visitors // 2]])
+    conversions = rng.binomial(sizes, rates)
+    defined = conversions[0] > 0
+    if not defined.any():
+        raise BettestError(
+            f"With {visitors:,} visitors the prior expects no conversions in the control, so "
+            "there is no observed lift. Give more visitors."
+        )
+    control, treatment = conversions[:, defined] / sizes
+    return Predictive(
+        visitors,
+        Draws(conversions[0]),
+        Draws(conversions[1]),
+        Draws(treatment / control - 1),
+        float(1 - defined.mean()),
+    )

@@ -1,7 +1,4 @@
-"""Prior checks, comparisons of priors and elicited priors, in words.
-
-The blocks from which a check, a comparison and an elicited prior are described.
-"""
+"""Prior checks, comparisons of priors and elicited priors, in words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,9 +7,8 @@ from bettest import plots
 from bettest.decision.bets import Bet, BetTest
 from bettest.inference.draws import Draws
 from bettest.tasks.check.calibration import Calibration
-from bettest.tasks.check.comparison import PriorComparison
 from bettest.tasks.check.elicitation import Elicitation
-from bettest.tasks.check.prior_check import THRESHOLDS, Predictive, PriorCheck
+from bettest.tasks.check.prior_check import THRESHOLDS, Predictive, PriorCheck, PriorComparison
 from bettest.values import words
 from bettest.values.distribution import Distribution
 from bettest.views.describe import description
@@ -35,6 +31,105 @@ _HIGH_BASELINE = 0.7
 _MOST_ROWS = 12
 
 
+@description.register
+def _check(check: PriorCheck) -> Document:
+    advice = "If you would refuse one, change the prior: elicit one from your beliefs."
+    if check.prior is None:
+        advice = "If you would refuse one, change the model's prior: calibrate finds its scale."
+    lead: list[Block] = [check.bet_test.reason, *_high_baseline_notice(check)]
+    if check.close_call:
+        lead.append(Notice("That is within Monte Carlo error of changing: take more draws."))
+    lead.append(Facts([Fact("Prior", _subject(check)), *_setting_facts(check)]))
+    if check.coordinates:
+        worst = words.quoted(str(check.coordinate))
+        lead += [
+            _overview_table("Lift", check.coordinates),
+            f"The rest is of {worst}, which fits worst.",
+        ]
+    sections = [
+        Section("The prior as bets", [Bullets([bet.statement for bet in check.bets]), advice]),
+        *([Section("What drives the lift", _driver_blocks(check))] if check.drivers else []),
+        Section("How large it says lifts are", _lift_blocks(check)),
+        Section("What it expects", _rate_blocks(check)),
+    ]
+    if check.predictive is not None:
+        sections.append(_predictive_section(check.predictive))
+    tone: Tone = "good" if check.passed else "bad"
+    return Document("Prior check", _headline(check), lead, sections, tone)
+
+
+@description.register
+def _calibration(found: Calibration) -> Document:
+    checked = _check(found.check)
+    headline = (
+        f"Use a scale of {found.scale:g}: with it, the model meets the belief that "
+        f"{found.check.belief}."
+    )
+    return replace(checked, title="Calibrated prior", headline=headline)
+
+
+@description.register
+def _comparison(comparison: PriorComparison) -> Document:
+    first = next(iter(comparison.checks.values()))
+    passed = sum(one.passed for one in comparison.checks.values())
+    headline = (
+        f"{passed} of {len(comparison.checks)} priors {'passes' if passed == 1 else 'pass'} the "
+        f"Bet Test against the belief that {first.belief}."
+    )
+    lead: list[Block] = [
+        _overview_table("Prior", comparison.checks),
+        *([Facts(setting)] if (setting := _setting_facts(first)) else []),
+        Chart("The density of the lift under each prior", lambda ax: plots.lift(comparison, ax=ax)),
+        Chart("Each prior's share of large lifts", lambda ax: plots.shares(comparison, ax=ax)),
+    ]
+    sections = []
+    for name, one in comparison.checks.items():
+        expected = _predictive_section(one.predictive).blocks if one.predictive else []
+        sections.append(
+            Section(
+                name, [f"Prior: {_subject(one)}.", *prior_blocks(one.bets, one.bet_test), *expected]
+            )
+        )
+    return Document("Priors compared", headline, lead, sections)
+
+
+@description.register
+def _elicitation(made: Elicitation) -> Document:
+    check = made.check
+    facts = [
+        Fact(
+            name.capitalize(),
+            f"{words.chance(held)} between {words.stated(lower, signed=name == 'lift')} and "
+            f"{words.stated(upper, signed=name == 'lift')}",
+            "after truncation" if name == "lift" else "",
+        )
+        for name, lower, upper, held in made.statements
+    ]
+    notices = _high_baseline_notice(check)
+    if any(abs(statement.held - made.mass) > 0.001 for statement in made.statements):
+        notices.append(
+            Notice(
+                "The flat control prior allows baselines near 100%, which leave no room for such "
+                f"lifts. At a low baseline the range holds {words.stated(made.mass)}, as you "
+                "asked. Give --control-rate to rule the high ones out."
+            )
+        )
+    checked = _check(check)
+    charts = checked.charts[:2]
+    if made.control_rate is not None:
+        rate = {"control rate": made.prior.control_rate}
+        alt = "The elicited prior of the control rate, with the stated range"
+        charts.insert(0, Chart(alt, lambda ax: plots.betas(rate, between=made.control_rate, ax=ax)))
+    return replace(
+        checked,
+        title="Elicited prior",
+        headline=f"Your prior is: {made.prior}."
+        + ("" if check.passed else " It fails the Bet Test."),
+        lead=[Facts(facts), *notices, *charts],
+        sections=[Section("The Bet Test", prior_blocks(check.bets, check.bet_test))],
+    )
+
+
 def prior_blocks(bets: Sequence[Bet], test: BetTest) -> list[Block]:
     """A prior as bets, and whether it passes the Bet Test."""
     return [
@@ -44,7 +139,7 @@ def prior_blocks(bets: Sequence[Bet], test: BetTest) -> list[Block]:
     ]
 
 
-def high_baseline_notice(check: PriorCheck) -> list[Block]:
+def _high_baseline_notice(check: PriorCheck) -> list[Block]:
     """A warning where most visitors convert, and so a lift of conversion says little."""
     baseline = check.baseline
     if check.prior is None and check.kind == "conversions" and check.rates:
@@ -64,7 +159,7 @@ def high_baseline_notice(check: PriorCheck) -> list[Block]:
     ]
 
 
-def setting_facts(check: PriorCheck) -> list[Fact]:
+def _setting_facts(check: PriorCheck) -> list[Fact]:
     """How the figures were found, where that is not the usual way."""
     facts = []
     if isinstance(check.lift, Draws):
@@ -74,12 +169,12 @@ def setting_facts(check: PriorCheck) -> list[Fact]:
     return facts
 
 
-def subject(check: PriorCheck) -> str:
+def _subject(check: PriorCheck) -> str:
     """What was checked."""
     return "your PyMC model" if check.prior is None else str(check.prior)
 
 
-def driver_blocks(check: PriorCheck) -> list[Block]:
+def _driver_blocks(check: PriorCheck) -> list[Block]:
     """Which of a model's priors make the lift as wide as it is."""
     first = check.drivers[0]
     chief = [driver for driver in check.drivers if driver.share > first.share / 2] or [first]
@@ -95,7 +190,7 @@ def driver_blocks(check: PriorCheck) -> list[Block]:
     ]
 
 
-def lift_blocks(check: PriorCheck) -> list[Block]:
+def _lift_blocks(check: PriorCheck) -> list[Block]:
     """The lift's density, and the share of tests beyond each size."""
     columns = {"Share of tests": [words.chance(share) for share in check.share(THRESHOLDS)]}
     if check.method == "pymc":
@@ -111,7 +206,7 @@ def lift_blocks(check: PriorCheck) -> list[Block]:
     ]
 
 
-def rate_blocks(check: PriorCheck) -> list[Block]:
+def _rate_blocks(check: PriorCheck) -> list[Block]:
     """Each arm's rate or mean, alone and together."""
     noun, row = ("mean", _mean_row) if check.kind == "continuous" else ("rate", _range_row)
     rows = [row(f"{name.capitalize()} {noun}", arm) for name, arm in check.rates.items()]
@@ -139,7 +234,7 @@ def _range_row(name: str, distribution: Distribution, signed: bool = False) -> l
     return [name, median, f"{lower} and {upper}"]
 
 
-def predictive_section(expected: Predictive) -> Section:
+def _predictive_section(expected: Predictive) -> Section:
     """The data that simulated tests gave."""
     rows = []
     for name, counts in zip(("Control", "Treatment"), expected[1:3], strict=True):
@@ -157,7 +252,7 @@ def predictive_section(expected: Predictive) -> Section:
     return Section(title, [Table(_RANGE_HEADER, rows), note])
 
 
-def overview_table(noun: str, checks: Mapping[str, PriorCheck]) -> Table:
+def _overview_table(noun: str, checks: Mapping[str, PriorCheck]) -> Table:
     """A row for each of several checks, under the heading `noun`."""
     rows = []
     for name, one in checks.items():
@@ -196,102 +291,3 @@ def _headline(check: PriorCheck) -> str:
     count = f"{failed} of its" if 0 < failed < len(check.coordinates) else "each of its"
     worst = words.quoted(str(check.coordinate))
     return f"{verdict} for {count} {len(check.coordinates)} lifts. Of {worst}, {claim}."
-
-
-@description.register
-def _check(check: PriorCheck) -> Document:
-    advice = "If you would refuse one, change the prior: elicit one from your beliefs."
-    if check.prior is None:
-        advice = "If you would refuse one, change the model's prior: calibrate finds its scale."
-    lead: list[Block] = [check.bet_test.reason, *high_baseline_notice(check)]
-    if check.close_call:
-        lead.append(Notice("That is within Monte Carlo error of changing: take more draws."))
-    lead.append(Facts([Fact("Prior", subject(check)), *setting_facts(check)]))
-    if check.coordinates:
-        worst = words.quoted(str(check.coordinate))
-        lead += [
-            overview_table("Lift", check.coordinates),
-            f"The rest is of {worst}, which fits worst.",
-        ]
-    sections = [
-        Section("The prior as bets", [Bullets([bet.statement for bet in check.bets]), advice]),
-        *([Section("What drives the lift", driver_blocks(check))] if check.drivers else []),
-        Section("How large it says lifts are", lift_blocks(check)),
-        Section("What it expects", rate_blocks(check)),
-    ]
-    if check.predictive is not None:
-        sections.append(predictive_section(check.predictive))
-    tone: Tone = "good" if check.passed else "bad"
-    return Document("Prior check", _headline(check), lead, sections, tone)
-
-
-@description.register
-def _calibration(found: Calibration) -> Document:
-    checked = _check(found.check)
-    headline = (
-        f"Use a scale of {found.scale:g}: with it, the model meets the belief that "
-        f"{found.check.belief}."
-    )
-    return replace(checked, title="Calibrated prior", headline=headline)
-
-
-@description.register
-def _comparison(comparison: PriorComparison) -> Document:
-    first = next(iter(comparison.checks.values()))
-    passed = sum(one.passed for one in comparison.checks.values())
-    headline = (
-        f"{passed} of {len(comparison.checks)} priors {'passes' if passed == 1 else 'pass'} the "
-        f"Bet Test against the belief that {first.belief}."
-    )
-    lead: list[Block] = [
-        overview_table("Prior", comparison.checks),
-        *([Facts(setting)] if (setting := setting_facts(first)) else []),
-        Chart("The density of the lift under each prior", lambda ax: plots.lift(comparison, ax=ax)),
-        Chart("Each prior's share of large lifts", lambda ax: plots.shares(comparison, ax=ax)),
-    ]
-    sections = []
-    for name, one in comparison.checks.items():
-        expected = predictive_section(one.predictive).blocks if one.predictive else []
-        sections.append(
-            Section(
-                name, [f"Prior: {subject(one)}.", *prior_blocks(one.bets, one.bet_test), *expected]
-            )
-        )
-    return Document("Priors compared", headline, lead, sections)
-
-
-@description.register
-def _elicitation(made: Elicitation) -> Document:
-    check = made.check
-    facts = [
-        Fact(
-            name.capitalize(),
-            f"{words.chance(held)} between {words.stated(lower, signed=name == 'lift')} and "
-            f"{words.stated(upper, signed=name == 'lift')}",
-            "after truncation" if name == "lift" else "",
-        )
-        for name, lower, upper, held in made.statements
-    ]
-    notices = high_baseline_notice(check)
-    if any(abs(statement.held - made.mass) > 0.001 for statement in made.statements):
-        notices.append(
-            Notice(
-                "The flat control prior allows baselines near 100%, which leave no room for such "
-                f"lifts. At a low baseline the range holds {words.stated(made.mass)}, as you "
-                "asked. Give --control-rate to rule the high ones out."
-            )
-        )
-    checked = _check(check)
-    charts = checked.charts[:2]
-    if made.control_rate is not None:
-        rate = {"control rate": made.prior.control_rate}
-        alt = "The elicited prior of the control rate, with the stated range"
-        charts.insert(0, Chart(alt, lambda ax: plots.betas(rate, between=made.control_rate, ax=ax)))
-    return replace(
-        checked,
-        title="Elicited prior",
-        headline=f"Your prior is: {made.prior}."
-        + ("" if check.passed else " It fails the Bet Test."),
-        lead=[Facts(facts), *notices, *charts],
-        sections=[Section("The Bet Test", prior_blocks(check.bets, check.bet_test))],
-    )
