@@ -60,6 +60,7 @@ def test_a_wide_lift_alone_is_not_widened_to_suit_high_baselines():
         ({"lift": (-10, 10)}, "above -100%.*A mean can fall further"),
         ({"lift": (-0.1, 0.1), "mass": 94}, r"Did you mean 0.94"),
         ({"control_rate": (0.9, 0.95), "lift": (0.2, 0.3)}, "No prior puts"),
+        ({"control_rate": (0, 1e-300)}, "too close"),
         ({}, "nothing to elicit"),
     ],
 )

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 Bounds = tuple[float, float]
 
 _LEAST_MASS = 0.05
+_NARROWEST_RATES = 1e-12  # far narrower than any Beta that a prior may have
 _MOST_DEGREES = 1e5  # past this, PreliZ's Student-t has a wrong cdf
 _NEGLIGIBLE_TRUNCATION = 1e-4  # of the mass
 # How far a lift's scale may be changed to make up for truncation. Under a flat control prior it
@@ -198,6 +199,8 @@ def _rate_bounds(values: Sequence[float]) -> Bounds:
     for bound in bounds:
         if bound not in (0, 1) or bounds == (0, 1):
             fraction(bound, "A bound of the control rate")
+    if bounds[1] - bounds[0] < _NARROWEST_RATES:
+        raise BettestError(f"The bounds of the control rate, {bounds}, are too close: widen them.")
     return bounds
 
 
