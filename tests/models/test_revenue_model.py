@@ -43,7 +43,7 @@ def test_several_treatments_are_matched_by_name():
     assert model["average_order_treatment"].get_value().tolist() == [47.5, 55.0]
     errors = model["standard_error_treatment"].get_value()
     assert errors == pytest.approx([30 / 560**0.5, 33 / 470**0.5], rel=0.01)
-    assert list(bt.check(model).coordinates) == ["new", "other"]
+    assert list(bt.check(model, draws=50).coordinates) == ["new", "other"]
 
 
 @pytest.mark.parametrize(

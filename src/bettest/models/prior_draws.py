@@ -82,15 +82,16 @@ class ModelPrior:
         self._batch = max(_NUMBERS_AT_ONCE // width, 1)
         if draws is None:
             draws = int(np.clip(_NUMBERS_IN_ALL // width, _FEWEST_DRAWS, _MOST_DRAWS))
-        self._count = whole(draws, "draws", 10, 10**7)
+        self.count = whole(draws, "draws", 10, 10**7)
 
-    def sample(self, label: str = "Sampling the prior") -> NamedDraws:
-        """One chain of independent draws. `label` stands beside the progress bar."""
-        return self._lifts(self._draws(self._needed, self._count, label), self._names)
+    def sample(self, count: int | None = None, label: str = "Sampling the prior") -> NamedDraws:
+        """One chain of independent draws, or the first `count`. `label` names the progress bar."""
+        count = min(count or self.count, self.count)
+        return self._lifts(self._draws(self._needed, count, label), self._names)
 
     def drivers(self, sampled: NamedDraws) -> list[tuple[Driver, ...]]:
         """For each lift, the priors in order of how much it narrows when each is held still."""
-        count = max(min(_DRIVER_DRAWS, self._count // 5), 10)
+        count = max(min(_DRIVER_DRAWS, self.count // 5), 10)
         # Under a spike and slab, most lifts are exactly zero and so are both quartiles.
         tail = _QUARTILE if _spread(sampled, _QUARTILE).all() else _FAR_TAIL
         spread = _spread(sampled, tail)

@@ -31,6 +31,7 @@ _ERRORS_TO_SPARE = 5
 _USUAL_SCALE = 0.1
 # What a scale counts as if its draws overflow or its parameters are out of range.
 _FAR_TOO_WIDE = 1000.0
+_SEARCH_DRAWS = 2_000
 _DIGITS = 3
 # In the logarithm of the scale: finer than the digits that are kept.
 _TOLERANCE = 1e-3
@@ -113,28 +114,36 @@ def calibrate(
     while_searching = as_names(names) | Names(kind="continuous")
     refusals: list[ImpossibleDraws] = []
 
-    def excess(log_scale: float) -> float:
-        return excess_at(_rounded_scale(log_scale))
-
     @cache
-    def excess_at(scale: float) -> float:
+    def excess(scale: float, count: int | None) -> float:
         """The log of the lift's size over the believed size: nearly a line, so quick to solve."""
         try:
             prior = ModelPrior(build(scale), while_searching, draws, seed)
-            sampled = prior.sample(f"Trying a scale of {scale:g}")
+            sampled = prior.sample(count, f"Trying a scale of {scale:g}")
         except ImpossibleDraws as error:
             refusals.append(error)
             return _FAR_TOO_WIDE
-        mass = held_to.mass or 0.5 + _ERRORS_TO_SPARE * 0.5 / math.sqrt(sampled.lifts[0].size)
+        mass = held_to.mass or 0.5 + _ERRORS_TO_SPARE * 0.5 / math.sqrt(prior.count)
         size = np.quantile(np.abs(sampled.lifts), min(mass, 1), axis=(1, 2)).max()
         return math.log(max(size, 1e-300) / held_to.within)
 
-    decades = _decades(bounds)
-    bracket = _bracket(excess, decades)
-    if bracket is None:
-        usable = {scale: excess(scale) for scale in decades if excess(scale) != _FAR_TOO_WIDE}
-        raise _out_of_reach(usable, held_to) if usable else refusals[0]
-    scale = _rounded_scale(brentq(excess, *bracket, xtol=_TOLERANCE))
+    def solve(bias: float) -> float:
+        """The scale at which the first few draws meet the belief, once their bias is taken off."""
+
+        def rough(log_scale: float) -> float:
+            return excess(_rounded_scale(log_scale), _SEARCH_DRAWS) - bias
+
+        decades = _decades(bounds)
+        if (bracket := _bracket(rough, decades)) is None:
+            usable = {scale: rough(scale) for scale in decades if rough(scale) < _FAR_TOO_WIDE / 2}
+            raise _out_of_reach(usable, held_to) if usable else refusals[0]
+        return _rounded_scale(brentq(rough, *bracket, xtol=_TOLERANCE))
+
+    # Every scale uses the same random streams, so the few draws err alike at neighbouring scales,
+    # and one full sample measures by how much.
+    scale = solve(bias=0)
+    if excess(scale, None) != _FAR_TOO_WIDE:
+        scale = solve(bias=excess(scale, _SEARCH_DRAWS) - excess(scale, None))
     no_scale = f"No scale will do. The size of the lift meets the belief at {scale:g}, but there"
     try:
         found = check_model(ModelPrior(build(scale), names, draws, seed), held_to, None, seed)
