@@ -97,7 +97,7 @@ def unit_lift(mass: float, family: FamilyName, nu: float | None) -> LiftFamily:
         else:
             unfitted = _preliz().Normal(mu=0.0)
         scale = _maxent(unfitted, (-reach, reach), mass).sigma / reach
-        if _is_close(2 * standard.cdf(1 / scale) - 1, mass):
+        if _is_close(2 * float(standard.cdf(1 / scale)) - 1, mass):
             return replace(standard, sigma=scale)
     raise _no_fit(mass, "the lift in its range")
 
