@@ -138,7 +138,7 @@ class _Untruncated(Distribution):
         return self._lift.cdf(x)
 
     def quantile(self, q: ArrayLike) -> Array:
-        return cast(Array, self._lift.quantile(q))
+        return self._lift.quantile(q)
 
     def mean(self) -> Array:
         return cast(Array, self._lift.mu)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.values.distribution import Array, Numbers
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, finite, one_of, positive
 from bettest.values.files import FilePath, load_toml, replacing
 
@@ -140,8 +140,8 @@ class Normal(Family):
     def cdf(self, x: ArrayLike) -> Array:
         return cast(Array, special.ndtr(np.subtract(x, self.mu) / self.sigma))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return self.mu + self.sigma * special.ndtri(q)
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, self.mu + self.sigma * special.ndtri(q))
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,8 +173,8 @@ class StudentT(Family):
     def cdf(self, x: ArrayLike) -> Array:
         return cast(Array, special.stdtr(self.nu, np.subtract(x, self.mu) / self.sigma))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return self.mu + self.sigma * special.stdtrit(self.nu, q)
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, self.mu + self.sigma * special.stdtrit(self.nu, q))
 
 
 LiftFamily = Normal | StudentT
