@@ -45,6 +45,7 @@ _CROSS_CHECKS: tuple[tuple[PlanMethod, AnalysisMethod], ...] = (
     ("normal", "normal"),
     ("simulate", "normal"),
 )
+# The thresholds of the findings.
 _LONGEST_WEEKS = 52
 _MOST_VISITORS = 10**8  # that are within reach when the traffic is unknown
 _FEWEST_SHIPPED = 30
@@ -279,8 +280,7 @@ def plan(
     needed = None if target is None else planner.size_for(target, progressbar)
     best = None if planner.population is None else planner.best(planner.population, progressbar)
     answer = planner.at(asked[0]) if len(asked) == 1 else best or needed
-    # A cross-check is there to show how far the methods part.
-    for size in () if cross_check else (*asked, *(at.visitors for at in (needed, best) if at)):
+    for size in (*asked, *(point.visitors for point in (needed, best) if point)):
         setting.refuse_unless_reproduced(size)
     sizes = asked or list(filter(setting.reproduces_analysis, _sizes_to_show(planner, answer)))
     curve = tuple(planner.at(size) for size in track(sizes, "Planning", progressbar))
@@ -299,9 +299,8 @@ def plan(
         )
     policy = sequential_plan(planner, answer, policy_options) if sequential and answer else None
     found = Plan(planner, answer, curve, target, needed, best, checks, policy, ())
-    return replace(
-        found, findings=findings_of(setting, SETTING_CHECKS) + findings_of(found, CHECKS)
-    )
+    findings = findings_of(setting, SETTING_CHECKS) + findings_of(found, CHECKS)
+    return replace(found, findings=findings)
 
 
 def _planner(
