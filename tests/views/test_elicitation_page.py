@@ -58,9 +58,7 @@ def test_run_times_are_those_of_a_plan(tmp_path):
     bt.write_elicitation_page(tmp_path / "page.html", baseline=0.024, per_day=5000)
     for answer in answers_in(tmp_path / "page.html")[::7]:
         (tmp_path / "prior.toml").write_text(answer["file"])
-        weeks = bt.plan(
-            tmp_path / "prior.toml", baseline=0.024, per_day=5000, method="normal"
-        ).weeks
+        weeks = bt.plan(tmp_path / "prior.toml", baseline=0.024, per_day=5000).weeks
         expected = "over a year" if weeks is None or weeks > 52 else f"{weeks} week"
         assert answer["time"].removesuffix("s") == expected
 

@@ -138,7 +138,7 @@ def _traffic(baseline: float | None, per_day: float | None) -> _Traffic | None:
     traffic = _Traffic(fraction(baseline, "The baseline"), positive(per_day, "Visitors a day"))
     # Traffic that no plan takes is refused here, and not read below as a prior with no winners.
     for weeks in (1, _MOST_WEEKS):
-        plan(**traffic._asdict(), days=7 * weeks, method="normal")
+        plan(**traffic._asdict(), days=7 * weeks)
     return traffic
 
 
@@ -175,7 +175,7 @@ def _reason(checked: PriorCheck) -> str:
 
 def _run_time(prior: Prior, traffic: _Traffic) -> str:
     def enough(weeks: int) -> bool:
-        planned = plan(prior, **traffic._asdict(), days=7 * weeks, method="normal")
+        planned = plan(prior, **traffic._asdict(), days=7 * weeks)
         return planned.planner.sizing_share(planned.curve[0]) >= _SHARE
 
     try:
