@@ -116,7 +116,9 @@ def labelled(conversions, visitors):
     flat = (*visitors.shape[:2], -1)
     cells = daily_archive(conversions.reshape(flat), visitors.reshape(flat)).days
     days = by_day.days if visitors.shape[3] > 1 else None
-    return replace(by_day, days=days, parts=Parts(("town",), cells))
+    return replace(
+        by_day, days=days, parts=Parts(("town",), cells, np.full(len(cells.arm), np.nan))
+    )
 
 
 def towns(share, users, lift=0.0, tests=2000):

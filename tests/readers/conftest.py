@@ -1,7 +1,23 @@
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
 import duckdb
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+NAMES = (f"rows_{number}" for number in itertools.count())
+WAREHOUSES = [
+    "duckdb",
+    "ibis",
+    *(pytest.param(name, marks=pytest.mark.slow) for name in ["postgres", "clickhouse", "spark"]),
+]
+OTHERS = ["pandas", "nullable", "objects", "polars", "lazy", "pyarrow", "csv", "parquet", "xlsx"]
 
 
 @pytest.fixture
@@ -17,11 +33,11 @@ def write(tmp_path):
     return save
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def spark():
     sql = pytest.importorskip("pyspark.sql")
     builder = sql.SparkSession.builder.master("local[1]")
-    settings = {"ui.enabled": "false", "sql.shuffle.partitions": "1"}
+    settings = {"ui.enabled": "false", "sql.shuffle.partitions": "1", "sql.session.timeZone": "UTC"}
     settings |= {"driver.host": "127.0.0.1", "driver.bindAddress": "127.0.0.1"}
     for name, value in settings.items():
         builder = builder.config(f"spark.{name}", value)
@@ -30,21 +46,67 @@ def spark():
     session.stop()
 
 
-@pytest.fixture(
-    params=[
-        *["pandas", "nullable", "objects", "polars", "lazy", "pyarrow", "duckdb", "ibis"],
-        *["csv", "tsv.gz", "parquet", "xlsx"],
-        pytest.param("spark", marks=pytest.mark.slow),
-    ]
-)
-def engine(request, tmp_path):
+@pytest.fixture(scope="session")
+def postgres():
+    """Gives connections to a server of our own, which listens on a socket in its folder alone."""
+    ibis = pytest.importorskip("ibis")
+    pytest.importorskip("psycopg")
+    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
+    if found[0] is None:
+        pytest.skip("PostgreSQL is not installed")
+    # PostgreSQL refuses to run as root.
+    owner = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(program, *arguments):
+            command = [Path(found[0]).with_name(program), "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, check=True, user=owner, cwd=folder, stdout=subprocess.DEVNULL)
+
+        if owner:
+            shutil.chown(folder, owner)
+        run("initdb", "--no-sync", "--auth=trust", "--username=tests", "--encoding=UTF8")
+        run("pg_ctl", "-l", f"{folder}/log", "-o", f"-k {folder} -h '' -F", "start")
+        yield lambda **more: ibis.postgres.connect(
+            host=folder, user="tests", database="postgres", **more
+        )
+        run("pg_ctl", "-m", "immediate", "stop")
+
+
+@pytest.fixture(scope="session")
+def clickhouse():
+    pytest.importorskip("chdb")
+    client = pytest.importorskip("clickhouse_connect").get_client(interface="chdb")
+    return pytest.importorskip("ibis").clickhouse.from_connection(client)
+
+
+def converter(kind, request, folder):
+    """A function from a PyArrow table to the same rows in an engine or a format."""
+    if kind == "duckdb":
+        return duckdb.connect().execute("SET TimeZone = 'UTC'").from_arrow
+    if kind == "spark":
+        session = request.getfixturevalue("spark")
+        typed = pytest.importorskip("pyspark.sql.pandas.types").from_arrow_schema
+        return lambda table: session.createDataFrame(table, typed(table.schema, True))
+    if kind == "clickhouse":
+        return lambda table: in_clickhouse(request.getfixturevalue(kind), table, folder)
+    if kind == "postgres":
+        connect = request.getfixturevalue(kind)
+        writer, reader = connect(), connect(options="-c default_transaction_read_only=on")
+        return lambda table: reader.table(
+            writer.create_table(next(NAMES), table).get_name().split(".")[-1]
+        )
+    if kind in ("ibis", "sqlite"):
+        ibis = pytest.importorskip("ibis")
+        connection = (ibis.duckdb if kind == "ibis" else ibis.sqlite).connect()
+        return lambda table: connection.create_table(next(NAMES), table)
+
     def convert(table):
-        path, frame = tmp_path / f"rows.{request.param}", table.to_pandas()
-        match request.param:
+        path, frame = folder / f"{next(NAMES)}.{kind}", table.to_pandas()
+        match kind:
             case "pandas":
                 return frame.set_axis([0] * len(frame))
             case "nullable":
-                return frame.convert_dtypes().astype({frame.columns[2]: "category"})
+                return frame.convert_dtypes().astype({frame.columns[1]: "category"})
             case "objects":
                 return frame.astype(object)
             case "polars":
@@ -53,19 +115,40 @@ def engine(request, tmp_path):
                 return pl.from_arrow(table).lazy()
             case "pyarrow":
                 return table
-            case "duckdb":
-                return duckdb.from_arrow(table)
-            case "ibis":
-                connection = pytest.importorskip("ibis").duckdb.connect()
-                return connection.create_table("rows", table)
-            case "spark":
-                return request.getfixturevalue("spark").createDataFrame(table)
             case "parquet":
                 pq.write_table(table, path)
             case "xlsx":
-                frame.to_excel(path, index=False)
+                zoned = frame.select_dtypes("datetimetz").columns
+                frame.astype(dict.fromkeys(zoned, str)).to_excel(path, index=False)
             case _:
-                frame.to_csv(path, index=False, sep="," if request.param == "csv" else "\t")
+                frame.to_csv(path, index=False)
         return path
 
     return convert
+
+
+def in_clickhouse(connection, table, folder):
+    """Only a column that has a null is Nullable, so that outer joins give zeros."""
+    name = next(NAMES)
+    fields = [column.with_nullable(bool(table[column.name].null_count)) for column in table.schema]
+    schema = pytest.importorskip("ibis").Schema.from_pyarrow(pa.schema(fields))
+    connection.create_table(name, schema=schema, engine="Memory")
+    pq.write_table(table, path := folder / f"{name}.parquet")
+    connection.con.command(f"INSERT INTO {name} SELECT * FROM file('{path}')")
+    return connection.table(name)
+
+
+@pytest.fixture(params=[*OTHERS, *WAREHOUSES])
+def engine(request, tmp_path):
+    return converter(request.param, request, tmp_path)
+
+
+@pytest.fixture(params=WAREHOUSES)
+def warehouse(request, tmp_path):
+    return converter(request.param, request, tmp_path)
+
+
+@pytest.fixture
+def convert(request, tmp_path):
+    """As `engine`, for the one that a test names."""
+    return lambda kind, table: converter(kind, request, tmp_path)(table)

@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import click
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bettest import BettestError, LiftEstimate, Measurements, Metric, read_experiment
-from bettest.cli.reading import with_columns
+from bettest import BettestError, LiftEstimate, Measurements, read_experiment
 from bettest.evidence.experiment import as_data, pairs_of
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.pairs import CountPairs
@@ -66,9 +64,9 @@ def test_each_comparison_is_that_of_its_experiment():
 
 
 def test_a_bad_experiment_neither_stops_the_others_nor_vanishes(write):
-    lines = ["007,B,100,12", "alone,a,9,1", "007,A,100,10", "007,C,100,101", "7,control,9,x"]
-    lines += ["7,a,9,1", "lost,x,9,1", "lost,y,9,1", ",a,9,1", "twice,a,9,1", "twice,a,10,2"]
-    lines += ["twice,b,9,1", "007,,9,1"]
+    lines = ["007,B,100,12", "alone,A,9,1", "007,A,100,10", "007,C,100,101", "7,control,9,x"]
+    lines += ["7,A,9,1", "lost,x,9,1", "lost,y,9,1", ",A,9,1", "twice,A,9,1", "twice,A,10,2"]
+    lines += ["twice,B,9,1", "007,,9,1"]
     archive = read_archive(write("\n".join(["experiment,arm,n,clicks", *lines])))
     assert archive.table.row(0) == ("007", "A", "B", 10, 100, 12, 100)
     reasons = ["only one", "more conversions", "'x' in the column", "the control", "the control"]
@@ -107,7 +105,7 @@ def test_wide_days_reduce_to_a_row_a_comparison(by, cumulative):
     counts = np.random.default_rng(0).poisson([40, 1000, 44, 1000], (len(index), 4))
     daily = pd.DataFrame(counts, index, CountPairs._fields)
     frame = (daily.groupby(keys).cumsum() if cumulative else daily).reset_index()
-    archive = read_archive(frame, by=by, metric="1", cumulative=cumulative or None)
+    archive = read_archive(frame, by=by, metric="1", cumulative=cumulative)
     expected = daily.groupby(keys).sum().xs(1, level="metric_id")
     np.testing.assert_array_equal(archive.archive.arms.count, expected.iloc[:, 1::2].stack())
     np.testing.assert_array_equal(archive.table.to_native()[expected.columns], expected)
@@ -122,26 +120,6 @@ def test_experiments_may_each_have_their_own_name_and_metric(write):
     assert read_archive(path, by="test_id").table["treatment_conversions"].to_list() == [2, 4]
     with pytest.raises(BettestError, match="Did you mean 'variant'"):
         read_archive(path, varient="arm")
-
-
-def test_the_command_gets_only_the_options_that_were_given():
-    seen = []
-
-    @click.command()
-    @with_columns
-    def command(columns):
-        seen.append(columns)
-
-    lines = ["", "--daily --by x --where q=a=b --control 0", "--metric a --metric b --cap 99%"]
-    for line in lines:
-        command.main(line.split(), standalone_mode=False)
-    assert seen[:2] == [
-        {},
-        {"cumulative": False, "by": ("x",), "where": ("q=a=b",), "control": "0"},
-    ]
-    assert seen[2] == {"metric": (Metric("a", cap=0.99), Metric("b", cap=0.99))}
-    with pytest.raises(BettestError, match="--per applies to a metric"):
-        command.main(["--per", "row"], standalone_mode=False)
 
 
 def test_the_first_arm_is_the_control_if_the_user_says_so(write):

@@ -14,14 +14,18 @@ CASES = [json.loads(line) for line in (FOLDER / "cases.jsonl").read_text("utf-8"
 def test_the_answer_is_right_or_a_question(cli, monkeypatch, case):
     monkeypatch.chdir(FOLDER)
     run = cli("analyze", *case["args"], "--json")
-    if not case.keys() & {"totals", "verdict"} or (run.code and case.get("may_refuse")):
-        assert case.get("then", "").partition(" ")[0] in run.error
+    if not case.keys() & {"totals", "lift", "verdict"} or (run.code and case.get("may_refuse")):
+        assert case["names"] in run.error
         if "then" not in case:
             return
         run = cli("analyze", *case["args"], *shlex.split(case["then"]), "--json")
     found = run.json
     assert found["verdict"] in case.get("verdict", [found["verdict"]])
-    assert found["arms"][-1]["name"] == case.get("name", found["arms"][-1]["name"])
+    arms = found["metrics"][0]["arms"] if "metrics" in found else found["arms"]
+    assert arms[-1]["name"] == case.get("name", arms[-1]["name"])
+    if "lift" in case:
+        assert arms[-1]["observed_lift"] == pytest.approx(case["lift"], abs=0.002)
     if "totals" in case:
-        totals = [[arm.get("conversions"), arm["visitors"]] for arm in found["arms"]]
-        assert totals == case["totals"]
+        for arm, (conversions, visitors) in zip(arms, case["totals"], strict=True):
+            assert arm["visitors"] == visitors
+            assert conversions in (None, arm.get("conversions"))

@@ -1,18 +1,15 @@
 """Conditions keep the rows that the same test in plain Python keeps, in every engine."""
 
 import datetime
+import decimal
 import operator
 
-import duckdb
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
-from bettest import BettestError
-from bettest.readers.filters.where import filtered, parse_condition, where_conditions
-from bettest.readers.request import Request
-from bettest.readers.sources import open_tables
+from bettest import BettestError, Metric
+from bettest.readers.experiment import read_experiments
 
 OPERATORS = {
     "=": operator.eq,
@@ -24,7 +21,6 @@ OPERATORS = {
 }
 TIMES = [datetime.datetime(2024, 3, 1) + datetime.timedelta(hours=13 * n) for n in range(6)]
 COLUMNS = {
-    "row": list(range(7)),
     "platform": ["web", "app", " Web", "tv", "app", "xbox", None],
     "spent": [0.0, 10.0, 9.5, -1.0, 100.0, float("nan"), None],
     "time": [*TIMES, None],
@@ -39,21 +35,25 @@ CASES = [
 ]
 
 
-def kept(source, *wheres, **options):
-    """The numbers of the rows that each `where` keeps."""
-    request = Request({}, **options)
-    with open_tables(request, source) as (table,):
-        parts = [filtered(table, request, where_conditions(w, table.names)) for w in wheres]
-        return [sorted(map(int, part.fetch(["row"])["row"].to_pylist())) for part in parts]
+def with_rows(columns):
+    """Each row twice, once in each arm, with a bit of its own as the outcome."""
+    size = len(next(iter(columns.values())))
+    rows = {"arm": ["a"] * size + ["b"] * size, "bit": [2**row for row in range(size)] * 2}
+    return pa.table(rows | {name: cells * 2 for name, cells in columns.items()})
+
+
+def kept(source, *wheres):
+    """The numbers of the rows that each condition keeps."""
+    metrics = [Metric("bit", where=where, aggregate="sum") for where in wheres]
+    found = read_experiments(source, metrics, unit="", date="")
+    sums = (round(one["a"].mean * one["a"].visitors) for one in found)
+    return [[row for row in range(8) if bits >> row & 1] for bits in sums]
 
 
 def test_every_operator_in_every_engine(engine):
-    source, wheres, expected = engine(pa.table(COLUMNS)), [], []
-    # Each query takes Spark a second.
-    signs = ["<="] if hasattr(source, "sparkSession") else OPERATORS
+    source, wheres, expected = engine(with_rows(COLUMNS)), [], []
     for column, text, read, bound in CASES:
-        for sign in signs:
-            compare = OPERATORS[sign]
+        for sign, compare in OPERATORS.items():
             wheres.append(f"{column}{sign}{text}")
             expected.append(
                 [
@@ -66,7 +66,6 @@ def test_every_operator_in_every_engine(engine):
     assert dict(zip(wheres, found, strict=True)) == dict(zip(wheres, expected, strict=True))
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table, duckdb.from_arrow])
 @pytest.mark.parametrize(
     ("cells", "where", "rows"),
     [
@@ -78,7 +77,7 @@ def test_every_operator_in_every_engine(engine):
         (["True", "False", "TRUE"], "x!=1", [1]),
         (["True", "False", "TRUE"], "x>0", [0, 2]),
         (["1.9.2", "1.10.0", "2.0.0"], "x>=1.10.0", [1, 2]),
-        (["13/03/2024 10:00", "02/04/2024 09:30", "Total"], "x<=2024-03-13", [0]),
+        (["13/03/2024 10:00", "02/04/2024 09:30"], "x<=2024-03-13", [0]),
         (["Mar 13, 2024", "Apr 2, 2024"], "x=2024-04-02", [1]),
         (["2024-03-13T23:59:59+09:00", "2024-03-14"], "x>2024-03-13 23:00", [0, 1]),
         (["20240313", "20240314"], "x>2024-03-13", [1]),
@@ -87,13 +86,18 @@ def test_every_operator_in_every_engine(engine):
         (["a", "", None], "x=", [1, 2]),
         (["a", "b", None], "x != 'a'", [1, 2]),
         (["<18", "18+"], {"x": "<18"}, [0]),
+        (["Trinidad and Tobago", "Tobago"], "x=Trinidad and Tobago and bit>0", [0]),
+        (
+            ["2024-03-03T15:59:59-08:00", "2024-03-03T16:00:00-08:00"],
+            "x>=2024-03-04T00:00:00Z",
+            [1],
+        ),
+        ([decimal.Decimal("19.99"), decimal.Decimal("20.00")], "x<=19.99", [0]),
         ([1, 2, 3], ["x>1", "x<3"], [1]),
     ],
 )
-def test_cells_in_any_style(convert, cells, where, rows):
-    columns = {"row": range(len(cells)), "x": cells}
-    source = convert(pa.table(columns) if convert is duckdb.from_arrow else columns)
-    assert kept(source, where) == [rows]
+def test_cells_in_any_style(cells, where, rows):
+    assert kept(with_rows({"x": cells}), where) == [rows]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,9 @@ def test_cells_in_any_style(convert, cells, where, rows):
         ({"platform": "!=web"}, "where='platform!=web'"),
         ({"platform": ["web", "app"]}, "one value"),
         ("platform", "takes a condition"),
-        ("platform!=web and spent>0", "each condition on its own"),
+        ("platform=web or spent>0", "not 'or'"),
+        ("platform=web and spend>0", "Did you mean 'spent'"),
+        ("time>2024-03-01T00:00:00Z", "--time-zone"),
         ("platform>3", "'.*' in the column 'platform' is not a number"),
         ("spent>1000", "no row where 'spent' > '1000'"),
         ("spent>", "Give a value"),
@@ -119,12 +125,10 @@ def test_cells_in_any_style(convert, cells, where, rows):
 )
 def test_what_cannot_be_honoured_is_refused(where, message):
     with pytest.raises(BettestError, match=message):
-        kept(pa.table(COLUMNS | {"written": ["01/02/2024"] * 7}), where)
+        table = with_rows(COLUMNS | {"written": ["01/02/2024"] * 7})
+        read_experiments(table, ["bit"], where=where, unit="", date="")
 
 
 def test_a_column_whose_whole_name_matches_wins():
-    names = ["spent", "spent>0", "age>30"]
-    assert parse_condition("spent>0", names) is None
-    assert parse_condition("spent>1", names) == ("spent", ">", "1")
-    assert parse_condition("age>30=yes", names) == ("age>30", "=", "yes")
-    assert parse_condition("spent=a=b", names) == ("spent", "=", "a=b")
+    table = with_rows({"spent": [0, 2, 1], "spent>0": [1, 0, 0], "age>30": ["no", "yes", "no"]})
+    assert kept(table, "spent>0", "spent>1", "age>30=yes") == [[0], [1], [1]]

@@ -11,7 +11,7 @@ from bettest import BettestError, Measurements, read_experiment
 from bettest.evidence.arms import Counts
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-DAILY = pd.read_csv(EXAMPLES / "daily.csv")
+DAILY = pd.read_csv(EXAMPLES / "daily.csv").rename(columns={"new_visitors": "visitors"})
 FIGURES = ["conversions", "visitors"]
 SUMS = {name: tuple(row) for name, row in DAILY.groupby("variant")[FIGURES].sum().iterrows()}
 RUNNING = DAILY.assign(**DAILY.groupby("variant")[FIGURES].cumsum())
@@ -36,7 +36,7 @@ def test_the_examples():
 
 
 @pytest.mark.parametrize("shape", [pd.DataFrame, wide])
-@pytest.mark.parametrize(("frame", "cumulative"), [(DAILY, None), (RUNNING, True)], ids=range(2))
+@pytest.mark.parametrize(("frame", "cumulative"), [(DAILY, False), (RUNNING, True)], ids=range(2))
 def test_daily_and_cumulative_totals_agree_in_any_order(shape, frame, cumulative):
     experiment = read_experiment(shape(frame).sample(frac=1, random_state=0), cumulative=cumulative)
     assert dict(experiment) == SUMS == experiment.history[-1].arms
@@ -73,7 +73,7 @@ def test_names_say_that_totals_are_cumulative():
     assert read_experiment(RUNNING.head(4).rename(columns=names))["control"] == tuple(
         RUNNING.loc[2, FIGURES]
     )
-    with pytest.raises(BettestError, match="called cumulative but often fall"):
+    with pytest.raises(BettestError, match="called cumulative, but their counts often fall"):
         read_experiment(DAILY.rename(columns=names))
 
 
@@ -134,7 +134,7 @@ def test_dates_with_two_readings(write):
     assert (guessed["control"].visitors, guessed.history[1].day.day) == (6000, 5)
     assert codes(guessed) == ["ambiguous_dates"]
     with pytest.raises(BettestError, match=r"'04/03/2024' .* --day-first"):
-        read_experiment(path, date="date")
+        read_experiment(path, date="date", cumulative=False)
     assert read_experiment(path, day_first=True, cumulative=False).history[1].day == datetime.date(
         2024, 3, 5
     )
@@ -176,7 +176,7 @@ def test_an_outcome_may_change_after_the_first_rows(write, late, value):
         ("arm,users,signups,paid\nb,9,1,1\na,99,9,7", {"metric": "Paid"}, (7, 99)),
         ("arm,sessions,ok\na,3,1\na,2,0\nb,4,1\nb,1,0\nb,2,0", {"metric": "ok"}, (1, 2)),
         ("user_id,arm,views,clicks\n1,a,3,1\n2,a,2,0\n3,b,4,1", {}, (1, 2)),
-        ("arm,n,clicks\nall,50,1\na,99,7\nb,9,1", {}, (7, 99)),
+        ("arm,n,clicks\nall,108,8\na,99,7\nb,9,1", {}, (7, 99)),
         (
             "day,arm,n,clicks\n1,a,50,1\n2,a,50,2\nTotal,a,100,3\n1,b,9,1",
             {"cumulative": False},
@@ -230,16 +230,20 @@ def test_findings(write, text, code):
         ("arm,n,clicks,clicks\na,9,9,1\nb,9,9,1", {}, "Several columns are called 'clicks'"),
         ("arm,n,clicks\na,9,1\nb,9,1", {"metric": "click"}, "Did you mean 'clicks'"),
         ("arm,traffic,clicks\na,9,3\nb,9,2\na,9,2\nb,9,4", {}, "more than 0 and 1.*--visitors"),
-        ("arm,converted,count\na,0,90\na,1,10\nb,0,80\nb,0,20", {}, "only 0 and 1 beside 'count'"),
+        ("arm,converted,count\na,0,90\na,1,10\nb,0,80\nb,0,20", {}, "appears again.*--unit"),
         ("arm,n,revenue\na,900,300\nb,900,350", {"metric": "revenue"}, "nothing of its spread"),
-        ("arm,converted\na,1\nb,maybe\nb,0", {}, "'maybe' in the column 'converted' .* data row 2"),
+        (
+            "arm,converted\na,1\nb,maybe\nb,0",
+            {},
+            "'maybe' in the column 'converted' is not a number",
+        ),
         ("arm,value\na,1.5\na,2\nb,inf\nb,1", {}, "'value'.*(finite|not a number)"),
         ("uid,arm,value\n1,a,\n2,b,", {}, "'value' has no values"),
         ("test,arm,converted\nx,a,1\ny,b,0", {}, "'test' holds several values"),
         (
             "os,arm,n,clicks\nx,a,9,2\ny,a,5,3\nz,a,14,5\nx,b,9,2\ny,b,4,3\nz,b,13,5",
             {},
-            "the sum of",
+            "--add-over os",
         ),
         ("n_c,clicks_c,n_t,clicks_t\n9,1,9,2\n8,1,8,2", {}, "several comparisons"),
         ("lift,se\n0.1,0.1", {}, "LiftEstimate"),

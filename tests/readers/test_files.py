@@ -2,24 +2,16 @@ import bz2
 import gzip
 import io
 import lzma
-import subprocess
 import sys
 import zipfile
 
-import duckdb
 import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from bettest import BettestError, read_experiment
-from bettest.readers.files.delimited import _closes_quotes
-from bettest.readers.files.scans import connect
-from bettest.readers.request import Request
-from bettest.readers.sources import open_tables
 
 CLEAN = "variant,visitors,conversions\ncontrol,50000,2000\nvariée,50120,2185\n"
 TOTALS = {"control": (2000, 50000), "variée": (2185, 50120)}
@@ -105,7 +97,9 @@ def test_several_files_are_joined_by_column_name(write, tmp_path):
     for source in (tmp_path / "*.csv", [first, str(second), tmp_path / "?.csv"]):
         experiment = read_experiment(source)
         assert (dict(experiment), experiment.files) == (TOTALS, (first, second))
-    with pytest.raises(BettestError, match=r"3\.csv has the columns 'variant', 'users'"):
+    with pytest.raises(
+        BettestError, match="some of the tables lack: 'visitors', 'conversions', 'users'"
+    ):
         read_experiment([first, write("variant,users\nb,1\n", "3.csv")])
 
 
@@ -139,7 +133,7 @@ def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
         ]:
             sheet.append(row)
     book.save(path := tmp_path / "book.xlsx")
-    with pytest.raises(BettestError, match=r"--sheet .* 'one', 'two'"):
+    with pytest.raises(BettestError, match=r"'one', 'two'.* --sheet"):
         read_experiment(path)
     assert read_experiment(path, sheet="two")["0"] == (900, 1.25, 2.125)
     with pytest.raises(BettestError, match=r"--encoding .* is for a text file"):
@@ -161,21 +155,6 @@ def test_a_sheet_of_what_is_no_workbook_is_refused(tmp_path):
 def test_a_source_that_is_no_local_file_is_refused(source, message):
     with pytest.raises(BettestError, match=message):
         read_experiment(source)
-
-
-def test_duckdb_loads_no_extension():
-    query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%known_extensions'"
-    with connect() as connection:
-        assert connection.sql(query).fetchall() == [("false",), ("false",)]
-
-
-@pytest.mark.skipif(duckdb.__version__ < "2", reason="DuckDB 1 imports pandas itself")
-def test_a_plain_csv_needs_no_pandas(write):
-    script = "import sys, bettest; bettest.read_experiment(sys.argv[1:]); print(*sys.modules)"
-    for content in (CLEAN, USERS):
-        output = subprocess.check_output([sys.executable, "-c", script, write(content)], text=True)
-        assert "duckdb" in output.split()
-        assert "pandas" not in output.split()
 
 
 @pytest.mark.slow
@@ -217,13 +196,6 @@ def test_a_stray_quote_anywhere_is_refused(write, opens, swallowed):
     comments = {opens: '"tv'} | ({opens + swallowed: '27"'} if swallowed else {})
     with pytest.raises(BettestError, match=f"quotes in line {opens + 2} "):
         read_experiment(write(with_comments(comments)))
-
-
-@given(st.lists(st.lists(st.sampled_from(['""', "x" * 21, '"' + "x" * 70 + '"', '"']))))
-def test_the_parity_of_quotes_is_that_of_counting_them(pieces):
-    lines = ["".join(line) for line in pieces]
-    expected = all(line.count('"') % 2 == 0 for line in lines)
-    assert _closes_quotes("\n".join(lines).encode()) == expected
 
 
 def test_line_breaks_and_inch_marks_in_free_text_are_kept(write):
@@ -306,5 +278,43 @@ def test_rows_can_name_their_file_or_sheet(write, tmp_path):
         sheet.append([9, 1])
     book.save(tmp_path / "book.xlsx")
     for origin, name in (("file", "*.csv"), ("sheet", "book.xlsx")):
-        with open_tables(Request({}), tmp_path / name, origin=origin) as (table,):
-            assert sorted(table.fetch([origin])[origin].to_pylist()) == ["it's new", "old"]
+        found = read_experiment(tmp_path / name, variant=origin)
+        assert dict(found) == {"old": (1, 9), "it's new": (1, 9)}
+
+
+def save_workbook(path, **sheets):
+    with pd.ExcelWriter(path) as book:
+        for title, columns in sheets.items():
+            pd.DataFrame(columns).to_excel(book, sheet_name=title, index=False)
+    return path
+
+
+def test_events_and_assignments_may_be_sheets_of_one_workbook(tmp_path):
+    orders = {"user_id": [1, 1, 2], "revenue": [5, 6, 7]}
+    users = {"user_id": [1, 2, 3, 4], "variant": [*"ABAB"]}
+    book = save_workbook(tmp_path / "book.xlsx", users=users, orders=orders)
+    for source, assignments, sheet in [
+        (book, book, None),
+        (book, book, "orders"),
+        (f"{book}#orders", f"{book}#users", None),
+        (pd.DataFrame(orders), book, "users"),
+    ]:
+        found = read_experiment(source, assignments=assignments, sheet=sheet)
+        assert [arm.mean for arm in found.values()] == [5.5, 3.5]
+    with pytest.raises(BettestError, match="--assignments"):
+        read_experiment(book)
+
+
+def test_sheets_may_differ_by_an_unused_column(tmp_path):
+    old, new = {"converted": [0, 1, 0], "note": ["x", "y", "z"]}, {"converted": [1, 1, 0]}
+    found = read_experiment(save_workbook(tmp_path / "b.xlsx", old=old, new=new), variant="sheet")
+    assert dict(found) == {"old": (1, 3), "new": (2, 3)}
+    assert any("lack: 'note'" in note for note in found.notes)
+    book = save_workbook(tmp_path / "b.xlsx", old=old | {"user_id": [1, 1, 2]}, new=new)
+    with pytest.raises(BettestError, match="lack 'user_id'"):
+        read_experiment(book, variant="sheet")
+
+
+@pytest.mark.parametrize("title", ["", "Checkout test by variant and date\n"])
+def test_single_spaces_separate_columns(write, title):
+    assert dict(read_experiment(write(title + CLEAN.replace(",", " ")))) == TOTALS

@@ -40,22 +40,16 @@ def codes(experiment):
 READ = {
     "bracketed total": CLEAN + "Total (all),1700,71",
     "total of distinct users": CLEAN + "Total,1650,70",
-    "combined": CLEAN + "Combined,1700,71",
     "average": CLEAN + "Average,850,36",
     "footer": CLEAN + "\nExported on 2024-05-01",
     "row count": CLEAN + "(2 rows)",
     "analytics total": "# Report\n\n" + HEAD + ",1690,71,Grand total\nA,900,30\nB,800,41",
     "title with figures": "Report,2024\nFrom,2024-05-01,2024-05-14\n" + CLEAN,
     "pivot": CLEAN.replace(HEAD, "Row Labels,Sum of Visitors,Sum of Conversions\n"),
-    "subtotals": "arm,os,n,clicks\nA,x,500,20\nA,y,400,10\nA Total,,900,30\nB,x,500,21\n"
-    "B,y,300,20\nB Total,,800,41\nGrand Total,,1700,71",
     "rate beside count": "arm,n,Conversions,Conversion %\nA,900,30,3.3\nB,800,41,5.1",
-    "countries of one size": "arm,country,n,clicks\nA,de,450,10\nA,fr,450,20\nB,de,400,11\n"
-    "B,fr,400,30",
     "difference": CLEAN + "Difference,-100,11",
     "lift": CLEAN + "Lift,-11%,37%",
     "B less A": CLEAN + "B - A,100,11",
-    "small blank": "arm,os,n,clicks\nA,x,800,20\nA,,100,10\nB,x,750,21\nB,,50,20",
     "frequencies": "arm,converted,Freq\nA,FALSE,870\nA,TRUE,30\nB,FALSE,759\nB,TRUE,41",
     "retention columns": "arm,n,clicks,d1_users,d7_users,d30_users\nA,900,30,3,2,1\nB,800,41,3,2,1",
     "lines in a note": 'arm,n,clicks,note\nA,900,30,"one,\ntwo\nthree\nfour"\nB,800,41,',
@@ -74,7 +68,7 @@ REFUSED = {
     "goals by any name": (
         "arm,os,what,n,clicks\n"
         + "".join(f"{a},p,x,90,9\n{a},p,y,90,2\n{a},q,x,50,4\n{a},q,y,50,1\n" for a in "AB"),
-        "each 'what' may count the same visitors",
+        "--add-over os --add-over what",
     ),
     "overlapping segments": (
         "arm,who,n,clicks\n"
@@ -85,11 +79,11 @@ REFUSED = {
     "cohort": (daily([900] * 4, [10, 17, 21, 22]), "--cumulative"),
     "outcomes with no count": (
         "arm,converted,people\nA,0,870\nA,1,30\nB,0,759\nB,1,41",
-        "one row for each arm and value of 'converted'.*--visitors",
+        "one row for each 'arm' and 'converted'.*--visitors",
     ),
     "days as users": (
         daily([90, 80, 85], [400, 300, 350], names="date,arm,traffic,revenue"),
-        "one row for each arm and 'date'",
+        "one row for each 'arm' and 'date'",
     ),
     "rate as count": ("arm,n,Conversion (%)\nA,900,4\nB,800,5", "holds the conversions"),
     "stray quote": (
@@ -102,7 +96,10 @@ REFUSED = {
     ),
     "B and C": ("Users B,Clicks B,Users C,Clicks C\n9,1,9,2", "'Users B', 'Users C' are not"),
     "A, B and C": ("n_a,clicks_a,n_b,clicks_b,n_c,clicks_c\n9,1,9,2,9,3", "its own rows"),
-    "excess": (daily([900, 800, 850], [30, 950, 20]), r"row 3 .* more conversions \(950\)"),
+    "excess": (
+        daily([900, 800, 850], [30, 950, 20], names="date,arm,new_users,conversions"),
+        r"row 3 .* more conversions \(950\)",
+    ),
     "unique or not": ("arm,n,Unique Clicks,Total Clicks\nA,9,1,2\nB,9,2,3", "could be the conv"),
     "thousands": ("id\tarm\trevenue\n1\tA\t250\n2\tB\t1.499\n3\tA\t80\n4\tB\t0", "--decimal"),
     "merged cells": ("day,arm,n,clicks\n1,A,9,1\n2,,9,1\n1,B,9,2\n2,,9,2", "'arm' is blank"),
@@ -133,20 +130,6 @@ def test_the_options_that_a_refusal_names_settle_it(write):
         read("rate as count", conversions="Conversion (%)")
 
 
-@pytest.mark.parametrize("segments", [["all"], ["de", "fr", "us"]])
-def test_plain_days_are_added_with_no_question(segments):
-    index = pd.MultiIndex.from_product(
-        [range(7), ["A", "B"], segments], names=["day", "arm", "country"]
-    )
-    for seed in range(8):
-        random = np.random.default_rng(seed)
-        visitors = 900 + random.integers(-90, 90, len(index))
-        frame = pd.DataFrame({"n": visitors, "clicks": random.binomial(visitors, 0.05)}, index)
-        experiment = read_experiment(frame)
-        assert experiment["B"] == tuple(frame.xs("B", level="arm")[["clicks", "n"]].sum())
-        assert ("over 'country'" in experiment.notes[-1]) == (len(segments) > 1)
-
-
 def test_counts_of_each_outcome_from_any_group_by():
     keys = ["arm", "converted"]
     users = USERS.assign(date=USERS.date.dt.date)
@@ -156,18 +139,18 @@ def test_counts_of_each_outcome_from_any_group_by():
         users.value_counts(["date", *keys]).sort_index().reset_index(),
         pl.from_pandas(users).group_by(keys).len(),
         duckdb.sql("SELECT arm, converted, count(*) FROM users GROUP BY ALL"),
-        users.assign(size=3),
-        users.assign(size=3, city=[f"c{max(n % 899, n // 900 * n)}" for n in range(1700)]),
+        users.assign(size=3).drop(columns="date").assign(user_id=range(1700)),
     ]:
         for options in ({}, {"cumulative": False}):
             if options or "date" not in table.columns:
                 assert dict(read_experiment(table, **options)) == TOTALS
 
 
-def test_a_sum_under_any_label_is_no_arm_and_an_arm_may_be_called_total(write):
+def test_a_sum_under_any_label_is_no_arm(write):
     with pytest.raises(BettestError, match="'Yhteensä' are the sum of the other arms"):
         read_experiment(write(CLEAN + "Yhteensä,1700,71"))
-    assert list(read_experiment(write(CLEAN + "Total,910,35"))) == ["A", "B", "Total"]
+    with pytest.raises(BettestError, match="named like a total"):
+        read_experiment(write(CLEAN + "Total,910,35"))
     assert list(read_experiment(write(CLEAN + "C,1700,71"))) == ["A", "B", "C"]
     lines = [f"{test},{arm},900,30" for test in ("Overall", "x", "y") for arm in "AB"]
     assert len(read_archive(write("\n".join(["test,arm,n,clicks", *lines])))) == 3
@@ -192,7 +175,6 @@ def test_dates_with_no_year_are_not_elapsed_days(write):
     [
         (["24-05-13", "24-05-14", "24-05-15"], [13, 14, 15], ["ambiguous_dates"]),
         (["13-05-24", "14-05-24", "15-05-24"], [13, 14, 15], []),
-        (["2024-05-13", "2024-05-14", "1970-01-01"], [13, 14], ["missing_dates"]),
         (['"Mon, May 13, 2024"', "Tuesday 14 May 2024", "Wed 2024-05-15"], [13, 14, 15], []),
     ],
 )
@@ -208,7 +190,9 @@ def test_a_wide_table_gives_a_row_out_for_each_row_in(write):
     named = read_archive(write(f"name,{WIDE}\nx,1,9,2,9\nnot run,,,,\n,,,,\n"))
     assert [bool(problem) for problem in named.problems] == [False, True]
     reruns = write(f"test,date,{WIDE}\nx,2023-01-01,1,9,2,9\nx,2024-01-01,2,8,1,10")
-    assert len(read_archive(reruns)) == len(read_archive(pd.read_csv(reruns))) == 2
+    with pytest.raises(BettestError, match="--daily"):
+        read_archive(reruns)
+    assert len(read_archive(reruns, by=["test", "date"])) == 2
     assert len(read_archive(reruns, by="test", cumulative=False)) == 1
 
 
@@ -270,5 +254,29 @@ def test_a_time_of_day_stops_nothing():
 
 def test_a_type_that_the_engine_cannot_convert_gets_a_message():
     frame = pl.from_pandas(USERS).with_columns(pl.col("converted").cast(pl.Int128))
-    with pytest.raises(BettestError, match="cast it"):
+    with pytest.raises(BettestError, match="Int128: give text or numbers"):
         read_experiment(frame)
+
+
+def test_subtotals_are_left_out_of_labels_that_are_added(write):
+    lines = ["A,x,500,20", "A,y,400,10", "A Total,,900,30", "B,x,500,21", "B,y,300,20"]
+    text = "\n".join(["arm,os,n,clicks", *lines, "B Total,,800,41", "Grand Total,,1700,71"])
+    assert dict(read_experiment(write(text), add_over="os")) == TOTALS
+
+
+@pytest.mark.parametrize(
+    ("names", "control"),
+    [
+        (["Test Banner", "Control Banner"], "Control Banner"),
+        (["Red banner", "banner_control"], "banner_control"),
+        (["Sidebar", "Control Panel"], None),
+        (["Test", "No control"], None),
+    ],
+)
+def test_a_control_may_have_more_to_its_name(write, names, control):
+    path = write(HEAD + "".join(f"{name},900,30\n" for name in names))
+    if control is None:
+        with pytest.raises(BettestError, match="--control"):
+            read_experiment(path)
+    else:
+        assert read_experiment(path).names[0] == control

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bettest import BettestError, Metric, read_experiment
 from bettest.evidence.arms import control_of_listed
@@ -32,66 +34,8 @@ def running(*labels):
     return table.assign(**table.groupby(["variant", *labels])[FIGURES].cumsum())
 
 
-def stacked(*labels):
-    return pd.concat([by(name).rename(columns={name: "segment"}) for name in labels])
-
-
 TRUTH = {row.variant: (row.conversions, row.users) for row in by().itertuples()}
-ORDINARY = {
-    "days": by("date"),
-    "days under another name": by("date").rename(columns={"date": "Datum"}),
-    "days with a weekday and a rate": by("date").assign(
-        weekday=lambda x: pd.to_datetime(x.date).dt.day_name(),
-        rate=lambda x: (x.conversions / x.users).round(2),
-    ),
-    "a label of any name": by("club"),
-    "a grid": by("date", "device", "club"),
-    "named running totals": running("device").rename(columns=lambda n: "cum_" * (n in FIGURES) + n),
-}
 # With what the question says, and the options that answer it.
-DOUBTFUL = {
-    "running totals": (running("device"), "--cumulative", {"cumulative": True}),
-    "numbered pulls": (
-        running().assign(date=[*range(9)] * 2).rename(columns={"date": "seq"}),
-        "moves one way",
-        {"date": "seq", "cumulative": True},
-    ),
-    "rollup": (pd.concat([by("device"), by()]), "'device!='", {"where": "device!="}),
-    "rollup with a label": (
-        pd.concat([by("device"), by().assign(device="-1")]),
-        "the sum of the others",
-        {"where": "device!=-1"},
-    ),
-    "rollup of days": (pd.concat([by("date"), by()]), "'date!='", {"where": "date!="}),
-    "grouping sets": (pd.concat([by("device"), by("club")]), "blank", {"where": "club!="}),
-    "two breakdowns": (stacked("device", "club"), "the sum of the others", None),
-    "three breakdowns": (stacked("device", "club", "country"), "several kinds", None),
-    "overlapping exports": (pd.concat([by("date"), by("date").tail(2)]), "appears again", None),
-    "goals": (by("club").rename(columns={"club": "goal"}), "--add-over", {"add_over": "goal"}),
-    "sums": (by().rename(columns={"conversions": "sum"}), "--conversions", {"conversions": "sum"}),
-}
-
-
-@pytest.mark.parametrize("kind", ORDINARY)
-def test_ordinary_totals_need_no_option(kind):
-    experiment = read_experiment(ORDINARY[kind].sample(frac=1, random_state=0))
-    assert (dict(experiment), experiment.findings) == (TRUTH, ())
-
-
-@pytest.mark.parametrize("kind", DOUBTFUL)
-def test_rows_that_may_count_a_visitor_twice_get_a_question(write, kind):
-    table, question, answer = DOUBTFUL[kind]
-    path = write(table.to_csv(index=False))
-    with pytest.raises(BettestError, match=question):
-        read_experiment(path)
-    if answer is not None:
-        assert dict(read_experiment(path, **answer)) == TRUTH
-
-
-@pytest.mark.parametrize("kind", ["rollup", "rollup of days", "overlapping exports"])
-def test_saying_that_rows_are_daily_adds_no_total_and_no_copy(kind):
-    with pytest.raises(BettestError, match=DOUBTFUL[kind][1]):
-        read_experiment(DOUBTFUL[kind][0], cumulative=False)
 
 
 @pytest.mark.parametrize("name", ["bookings", "amount_paid", "minutes_watched"])
@@ -100,21 +44,6 @@ def test_a_total_is_no_count_of_conversions_unless_its_name_says_so(name):
         read_experiment(by().rename(columns={"conversions": name}), metric=name)
     retained = by().rename(columns={"conversions": "retained_7d"})
     assert dict(read_experiment(retained, metric="retained_7d")) == TRUTH
-
-
-def test_segments_of_totals_have_every_arm_and_leave_the_totals_alone():
-    table = by("date", "device", "country").replace({"device": {"tablet": None}})
-    table = table[(table.variant == "control") | (table.country != "DE")]
-    experiment = read_experiment(table, segments=["device", "country"])
-    assert dict(experiment) == dict(read_experiment(table, add_over="country"))
-    device, country = experiment.breakdowns
-    assert (device.values, country.values) == (("desktop", "mobile", ""), ("DE", "UK", "US"))
-    expected = table.pivot_table("users", "country", "variant", "sum", fill_value=0)
-    np.testing.assert_array_equal(country.archive.arms.count, expected.stack())
-    days = country.archive.days
-    np.testing.assert_array_equal(np.bincount(days.arm, days.moments.count), expected.stack())
-    with pytest.raises(BettestError, match="may be the total"):
-        read_experiment(DOUBTFUL["grouping sets"][0], segments=["device", "club"])
 
 
 def test_each_listed_metric_is_of_its_own_kind(write):
@@ -149,41 +78,116 @@ def test_position_decides_only_where_names_say_nothing(names, control):
         assert control_of_listed(names) == control
 
 
-def test_a_region_may_be_called_na(write):
-    table = by("country").replace({"country": {"US": "NA", "DE": None}})
-    (regions,) = read_experiment(write(table.to_csv(index=False)), segments="country").breakdowns
-    assert regions.values == ("NA", "UK", "")
+def renamed(table, prefix):
+    return table.rename(columns=lambda name: prefix * (name in FIGURES) + name)
 
 
-def dated(visitors, conversions):
-    days = pd.date_range("2025-03-03", periods=visitors.shape[1]).date
-    return pd.DataFrame(
-        {
-            "date": np.tile(days, 2),
-            "variant": np.repeat(["control", "new"], len(days)),
-            "users": visitors.round().ravel(),
-            "conversions": conversions.round().ravel(),
-        }
-    )
+# With what the question says, and the options that answer it. With none, the names settle it.
+TABLES = {
+    "new users": (by("date").rename(columns={"users": "New users"}), None, {}),
+    "named running totals": (renamed(running(), "cum_"), None, {}),
+    "days": (by("date"), "--daily.*Active users cannot be added", {"cumulative": False}),
+    "days under another name": (
+        by("date").rename(columns={"date": "Datum"}),
+        "--daily",
+        {"cumulative": False},
+    ),
+    "days with a weekday and a rate": (
+        by("date").assign(
+            weekday=lambda x: pd.to_datetime(x.date).dt.day_name(),
+            rate=lambda x: (x.conversions / x.users).round(2),
+        ),
+        "--daily",
+        {"cumulative": False},
+    ),
+    "running totals": (running(), "--cumulative", {"cumulative": True}),
+    "a label": (by("club"), "--add-over club.*--segment club", {"add_over": "club"}),
+    "a grid": (
+        by("date", "device", "club"),
+        "--add-over device --add-over club",
+        {"add_over": "club", "segments": "device", "cumulative": False},
+    ),
+    "running totals by label": (
+        renamed(running("device"), "cum_"),
+        "--add-over",
+        {"add_over": "device"},
+    ),
+    "numbered pulls": (
+        running().assign(date=[*range(9)] * 2).rename(columns={"date": "seq"}),
+        "--date",
+        {"date": "seq", "cumulative": True},
+    ),
+    "rollup": (pd.concat([by("device"), by()]), "'device!='", {"where": "device="}),
+    "rollup of days": (
+        pd.concat([by("date"), by()]),
+        "'date!='",
+        {"where": "date!=", "cumulative": False},
+    ),
+    "sums": (by().rename(columns={"conversions": "sum"}), "--conversions", {"conversions": "sum"}),
+}
 
 
-@pytest.mark.parametrize("size", [2000, 100_000])
-@pytest.mark.parametrize("days", [3, 7, 14])
-def test_snapshots_whose_counts_jitter_are_not_added(size, days):
-    random = np.random.default_rng(days)
-    share_of_day = 0.5 ** np.arange(1, days + 1)
-    for _ in range(3):
-        jitter, other = random.normal(1, 0.004, (2, 2, days))
-        converted = random.poisson(0.05 * size * share_of_day, (2, days)).cumsum(axis=1)
-        for conversions in (converted, converted * jitter, converted * other):
-            with pytest.raises(BettestError, match="--cumulative"):
-                read_experiment(dated(size * jitter, conversions))
+@pytest.mark.parametrize("kind", TABLES)
+def test_rows_are_added_only_if_names_or_options_say_so(write, kind):
+    table, question, answer = TABLES[kind]
+    path = write(table.sample(frac=1, random_state=0).to_csv(index=False))
+    if question is not None:
+        with pytest.raises(BettestError, match=question):
+            read_experiment(path)
+    experiment = read_experiment(path, **answer)
+    assert (dict(experiment), experiment.findings) == (TRUTH, ())
 
 
-@pytest.mark.parametrize("swing", [0, 0.1])
-def test_a_week_of_ordinary_days_is_added(swing):
-    random = np.random.default_rng(0)
-    for _ in range(10):
-        visitors = random.poisson(10_000 * random.lognormal(0, swing, 7), (2, 7))
-        table = dated(visitors, random.binomial(visitors, 0.05))
-        assert read_experiment(table)["control"].visitors == visitors[0].sum()
+@given(st.integers(0, 1000), st.integers(2, 30), st.floats(0, 0.5))
+@settings(max_examples=15)
+def test_no_figures_get_active_users_added(seed, days, swing):
+    random = np.random.default_rng(seed)
+    users = random.poisson(2000 * random.lognormal(0, swing, 2 * days))
+    dates = np.repeat(pd.date_range("2025-03-03", periods=days), 2)
+    table = {"date": dates, "arm": ["a", "b"] * days, "users": users}
+    with pytest.raises(BettestError, match="--daily"):
+        read_experiment(pd.DataFrame(table).assign(conversions=random.binomial(users, 0.05)))
+
+
+@pytest.mark.parametrize("label", [None, "All", "Total", "(all devices)"])
+@pytest.mark.parametrize("option", ["add_over", "segments"])
+def test_a_blank_label_or_a_total_stops_the_read_even_so(label, option):
+    table = pd.concat([by("device"), by().assign(device=label)])
+    with pytest.raises(BettestError, match="may be the total of the others"):
+        read_experiment(table, **{option: "device"})
+
+
+def test_saying_that_rows_are_daily_adds_no_copy():
+    with pytest.raises(BettestError, match=r"appears again.*Remove the copy"):
+        read_experiment(pd.concat([by("date"), by("date").tail(2)]), cumulative=False)
+
+
+def test_segments_of_totals_have_every_arm_and_leave_the_totals_alone(write):
+    table = by("date", "device", "country").replace({"country": {"US": "NA"}})
+    table = table[(table.variant == "control") | (table.country != "DE")]
+    path = write(table.to_csv(index=False))
+    experiment = read_experiment(path, segments=["device", "country"], cumulative=False)
+    assert experiment["new"] == tuple(table[table.variant == "new"][FIGURES].sum())
+    country = experiment.breakdowns[1]
+    assert country.values == ("DE", "NA", "UK")
+    expected = table.pivot_table("users", "country", "variant", "sum", fill_value=0)
+    np.testing.assert_array_equal(country.archive.arms.count, expected.stack())
+    days = country.archive.days
+    np.testing.assert_array_equal(np.bincount(days.arm, days.moments.count), expected.stack())
+
+
+def test_a_count_of_users_for_each_value_of_the_outcome():
+    users = USERS.assign(orders=np.random.default_rng(1).poisson(0.5, len(USERS)))
+    table = users.groupby(["variant", "orders"], as_index=False).size()
+    with pytest.raises(BettestError, match="--add-over orders"):
+        read_experiment(table, metric="orders")
+    found = read_experiment(table, metric="orders", add_over="orders")
+    truth = users.groupby("variant").orders.agg(["count", "mean", "std"])
+    np.testing.assert_allclose(list(found.values()), truth)
+
+
+def test_a_metric_may_pick_its_own_rows_of_totals():
+    metrics = [Metric("conversions", where=f"club={club}") for club in ("gold", "basic")]
+    gold, basic = read_experiments(by("club"), metrics)
+    assert gold["new"].visitors == ((USERS.variant == "new") & (USERS.club == "gold")).sum()
+    assert basic["new"].visitors == ((USERS.variant == "new") & (USERS.club == "basic")).sum()

@@ -1,15 +1,10 @@
 """Rows of users, against the same sums done by hand in pandas."""
 
-import datetime
-
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 
-from bettest import BettestError, Metric, read_experiment
-from bettest.readers.archive import read_archive
+from bettest import BettestError, Metric, analyze, read_experiment
 from bettest.readers.experiment import read_experiments
 
 START = pd.Timestamp("2024-01-30")
@@ -64,63 +59,6 @@ def assert_moments(moments, frame, columns, keys="variant"):
     )
 
 
-def test_every_engine_combines_the_rows_of_each_user(engine):
-    metrics = [
-        Metric("bought"),
-        Metric("revenue", per="orders"),
-        Metric("bought", per="row"),
-        Metric("revenue", covariates=["before"], cap=0.9),
-        Metric("revenue>20"),
-        Metric("revenue"),
-    ]
-    source = engine(pa.Table.from_pandas(SESSIONS))
-    bought, ratio, per_row, capped, large, plain = read_experiments(
-        source, metrics, segments="device"
-    )
-    users = by_user(SESSIONS)
-    cap = np.quantile(users.revenue[users.revenue != 0], 0.9)
-    users = users.assign(
-        capped=users.revenue.clip(upper=cap),
-        filled=users.before.fillna(0),
-        missing=users.before.isna(),
-        large=SESSIONS.groupby("user_id").revenue.max() > 20,
-    )
-    assert_moments(bought.archive.arms, users, ["bought"])
-    assert_moments(ratio.archive.arms, users, ["revenue", "orders"])
-    assert_moments(per_row.archive.arms, users, ["buys", "rows"])
-    assert_moments(capped.archive.arms, users, ["capped", "filled", "missing"])
-    assert_moments(large.archive.arms, users, ["large"])
-    assert [one.kind[:4] for one in (bought, per_row, large)] == ["conv", "cont", "conv"]
-    assert capped.archive.covariates == ("before", "before is missing")
-    assert f"for {(users.revenue > cap).sum()} users" in capped.notes[-1]
-    assert ": 2." in dict(bought.findings)["units_in_two_arms"]
-
-    assert_moments(plain.archive.without_outliers.arms, users.drop(5), ["revenue"])
-    assert_moments(ratio.archive.without_outliers.arms, users.drop(5), ["revenue", "orders"])
-    assert capped.archive.without_outliers is None
-    day, arms = plain.history[1]
-    assert day == datetime.date(2024, 1, 31)
-    early = users[users.timestamp < "2024-02-01"]
-    totals = early.groupby("variant").revenue.agg(["count", "mean", "std"])
-    np.testing.assert_allclose(list(arms.values()), totals)
-    (breakdown,) = plain.breakdowns
-    assert breakdown.values == ("ios", "web", "")
-    blanks_last = users.replace({"device": {"": "z"}})
-    assert_moments(breakdown.archive.arms, blanks_last, ["revenue"], ["device", "variant"])
-    assert breakdown.archive.days.moments.count.sum() == len(users)
-
-
-def test_every_engine_reads_an_archive_of_users(engine):
-    metric = Metric("revenue", cap=0.8)
-    table = read_archive(engine(pa.Table.from_pandas(SESSIONS)), by="site", metric=metric)
-    users = by_user(SESSIONS)
-    caps = users.revenue.where(users.revenue != 0).groupby(users.site).transform("quantile", 0.8)
-    users["revenue"] = users.revenue.clip(upper=caps)
-    assert_moments(table.archive.arms, users, ["revenue"], ["site", "variant"])
-    assert table.table["site"].to_list() == ["007", "7"]
-    assert table.concerns["units_in_two_arms"].tolist() == [0, 1]
-
-
 def events_and_users():
     users = by_user(SESSIONS).reset_index()[["user_id", "variant", "before", "device"]]
     users["assigned_at"] = START + pd.to_timedelta(users.user_id * 1500, "s")
@@ -130,20 +68,6 @@ def events_and_users():
     after = joined[joined.timestamp >= joined.assigned_at].groupby("user_id")
     truth = users.set_index("user_id").assign(revenue=after.revenue.sum(), rows=after.size())
     return events.reset_index(drop=True), users, truth.fillna(0)
-
-
-def test_every_engine_joins_events_to_assignments(engine, tmp_path):
-    events, users, truth = events_and_users()
-    users.to_csv(tmp_path / "assigned.csv", index=False)
-    source = engine(pa.Table.from_pandas(events))
-    metrics = [Metric("revenue", per="row", covariates=["before"]), Metric("revenue>0")]
-    for assignments in (users, tmp_path / "assigned.csv"):
-        ratio, bought = read_experiments(source, metrics, assignments=assignments)
-        truth = truth.assign(bought=truth.revenue > 0, missing=truth.before == 0)
-        assert_moments(ratio.archive.arms, truth, ["revenue", "rows", "before", "missing"])
-        assert_moments(bought.archive.arms, truth, ["bought"])
-        unknown = (events.user_id == 1).sum()
-        assert f"assignments: {unknown} (" in dict(bought.findings)["unknown_units"]
 
 
 def written(frame, column, style):
@@ -160,7 +84,8 @@ def written(frame, column, style):
     [
         ("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"),
         ("%Y-%m-%dT%H:%M:%SZ", "tokyo"),
-        ("unix", "%d/%m/%Y %H:%M:%S"),
+        ("%m/%d/%Y %I:%M:%S %p", "%d/%m/%Y %H:%M:%S"),
+        ("unix", "%d %b %Y %H:%M:%S +0000"),
         ("unix", "unix"),
         (" %Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M:%S"),
         ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S"),
@@ -205,9 +130,9 @@ def test_the_first_rows_are_not_trusted_for_the_rest(write, late, as_text):
     frame.loc[2990, "arm"] = " B"
     source = write(frame.to_csv(index=False, float_format="%g")) if as_text else frame
     users = frame.assign(arm=LONG.arm).groupby("uid")
-    x = users.x.max() if np.isnan(late) else users.x.sum()
+    x = users.x.sum(min_count=1)
     truth = pd.DataFrame({"variant": users.arm.first(), "x": x}).dropna()
-    assert_moments(read_experiment(source, metric="x").archive.arms, truth, ["x"])
+    assert_moments(read_experiment(source, metric="x", aggregate="sum").archive.arms, truth, ["x"])
 
 
 def test_a_late_thousands_point_is_no_decimal(write):
@@ -219,7 +144,11 @@ def test_a_late_thousands_point_is_no_decimal(write):
 @pytest.mark.parametrize(
     ("frame", "question", "answer"),
     [
-        (LONG.rename(columns={"uid": "hh"}), "Does 'hh' hold the ids", {"unit": "hh"}),
+        (
+            LONG.rename(columns={"uid": "hh"}),
+            "Does 'hh' hold the ids",
+            {"unit": "hh", "aggregate": "any"},
+        ),
         (LONG.assign(uid=LONG.uid.where(LONG.uid % 5 > 0)), "is blank in 600", None),
         (LONG.assign(uid=LONG.uid // 2), "in more than one arm", None),
         (LONG.assign(order_id=range(3000)), "table of orders", None),
@@ -250,25 +179,6 @@ def test_each_file_may_be_an_arm(write):
     assert list(read_experiment(paths, variant="file").items()) == [("a", (1, 2)), ("b", (1, 2))]
 
 
-@pytest.mark.parametrize(
-    "convert", [pd.DataFrame, pl.from_pandas, lambda x: pl.from_pandas(x).lazy()]
-)
-def test_days_are_cut_in_the_zone_of_the_data(convert):
-    local = written(SESSIONS, "timestamp", "tokyo")
-    history = read_experiment(convert(local), metric="bought").history
-    days = by_user(local).timestamp.dt.date.value_counts().sort_index().cumsum()
-    assert {day: sum(arm.visitors for arm in arms.values()) for day, arms in history} == dict(days)
-
-
-def test_an_amount_that_is_repeated_on_each_row_is_not_summed_unasked():
-    frame = LONG.assign(revenue=LONG.uid % 97 * 1.1)
-    with pytest.raises(BettestError, match="--add-over uid"):
-        read_experiment(frame)
-    assert read_experiment(frame, add_over="uid")["a"].mean == pytest.approx(
-        2 * frame.revenue[frame.arm == "a"].mean()
-    )
-
-
 @pytest.mark.parametrize(("blank_as_zero", "mean"), [(None, 4), (False, 4), (True, 2)])
 def test_a_blank_event_is_no_row_of_a_mean(blank_as_zero, mean):
     events = LONG[["uid"]].assign(load=[3, None, 3, None, 5, None, 5, None] * 375)
@@ -282,8 +192,8 @@ def test_a_misspelt_value_in_a_condition_is_refused():
         read_experiment(LONG.assign(event=["view", "purchase"] * 1500), metric="event=purchased")
 
 
-@pytest.mark.parametrize("name", ["first_exposure_date", "signup_date", "cohort"])
-def test_the_day_of_joining_is_found_under_any_name(name):
+@pytest.mark.parametrize("name", ["first_exposure_date", "enrolled", "Assigned On"])
+def test_the_day_of_joining_is_found_by_its_name(name):
     days = {"last_seen": "2024-03-09", name: np.repeat(["2024-03-01", "2024-03-02"], 1500)}
     history = read_experiment(LONG.assign(converted=[0, 0, 1] * 1000, **days)).history
     assert [day.day for day, _ in history] == [1, 2]
@@ -312,14 +222,6 @@ def test_events_can_be_counted_and_their_ids_cannot_be_summed():
         read_experiment(events, assignments=users, metric="user_id")
 
 
-def test_a_date_of_unknown_meaning_is_used_only_where_there_may_be_a_ramp():
-    frame = LONG.assign(
-        converted=[0, 0, 1] * 1000, when=np.repeat(["2024-03-01", "2024-03-02"], 1500)
-    )
-    assert read_experiment(frame).history == ()
-    assert len(read_experiment(frame[(frame.arm == "a") | (frame.index > 1200)]).history) == 2
-
-
 def test_a_filter_that_keeps_buyers_alone_is_refused():
     log = LONG.assign(event=["view", "view", "purchase"] * 1000, revenue=[0, 0, 9.5] * 1000)
     with pytest.raises(BettestError, match="may leave out those who did nothing"):
@@ -331,5 +233,185 @@ def test_times_written_as_numbers_keep_early_events_out(start, day):
     users = pd.DataFrame({"user_id": range(4), "arm": [*"ABAB"], "assigned_at": "2026-03-04"})
     times = [start + days * day for days in (0, 3, 3, 4)]
     events = pd.DataFrame({"user_id": range(4), "ordered_at": times, "spent": [5, 6, 7, 8]})
-    experiment = read_experiment(events, assignments=users, metric="spent>0")
+    experiment = read_experiment(events, assignments=users, metric="spent>0", time_zone="UTC")
     assert dict(experiment) == {"A": (1, 2), "B": (2, 2)}
+
+
+def test_the_rows_of_each_user_in_one_log():
+    metrics = [
+        Metric("bought"),
+        Metric("revenue", per="orders"),
+        Metric("bought", per="row"),
+        Metric("revenue", aggregate="sum", covariates=["before"]),
+    ]
+    frame = SESSIONS[SESSIONS.user_id > 1]
+    bought, ratio, per_row, adjusted = read_experiments(frame, metrics, segments="device")
+    users = by_user(SESSIONS)
+    users = users.assign(filled=users.before.fillna(0), missing=users.before.isna())
+    assert_moments(bought.archive.arms, users, ["bought"])
+    assert_moments(ratio.archive.arms, users, ["revenue", "orders"])
+    assert_moments(per_row.archive.arms, users, ["buys", "rows"])
+    assert_moments(adjusted.archive.arms, users, ["revenue", "filled", "missing"])
+    assert_moments(ratio.archive.without_outliers.arms, users.drop(5), ["revenue", "orders"])
+    (breakdown,) = adjusted.breakdowns
+    assert breakdown.values == ("ios", "web", "")
+    blanks_last = users.replace({"device": {"": "z"}})
+    assert_moments(
+        breakdown.archive.arms, blanks_last, ["revenue", "filled", "missing"], ["device", "variant"]
+    )
+
+
+def test_outliers_among_rows_that_need_no_combining():
+    users = by_user(SESSIONS)
+    found = read_experiment(users.reset_index(), metric="revenue")
+    assert_moments(found.archive.without_outliers.arms, users.drop(5), ["revenue"])
+
+
+@pytest.mark.parametrize(
+    ("column", "beside_assignments", "how"),
+    [
+        ("converted", False, "max"),
+        ("revenue", True, "sum"),
+        ("revenue", False, None),
+        ("lifetime_revenue", True, None),
+        ("tickets", True, None),
+    ],
+)
+def test_names_say_how_rows_are_combined_or_it_is_asked(column, beside_assignments, how):
+    frame = LONG.assign(**{column: [1, 1, 0, 0, 0, 1, 0, 0, 1, 1] * 300})
+    options = {"assignments": LONG.drop_duplicates()} if beside_assignments else {}
+    if how is None:
+        with pytest.raises(BettestError, match=r"--aggregate sum.*--per row"):
+            read_experiment(frame, metric=column, **options)
+        how = options["aggregate"] = "sum"
+    found = read_experiment(frame, metric=column, **options)
+    users = frame.groupby("uid").agg({"arm": "first", column: how})
+    assert_moments(found.archive.arms, users, [column], "arm")
+
+
+def test_one_cell_cannot_turn_any_into_a_sum():
+    frame = LONG.assign(converted=[1, 1, 0, 0, 0, 1] * 500)
+    frame.loc[2999, "converted"] = 2
+    with pytest.raises(BettestError, match="--aggregate any"):
+        read_experiment(frame)
+    assert read_experiment(frame, aggregate="any")["b"] == (500, 750)
+
+
+def test_a_unit_that_is_no_person_is_never_taken_to_convert_on_any_row():
+    frame = LONG.rename(columns={"uid": "store_id"}).assign(paid=[True, False, False] * 1000)
+    for metric in ("paid", "paid=true"):
+        with pytest.raises(BettestError, match="--per row"):
+            read_experiment(frame, unit="store_id", metric=metric)
+
+
+@pytest.mark.parametrize("order", ["sorted", "by arm", "shuffled"])
+def test_clusters_are_found_in_any_order_and_segments_are_not(order):
+    random = np.random.default_rng(0)
+    account = np.arange(30_000) // (3 if order == "shuffled" else 1000)
+    frame = pd.DataFrame({"user_id": range(30_000), "arm": np.array(["a", "b"])[account % 2]})
+    frame = frame.assign(
+        account=account, town=random.integers(0, 9000, 30_000), paid=random.integers(0, 2, 30_000)
+    )
+    if order != "sorted":
+        frame = (
+            frame.sort_values("arm") if order == "by arm" else frame.sample(frac=1, random_state=0)
+        )
+    with pytest.raises(BettestError, match="--unit account"):
+        read_experiment(frame)
+    assert read_experiment(frame.drop(columns="account"))["a"].visitors == 15_000
+
+
+def test_events_of_users_count_for_the_accounts_that_were_assigned():
+    users = LONG.assign(user_id=range(3000)).rename(columns={"uid": "account_id"})
+    events = pd.DataFrame({"user_id": [0, 1, 1, 2, 9000], "revenue": [1.0, 2.0, 3.0, 4.0, 5.0]})
+    found = read_experiment(events, assignments=users, unit="account_id", aggregate="sum")
+    assert [(arm.visitors, round(750 * arm.mean)) for arm in found.values()] == [(750, 6), (750, 4)]
+    with pytest.raises(BettestError, match="assigned ids in the events"):
+        read_experiment(events, assignments=users.drop(columns="user_id"), unit="account_id")
+
+
+def test_another_column_of_dates_is_asked_about_if_the_split_changes_with_it():
+    when = np.repeat(["2024-03-01", "2024-03-02"], 1500)
+    frame = LONG.assign(converted=[0, 0, 1] * 1000, when=when)
+    assert read_experiment(frame).history == ()
+    ramp = frame[(frame.arm == "a") | (frame.index > 1200)]
+    with pytest.raises(BettestError, match="--date when"):
+        read_experiment(ramp)
+    assert len(read_experiment(ramp, date="when").history) == 2
+    assert read_experiment(ramp, date="").history == ()
+
+
+def test_a_covariate_that_changes_is_taken_from_the_first_row_or_asked_about():
+    frame = LONG.assign(paid=[0, 0, 1] * 1000, orders_so_far=[0, 5, 1, 9, 2, 2] * 500)
+    metric = Metric("paid", covariates=["orders_so_far"])
+    with pytest.raises(BettestError, match="covariate 'orders_so_far' differs"):
+        read_experiment(frame, metric=metric)
+    timed = frame.assign(timestamp=["2024-03-01 09:00", "2024-03-01 10:00"] * 1500)
+    found = read_experiment(timed[::-1], metric=metric)
+    users = frame.groupby("uid").agg({"arm": "first", "paid": "max", "orders_so_far": "first"})
+    assert_moments(found.archive.arms, users, ["paid", "orders_so_far"], "arm")
+
+
+def null_ramp(seed, size=30_000):
+    """A log with no effect, in which keen users come back and some then change arm."""
+    random = np.random.default_rng(seed)
+    is_keen, bucket = random.random(size) < 0.3, random.random(size)
+    users = pd.DataFrame(
+        {"user_id": range(size), "paid": random.random(size) < 0.05 + 0.3 * is_keen}
+    )
+    first = users.assign(date="2024-03-01", arm=np.where(bucket < 0.1, "new", "control"))
+    later = users.assign(date="2024-03-08", arm=np.where(bucket < 0.5, "new", "control"))
+    return pd.concat([first, later[is_keen]])
+
+
+def test_users_in_two_arms_count_in_their_first_or_withhold_the_verdict():
+    log = null_ramp(0)
+    in_order = analyze(read_experiment(log), split="90/10")
+    assert in_order.verdict == "undecided"
+    assert in_order.data["new"].visitors == (log.drop_duplicates("user_id").arm == "new").sum()
+    no_order = analyze(read_experiment(log.drop(columns="date")), split="any")
+    assert no_order.verdict == "withheld"
+    assert "units_in_two_arms" in [finding.code for finding in no_order.findings]
+
+
+def test_a_few_users_in_two_arms_cannot_withhold_a_clear_verdict():
+    frame = LONG.assign(paid=(LONG.arm == "b") & (LONG.uid % 3 == 0) | (LONG.uid % 7 == 0))
+    frame.loc[0, "arm"] = "b"
+    assert analyze(read_experiment(frame)).verdict == "ship"
+
+
+def test_a_filter_on_a_column_of_both_tables_says_which():
+    users = LONG.drop_duplicates().assign(platform=["ios", "ios", "web", "web"] * 375)
+    events = users[["uid"]].assign(platform="web", revenue=1.0)
+    tables = {"source": events, "assignments": users, "metric": "revenue>0"}
+    with pytest.raises(
+        BettestError, match=r"'assignments\.platform=ios' or .*'events\.platform=ios'"
+    ):
+        read_experiment(**tables, where="platform=ios")
+    assert read_experiment(**tables, where="assignments.platform=ios")["a"] == (375, 375)
+    assert read_experiment(**tables, where="events.platform=web")["a"] == (750, 750)
+
+
+def test_times_with_and_without_a_zone_get_a_question():
+    events, users, _ = events_and_users()
+    with pytest.raises(BettestError, match="--time-zone"):
+        read_experiment(
+            events, assignments=written(users, "assigned_at", "tokyo"), metric="revenue"
+        )
+    with pytest.raises(BettestError, match="no time zone 'Mars'"):
+        read_experiment(events, assignments=users, metric="revenue", time_zone="Mars")
+
+
+@pytest.mark.parametrize(
+    ("metric", "words"),
+    [
+        (Metric("revenue", where="orders>1"), "total revenue a user where orders>1"),
+        (Metric("revenue>0"), "the share of users with revenue>0"),
+        (Metric("orders", aggregate="mean"), "each user's mean orders"),
+        (Metric("row"), "the number of rows a user"),
+    ],
+)
+def test_the_headline_names_what_was_measured(metric, words):
+    events, users, _ = events_and_users()
+    result = analyze(read_experiment(events, assignments=users, metric=metric), split="any")
+    assert words in " ".join(repr(result).split("\n\n")[0].split())

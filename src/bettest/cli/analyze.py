@@ -91,6 +91,7 @@ def command(
     }
     estimate = {"lift": lift, "standard_error": standard_error}
     several = scorecard.is_asked_for or isinstance(columns.get("metric"), tuple)
+    several |= "aggregates" in columns
 
     if "by" in columns or table_path:
         from bettest.cli.archive import analyze_archive
@@ -108,7 +109,9 @@ def command(
     result: Any
     if several:
         _refuse([name for name, value in estimate.items() if value], "a scorecard")
-        result = scorecard.run(_source(sources, columns), columns, given)
+        # A protocol may name its own tables.
+        source = _source(sources, columns) if sources or not scorecard.protocol else None
+        result = scorecard.run(source, columns, given)
     else:
         data = _data(sources, columns, lift, standard_error)
         result = bettest.analyze(data, **given, progressbar=options.on_terminal())

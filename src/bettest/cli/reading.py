@@ -7,70 +7,23 @@ from typing import Any
 import click
 
 from bettest.cli.options import PROPORTION
+from bettest.readers.options import ArchiveOptions
 from bettest.values.errors import BettestError
 from bettest.values.metric import Metric
+from bettest.values.options import Option, options_of
 
-
-def _column(description: str, *, repeatable: bool = False) -> dict[str, Any]:
-    return {
-        "metavar": "COLUMN",
-        "multiple": repeatable,
-        "help": f"{description} Repeatable." if repeatable else description,
-    }
-
-
-# By the keyword that each has in Python.
-_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "variant": ("--variant", _column("The arms' names; 'file' or 'sheet' if each holds one arm.")),
-    "control": ("--control", {"metavar": "ARM", "help": "The control, unless its name says so."}),
-    "first_is_control": (
-        "--first-is-control",
-        {"is_flag": True, "help": "In each experiment, the arm listed first is the control."},
+_OPTIONS = {
+    "metric": Option("The outcome, or a condition on rows such as 'spent>0'.", "texts"),
+    "per": Option("The denominator of a ratio, or 'row' for the number of rows."),
+    "covariates": Option(
+        "Measured before assignment, to remove its noise (CUPED).", "texts", flag="--covariate"
     ),
-    "metric": (
-        "--metric",
-        _column("The outcome, or a condition on rows such as 'spent>0'.", repeatable=True),
-    ),
-    "per": ("--per", _column("The denominator of a ratio, or 'row' for the number of rows.")),
-    "covariates": (
-        "--covariate",
-        _column("Measured before assignment, to remove its noise (CUPED).", repeatable=True),
-    ),
-    "cap": ("--cap", {"type": PROPORTION, "help": "Winsorise at this quantile, as 99.9%."}),
-    "unit": ("--unit", _column("The users' ids, by which rows are combined; '' for none.")),
-    "assignments": (
-        "--assignments",
-        {"metavar": "FILE", "help": "Who was in which arm, beside a table of events."},
-    ),
-    "date": ("--date", _column("Dates, timestamps or days since the start; '' for none.")),
-    "segments": ("--segment", _column("Show the lift for each of its values.", repeatable=True)),
-    "where": (
-        "--where",
-        {
-            "metavar": "CONDITION",
-            "multiple": True,
-            "help": "Read only the rows that meet it, as country=DE or 'age>=18'. Repeatable.",
-        },
-    ),
-    "by": ("--by", _column("What tells an archive's experiments apart.", repeatable=True)),
-    "visitors": ("--visitors", _column("The visitors, in a table of totals.")),
-    "conversions": ("--conversions", _column("The conversions, in a table of totals.")),
-    "mean": ("--mean", _column("The means, in a table of totals.")),
-    "sd": ("--sd", _column("The standard deviations, beside --mean.")),
-    "variance": ("--variance", _column("The variances, in place of --sd.")),
-    "cumulative": ("--cumulative/--daily", {"help": "Rows are running totals, or each day's own."}),
-    "add_over": (
-        "--add-over",
-        _column("Rows that differ in it, or share this id, may be added.", repeatable=True),
-    ),
-    "blank_as_zero": (
-        "--blank-as-zero/--blank-as-missing",
-        {"help": "A blank outcome is zero, or leaves its user out."},
-    ),
-    "day_first": ("--day-first/--month-first", {"help": "01/02/2024 is in February, or January."}),
-    "decimal": ("--decimal", {"metavar": "MARK", "help": "The decimal mark, '.' or ','."}),
-    "encoding": ("--encoding", {"metavar": "NAME", "help": "Of a text file, such as shift_jis."}),
-    "sheet": ("--sheet", {"metavar": "NAME", "help": "The sheet of a workbook that has several."}),
+    "cap": Option("Winsorise at this quantile, as 99.9%.", metavar="PERCENT"),
+    **{
+        n: one
+        for n, one in options_of(ArchiveOptions).items()
+        if n not in ("lift", "standard_error")
+    },
 }
 _OF_A_METRIC = ("per", "covariates", "cap")
 
@@ -85,16 +38,38 @@ def with_columns(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def wrapper(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _OPTIONS}
+        aggregates = dict(text.rpartition("=")[::2] for text in given["aggregate"])
+        if len(aggregates) < len(given["aggregate"]):
+            raise BettestError("--aggregate is given more than once for one metric: keep one.")
+        given["aggregate"] = aggregates.pop("", None)
         columns = {name: value for name, value in given.items() if value not in (None, ())}
         settings = {name: columns.pop(name) for name in _OF_A_METRIC if name in columns}
         if "metric" in columns:
-            metrics = tuple(Metric(column, **settings) for column in columns["metric"])
+            metrics = tuple(
+                Metric(column, aggregate=aggregates.pop(column, None), **settings)
+                for column in columns["metric"]
+            )
             columns["metric"] = metrics[0] if len(metrics) == 1 else metrics
         elif settings:
-            flag = _OPTIONS[next(iter(settings))][0]
+            flag = _flag(next(iter(settings)))
             raise BettestError(f"{flag} applies to a metric: name one with --metric.")
+        if aggregates:
+            columns["aggregates"] = aggregates
         command(columns=columns, **arguments)
 
-    for name, (flag, settings) in reversed(_OPTIONS.items()):
-        click.option(flag, name, default=None, **settings)(wrapper)
+    for name, option in reversed(_OPTIONS.items()):
+        repeatable = option.kind == "texts" or name in ("where", "aggregate")
+        kinds: dict[str, Any] = {"metavar": option.metavar, "multiple": repeatable}
+        click.option(
+            _flag(name),
+            name,
+            default=None,
+            help=option.help + " Repeatable." * repeatable,
+            type=PROPORTION if name == "cap" else None,
+            **({"is_flag": True} if option.kind == "switch" else kinds),
+        )(wrapper)
     return wrapper
+
+
+def _flag(name: str) -> str:
+    return _OPTIONS[name].flag or f"--{name.replace('_', '-')}"

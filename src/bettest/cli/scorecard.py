@@ -61,14 +61,24 @@ class ScorecardRequest(NamedTuple):
         goals = options.pop("metric", ())
         if self.guardrails and options.get("lower_is_better"):
             raise BettestError("Lower is better for which metric? Name each with --lower METRIC.")
-        metrics = self._metrics(goals if isinstance(goals, tuple) else [goals])
+        goals = goals if isinstance(goals, tuple) else [goals]
+        metrics = self._metrics(goals, options.pop("aggregates", {}))
         protocol = None if self.protocol is None else load_protocol(self.protocol)
         return scorecard_of(source, metrics, protocol, options)
 
-    def _metrics(self, goals: Sequence[Metric]) -> list[Metric]:
+    def _metrics(self, goals: Sequence[Metric], aggregates: Mapping[str, Any]) -> list[Metric]:
+        for name in aggregates:
+            one_of(
+                name, "metric for --aggregate", [*(goal.column for goal in goals), *self.guardrails]
+            )
         accepted = _margins(self.margins, self.guardrails)
         guardrails = (
-            Metric(column, role="guardrail", margin=accepted.get(column))
+            Metric(
+                column,
+                role="guardrail",
+                margin=accepted.get(column),
+                aggregate=aggregates.get(column),
+            )
             for column in self.guardrails
         )
         metrics = [*goals, *guardrails]

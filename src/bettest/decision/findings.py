@@ -7,6 +7,7 @@ only the findings of a single one are put into words.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
@@ -489,6 +490,36 @@ _OUTLIERS = Row(
 )
 
 
+def _has_movers(case: Case) -> Mask | bool:
+    archive = case.data.likelihood.archive
+    if not archive.with_movers:
+        return False
+    moved = archive.with_movers[0].arms.count != archive.arms.count
+    has_movers: Mask = moved[case.data.arms].any(axis=1)
+    return has_movers
+
+
+def _with_movers(end: int, case: Case) -> Case:
+    return case.read_as(likelihood_of(case.data.likelihood.archive.with_movers[end]))
+
+
+# Those who were seen in two arms are the most active users, so leaving them out is not neutral.
+_MOVERS = tuple(
+    Row(
+        "units_in_two_arms",
+        f"users seen in two arms, in no order, would change the verdict if all were in the {which}",
+        _has_movers,
+        f"If the users who were seen in two arms all counted in the {which} of those by name, "
+        "{second_look}. Give the times of assignment, so that each counts in their first.",
+        effect="withholds",
+        reason="it depends on the users who were seen in two arms",
+        second_look=partial(_with_movers, end),
+        only_if_changed=True,
+    )
+    for end, which in enumerate(["first", "last"])
+)
+
+
 def _has_too_little_data(case: Case) -> Mask | bool:
     faults = case.data.likelihood.faults
     if not faults:
@@ -709,6 +740,7 @@ OF_THE_DATA = (
     _IMBALANCE,
     _DAYS_DISAGREE,
     _OUTLIERS,
+    *_MOVERS,
     _TOO_LITTLE_DATA,
     _GUARDRAIL_ON_DATA,
 )

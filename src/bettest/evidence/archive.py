@@ -30,10 +30,15 @@ class Days(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """Rows of totals that were added up, by the labels in which they differ."""
+    """The units of each arm by some labels."""
 
     columns: tuple[str, ...]
-    cells: Days  # with a number for each combination of labels in place of a day
+    cells: Days  # with a number for each combination of labels and day in place of a day
+    day: Array  # each cell's true day, or NaN
+
+    def select(self, cells: Mask) -> "Parts":
+        """Some of the cells."""
+        return Parts(self.columns, self.cells.select(cells), self.day[cells])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +56,9 @@ class Archive:
         days: The same units by the day on which they joined, if that is known.
         without_outliers: The same experiments without their few most extreme units, if any unit
             is extreme enough to matter.
-        parts: The rows that the totals were added up from, if they differ in more than a date.
+        parts: The same units by their segments or other labels and their day, if they have any.
+        with_movers: The same experiments with the units that were seen in two arms, in no known
+            order: first all in one of their arms, and then all in the other.
     """
 
     kind: Kind
@@ -62,6 +69,7 @@ class Archive:
     days: Days | None = None
     without_outliers: "Archive | None" = None
     parts: Parts | None = None
+    with_movers: tuple["Archive", ...] = ()
 
     @classmethod
     def of_estimates(cls, lift: ArrayLike, standard_error: ArrayLike) -> Self:
@@ -103,23 +111,28 @@ class Archive:
         chosen[experiments] = True
         kept = chosen[self.experiment]
 
-        def of_kept(days: Days) -> Days:
-            own = days.select(kept[days.arm])
-            return own._replace(arm=(kept.cumsum() - 1)[own.arm])
+        def renumbered(days: Days) -> Days:
+            return days._replace(arm=(kept.cumsum() - 1)[days.arm])
 
-        trimmed, parts = self.without_outliers, self.parts
+        days = self.days and self.days.select(kept[self.days.arm])
+        parts = self.parts and self.parts.select(kept[self.parts.cells.arm])
+        trimmed = self.without_outliers
         return replace(
             self,
             arms=self.arms[kept],
             experiment=(chosen.cumsum() - 1)[self.experiment[kept]],
-            days=None if self.days is None else of_kept(self.days),
+            days=days and renumbered(days),
             without_outliers=None if trimmed is None else trimmed.select(experiments),
-            parts=None if parts is None else parts._replace(cells=of_kept(parts.cells)),
+            parts=parts and parts._replace(cells=renumbered(parts.cells)),
+            with_movers=tuple(other.select(experiments) for other in self.with_movers),
         )
 
     def between(self, first: float, last: float) -> "Archive":
         """The archive of the units that joined on these days, both included."""
         assert self.days is not None
         days = self.days.select((self.days.day >= first) & (self.days.day <= last))
-        arms = days.moments.pool(days.arm, len(self.arms))
-        return replace(self, arms=arms, days=days, without_outliers=None, parts=None)
+        arms, parts = days.moments.pool(days.arm, len(self.arms)), self.parts
+        parts = parts and parts.select((parts.day >= first) & (parts.day <= last))
+        return Archive(
+            self.kind, arms, self.experiment, self.metric, self.covariates, days, None, parts
+        )

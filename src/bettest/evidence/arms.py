@@ -167,11 +167,27 @@ def _control_patterns(names: Sequence[str], column: str) -> list[str]:
     if hints:
         # Beside A and B, a holdout may be outside the test.
         alone = hints == 1 and not {"a", "0"} & set(names)
-        return [*_CALLED_CONTROL, *[_LIKE_CONTROL] * alone]
+        return [*_CALLED_CONTROL, *[_LIKE_CONTROL, *_control_among_its_kind(names)] * alone]
     column = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).casefold()
     if may_be_control(column):
         return ["a"]
     return ["a", "0", *["false|no"] * bool(_HINTS_TREATMENT.search(column))]
+
+
+def _control_among_its_kind(names: Sequence[str]) -> list[str]:
+    """A name such as Control Banner, if each other arm is a test or a banner too.
+
+    Beside Sidebar, Control Panel is no control.
+    """
+    own = next(filter(may_be_control, names))
+    parts = set(re.findall(r"[^\W_]+", own))
+    are_alike = (is_arm_name(name) or parts & set(re.findall(r"[^\W_]+", name)) for name in names)
+    is_said = parts & {"control", "ctrl", "baseline", "holdout"} and not parts & {
+        "no",
+        "not",
+        "non",
+    }
+    return [re.escape(own)] if is_said and all(are_alike) else []
 
 
 def may_be_control(name: str) -> bool:

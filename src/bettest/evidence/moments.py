@@ -75,6 +75,14 @@ class Moments:
         """The sample covariances of the variables: zero in a cell of under two units."""
         return self.comoment / np.maximum(self.count - 1, 1)[:, None, None]
 
+    def only(self, kept: Mask) -> "Moments":
+        """The same cells, all empty but for those that are kept."""
+        return Moments(
+            np.where(kept, self.count, 0),
+            np.where(kept[:, None], self.total, 0),
+            np.where(kept[:, None, None], self.comoment, 0),
+        )
+
     def pool(self, group: Index, groups: int) -> "Moments":
         """The moments of the cells' unions, where `group` numbers each cell's union from zero."""
         count, total = sum_by(group, self.count, groups), sum_by(group, self.total, groups)

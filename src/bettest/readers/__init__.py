@@ -1,16 +1,17 @@
 """Any table, reduced to the moments of each arm.
 
-Start at `experiment.read_experiment`. It takes the same four steps as `archive.read_archive`:
+    files or frames -> typed columns -> schema -> one query -> cells -> archive
 
-1. Open (`loading.opened`). `sources` makes each source a `tables.SourceTable` that stays in its own
-   engine, by way of `files` or `frames`. `filters` applies `where`.
-2. Look (`loading.read_groups`). From the first rows, `shapes` tells rows of users from totals, and
-   `columns` finds each column's role by the vocabulary in `names`. A doubt is raised as an error
-   that names the option to give.
-3. Reduce, to `groups.Groups`: the moments of units that share an arm, a day and a segment.
-   `users` does so inside the engine, and `totals` in memory.
-4. Assemble. `assembly` pools the groups into arms, finds the controls and builds the `Archive`.
+Names, types and options decide what a table means, and values never do. A test on the values may
+only stop the read with a question, and it runs over the whole table. How a file is written (its
+separator, its title, the style of its numbers and dates) may be inferred.
 
-The caller's options travel as a `request.Request`. `cells` and `dates` read labels, numbers and
-times as people write them.
+Start at `experiment.read_experiment`, which takes the same steps as `archive.read_archive`:
+
+1. `tables` opens each source in its own engine, by way of `files` and `text_files`.
+2. `schema` says what a row is and which column plays which part, by the vocabulary in `names`.
+3. `query` reduces rows of users and events inside the engine, and `units` checks what comes back.
+   `totals` reads a table of totals. Both take typed columns from `parsing`, and filters from
+   `conditions`, and both give `cells.Cells`.
+4. `assembly` pools the cells into arms, finds the controls and builds the `Archive`.
 """

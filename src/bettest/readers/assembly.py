@@ -1,10 +1,13 @@
-"""Groups of units as an archive: each experiment's arms, with its control first."""
+"""From a source to cells, and from cells to an archive of experiments, each control first."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from bettest.evidence.archive import Archive, Days, Parts
 from bettest.evidence.arms import (
@@ -20,76 +23,275 @@ from bettest.evidence.arms import (
 )
 from bettest.evidence.experiment import Breakdown
 from bettest.evidence.moments import Moments
-from bettest.readers.cells import Codes, label_of, natural_order
-from bettest.readers.groups import Groups, Labels, number_groups, raise_first, without_spread
-from bettest.readers.request import Request
-from bettest.values.distribution import Mask
+from bettest.readers.cells import Cells, check_segments, number_groups, without_rounding
+from bettest.readers.conditions import OPERATOR, where_texts
+from bettest.readers.names import is_usual, key
+from bettest.readers.options import ArchiveOptions, Source
+from bettest.readers.parsing import natural_order, text_of, tidy_labels
+from bettest.readers.schema import TotalsSchema, schema_of
+from bettest.readers.tables import ASSIGNMENTS, EVENTS, open_tables
+from bettest.readers.times import MAX_DAYS
+from bettest.readers.totals import read_totals
+from bettest.readers.users import read_users
+from bettest.values.distribution import Index, Mask
 from bettest.values.errors import BettestError, option
-from bettest.values.findings import finding
+from bettest.values.metric import Metric
 
-MAX_DAYS = 5000
 # A variance under this share of the squared mean is the rounding of sums of one constant.
 _ROUNDING = 1e-22
 
 
-@dataclass(frozen=True, eq=False)
-class Arms:
-    """Every arm that the groups have, in order of appearance, whether it can be analyzed or not."""
+def read_cells(
+    source: Source,
+    metrics: Sequence[Metric],
+    options: ArchiveOptions,
+    *,
+    many: bool,
+    carry: str | None = None,
+) -> tuple[list[Cells], tuple[Path, ...]]:
+    """The cells of each metric, and the files that they came from.
 
-    of_group: Codes
-    first_group: Codes
-    experiment: Codes
-    labels: Labels
-    totals: Moments
-    control: Codes  # the arm that each is compared with: itself for a control, and -1 for none
-    problems: dict[int, str]
+    `many` says that there may be several experiments, and `carry` names a column to hand back.
+    """
+    if options.get("decimal") not in (None, ".", ","):
+        raise BettestError(f"{option('decimal')} must be '.' or ',', not {options['decimal']!r}.")
+    if options.get("first_is_control") and "control" in options:
+        raise BettestError(f"Give {option('control')} or --first-is-control, not both.")
+    is_name = _knows_names(metrics, options, carry)
+    with open_tables(_named_sources(source, options), options, is_name) as tables:
+        notes = [note for table in tables.values() for note in table.notes]
+        try:
+            schema = schema_of(tables, metrics, options, many=many, carry=carry)
+        except BettestError as error:
+            # A column may be missing because one of several files lacks it.
+            raise BettestError(" ".join([str(error), *(n for n in notes if "lack" in n)])) from None
+        if isinstance(schema, TotalsSchema):
+            found = read_totals(schema, many=many)
+        else:
+            found = read_users(schema, many=many)
+    found = [
+        replace(one, notes=[*dict.fromkeys([*one.notes[:1], *notes, *one.notes])]) for one in found
+    ]
+    return found, tuple(dict.fromkeys(path for table in tables.values() for path in table.files))
+
+
+def _named_sources(source: Source, options: ArchiveOptions) -> dict[str, Source]:
+    is_named = isinstance(source, Mapping) and all(isinstance(name, str) for name in source)
+    sources = (
+        dict(source) if isinstance(source, Mapping) and is_named and source else {EVENTS: source}
+    )
+    if "assignments" in options:
+        if ASSIGNMENTS in sources:
+            raise BettestError("The assignments are given twice: keep one.")
+        sources[ASSIGNMENTS] = options["assignments"]
+    if len(sources) > 1 and ASSIGNMENTS not in sources:
+        raise BettestError(
+            f"Several tables need {option('assignments')}, the table of who was in which arm. To "
+            "analyze totals by arm, pass them to analyze."
+        )
+    return sources
+
+
+def _knows_names(
+    metrics: Sequence[Metric], options: ArchiveOptions, carry: str | None
+) -> Callable[[str], bool]:
+    """A test of whether a cell is a usual name of a column, or one that the caller gave."""
+    given: list[object] = [carry, *options.values(), *where_texts(options.get("where"))]
+    given += [text for one in metrics for text in (one.column, one.per, one.where, one.covariates)]
+    texts = [text for one in given for text in (one if isinstance(one, tuple) else [one])]
+    parts = (
+        re.split(rf"{OPERATOR.pattern}| and ", text) for text in texts if isinstance(text, str)
+    )
+    known = {key(part) for some in parts for part in some} - {""}
+    return lambda cell: is_usual(cell) or key(cell) in known
+
+
+class Assembly:
+    """Cells pooled into arms.
+
+    Attributes:
+        arms: A row for every arm in order of appearance, whether it can be analyzed or not: its
+            `experiment`, its name as `arm`, its first `cell`, any `problem`, and the place of its
+            `control`, which is its own for a control and -1 for none.
+        of_cell: Each cell's arm.
+        totals: Each arm's moments.
+        usable: The sound arms that have a sound partner, in the order of the archive.
+    """
+
+    def __init__(self, cells: Cells, options: ArchiveOptions, *, many: bool) -> None:
+        self.cells, frame = cells, cells.frame.reset_index(drop=True)
+        self._frame, self._options = frame, options
+        whose = ["owner", "is_control"] if "is_control" in frame else ["experiment", "arm"]
+        self.of_cell = number_groups(frame, whose)
+        self._counts = np.ones(len(frame), dtype=bool)
+        if "other_arm" in frame:
+            self._counts = (frame["other_arm"] == "").to_numpy()
+        self.arms = arms = frame.drop_duplicates(whose).rename_axis("cell").reset_index()
+        self.totals = self._pooled(cells.moments.only(self._counts), self.of_cell, len(arms))
+        problems = frame["problem"].dropna().groupby(self.of_cell[frame["problem"].notna()]).first()
+        if not many:
+            _raise_first(problems)
+            check_arm_count(len(arms), arms["arm"][:5].tolist())
+        is_control, experiment = self._are_controls(many), arms["experiment"].to_numpy()
+        controls = np.full(experiment.max() + 1, -1)
+        controls[experiment[is_control]] = is_control.nonzero()[0]
+        sizes = np.bincount(experiment)[experiment]
+        arms["control"] = np.where(sizes > 1, controls[experiment], -1)
+        arms["problem"] = pd.Series(self._problems(sizes) | problems.to_dict(), dtype=object)
+        if not many:
+            _raise_first(arms["problem"].dropna())
+
+        is_sound = (arms["control"] >= 0).to_numpy() & arms["problem"].isna().to_numpy()
+        is_sound &= is_sound[arms["control"]]
+        is_sound &= np.bincount(experiment, is_sound)[experiment] > 1
+        sound = is_sound.nonzero()[0]
+        self.usable = sound[np.lexsort((~is_control[sound], experiment[sound]))]
+        self._experiment = np.cumsum(is_control[self.usable]) - 1
 
     @property
-    def is_control(self) -> Mask:
-        """Which arms are controls."""
-        mask: Mask = self.control == np.arange(len(self.control))
-        return mask
+    def names(self) -> list[str]:
+        """Those of the archive's arms."""
+        return list(self.arms["arm"].to_numpy()[self.usable])
 
-    def usable(self) -> Codes:
-        """The sound arms that have a sound partner, by experiment and each control first."""
-        sound = self.control >= 0
-        sound[list(self.problems)] = False
-        sound &= sound[self.control]
-        sound &= np.bincount(self.experiment, sound)[self.experiment] > 1
-        arms = sound.nonzero()[0]
-        return arms[np.argsort(2 * self.experiment[arms] + ~self.is_control[arms], kind="stable")]
+    @property
+    def places(self) -> Index:
+        """Each arm's place in the archive, or -1."""
+        places = np.full(len(self.arms), -1)
+        places[self.usable] = np.arange(len(self.usable))
+        return places
 
+    def archive(self) -> Archive:
+        """The usable arms, with all that findings may take a second look at."""
+        frame, place = self._frame, np.where(self._counts, self.places[self.of_cell], -1)
+        archive, experiment = self._archive(place, self._experiment), self._experiment
+        if "outlier" in frame and frame["outlier"].any():
+            rest = self._archive(np.where(frame["outlier"], -1, place), experiment)
+            archive = replace(archive, without_outliers=rest)
+        if "other_arm" in frame:
+            named = pd.Series(self.places, self.arms.set_index(["experiment", "arm"]).index)
+            other = named.reindex(frame.set_index(["experiment", "other_arm"]).index, fill_value=-1)
+            either = self.places[self.of_cell], np.where(self._counts, place, other)
+            archive = replace(
+                archive, with_movers=tuple(self._archive(one, experiment) for one in either)
+            )
+        return archive
 
-def find_arms(groups: Groups, request: Request) -> Arms:
-    """Pool the groups into arms, and find each experiment's control and what is wrong with it."""
-    which = groups.arms.codes if groups.treatment is None else groups.treatment + 1
-    arm, first = number_groups(groups.experiment, which)
-    experiment, labels = groups.experiment[first], groups.arms.take(first)
-    totals = _pool(groups, groups.moments, arm, len(first))
-    sizes = np.bincount(experiment)[experiment]
-    problems = {
-        int(arm[group]): text for group, text in sorted(groups.problems.items(), reverse=True)
-    }
-    if not request.archive:
-        raise_first(groups.problems)
-        check_arm_count(len(first), [labels.names[code] for code in labels.codes[:5]])
+    def breakdowns(self) -> Iterator[Breakdown]:
+        """For each column of segments in one experiment, an archive with an experiment a value."""
+        place, size = self.places[self.of_cell], len(self.usable)
+        for column in self.cells.keys.segments:
+            labels = self._labels(column)
+            present = labels[self._counts].unique()
+            values = sorted(present, key=lambda value: (not value, natural_order(value)))
+            cell = np.where(self._counts, pd.Index(values).get_indexer(labels) * size + place, -1)
+            archive = self._archive(cell, np.arange(len(values)).repeat(size))
+            yield Breakdown(column, tuple(values), replace(archive, parts=None))
 
-    is_control = _are_controls(groups, request, labels, experiment, first)
-    controls = np.full(len(first), -1)
-    controls[experiment[is_control]] = is_control.nonzero()[0]
-    control = np.where(sizes > 1, controls[experiment], -1)
-    name = "the control" if request.control is None else repr(str(request.control))
-    for place in (control < 0).nonzero()[0].tolist():
-        problems.setdefault(
-            place,
-            f"No arm of this experiment is {name}: name it with {option('control')}."
-            if sizes[place] > 1
-            else _complaint(check_arm_count, 1, [labels.names[labels.codes[place]]]),
+    def _labels(self, name: str) -> pd.Series:
+        cells = self.cells.labels[name].reset_index(drop=True)
+        if name in self.cells.keys.segments:
+            check_segments(name, cells.nunique())
+        return tidy_labels(cells, keep_na=True)
+
+    def _archive(self, arm: Index, experiment: Index) -> Archive:
+        """Pool the cells by `arm`, which is -1 for those that are left out."""
+        cells, used = self.cells, arm >= 0
+        totals = self._pooled(cells.moments[used], arm[used], len(experiment))
+        days = None
+        if "day" in self._frame and self._frame["day"].nunique() <= MAX_DAYS:
+            days = self._days(arm, self._frame["day"].to_numpy(float))._replace(dated=cells.dated)
+        parts = None
+        if columns := (*cells.keys.segments, *cells.keys.add_over):
+            labelled = self._days(arm, self._strata.astype(float))
+            day = self._frame.get("day", pd.Series(np.nan, self._frame.index)).groupby(self._strata)
+            parts = Parts(columns, labelled, day.first().to_numpy(float)[labelled.day.astype(int)])
+        return Archive(
+            cells.kind, totals, experiment, cells.metric, cells.covariates, days, None, parts
         )
-    for place in (is_control & (sizes > MAX_ARMS)).nonzero()[0].tolist():
-        problems[place] = f"The experiment has more arms than the limit of {MAX_ARMS}."
-    problems = _impossible_arms(groups, labels, totals) | problems
-    return Arms(arm, first, experiment, labels, totals, control, problems)
+
+    @cached_property
+    def _strata(self) -> Index:
+        """A number for each cell's combination of labels and day."""
+        keys = self.cells.keys
+        labels = {f"label {name}": self._labels(name) for name in (*keys.segments, *keys.add_over)}
+        return number_groups(self._frame.assign(**labels), [*labels, *self._frame.filter(["day"])])
+
+    def _days(self, arm: Index, day: np.ndarray) -> Days:
+        cells, used = self.cells, arm >= 0
+        keys = pd.DataFrame({"arm": arm[used], "day": day[used]})
+        first = keys.drop_duplicates()
+        own = cells.moments if cells.daily is None else cells.daily
+        moments = self._pooled(own[used], number_groups(keys, ["arm", "day"]), len(first))
+        return Days(
+            first["arm"].to_numpy(),
+            first["day"].to_numpy(),
+            moments,
+            False,
+            cells.daily is not None,
+        )
+
+    def _pooled(self, moments: Moments, group: Index, groups: int) -> Moments:
+        if len(group) == groups and np.bincount(group).max(initial=1) == 1:
+            return moments[np.argsort(group)]
+        pooled = moments.pool(group, groups)
+        if self.cells.kind == "conversions" and not self.cells.covariates:
+            return Moments.of_counts(pooled.total[:, 0], pooled.count)
+        return without_rounding(pooled, _ROUNDING * pooled.total * pooled.mean)
+
+    def _are_controls(self, many: bool) -> Mask:
+        """Which arms are controls, each judged among the arms of its own experiment."""
+        arms, given = self.arms, self._options.get("control")
+        if "is_control" in arms:
+            return np.asarray(arms["is_control"], dtype=bool)
+        if self._options.get("first_is_control"):
+            return ~np.asarray(arms["experiment"].duplicated())
+        names, column = arms["arm"].astype("category"), self.cells.keys.variant or ""
+        every = arms["arm"].unique().tolist()
+        if given is not None:
+            whole = text_of(given).removesuffix(".0")
+            return np.asarray(
+                names == find_control(every, whole if whole in every else text_of(given))
+            )
+        find = cache(lambda *own: find_control(own, column=column))
+        found = np.array(names.map(lambda name: find(name) is not None), dtype=bool)
+        # Only a name such as holdout, or a second candidate, needs a look at the whole experiment.
+        is_rival = pd.Series(found | np.array(names.map(may_be_control), dtype=bool))
+        is_contested = (is_rival * (2 - found)).groupby(arms["experiment"]).transform("sum") > 1
+        for _, own in arms["arm"][is_contested].astype(object).groupby(arms["experiment"]):
+            found[own.index] = own.to_numpy() == find(*own)
+        if not found.any():
+            hint = " If each experiment lists it first, give --first-is-control." * many
+            raise BettestError(f"{which_control(every)}{hint}")
+        return found
+
+    def _problems(self, sizes: Index) -> dict[int, str]:
+        """What is wrong with arms whose rows are each sound."""
+        arms, totals, problems = self.arms, self.totals, {}
+        given = self._options.get("control")
+        control = "the control" if given is None else repr(str(given))
+        for place, name in arms["arm"][arms["control"] < 0].items():
+            lacks = f"No arm of this experiment is {control}: name it with {option('control')}."
+            problems[place] = lacks if sizes[place] > 1 else _complaint(check_arm_count, 1, [name])
+        for place in arms.index[(arms["control"] == arms.index) & (sizes > MAX_ARMS)]:
+            problems[place] = f"The experiment has more arms than the limit of {MAX_ARMS}."
+        count, total, is_counted = (
+            totals.count,
+            totals.total[:, 0],
+            self.cells.kind == "conversions",
+        )
+        is_suspect = (count > MAX_VISITORS) | ~np.isfinite(totals.comoment[:, 0, 0])
+        for place in (is_suspect | (is_counted & (total > count))).nonzero()[0].tolist():
+            own = totals[[place]]
+            mean = Measurements(count[place], own.mean[0, 0], own.covariance[0, 0, 0] ** 0.5)
+            figures = Counts(total[place], count[place]) if is_counted else mean
+            problems.setdefault(place, _complaint(checked_arm, arms["arm"][place], figures))
+        return problems
+
+
+def _raise_first(problems: pd.Series) -> None:
+    """In a single experiment, any problem is an error."""
+    if len(problems):
+        raise BettestError(problems.iloc[0])
 
 
 def _complaint(check: Callable[..., object], *arguments: object) -> str:
@@ -99,134 +301,3 @@ def _complaint(check: Callable[..., object], *arguments: object) -> str:
     except BettestError as error:
         return str(error)
     return ""
-
-
-def _impossible_arms(groups: Groups, labels: Labels, totals: Moments) -> dict[int, str]:
-    """The problems of arms whose rows are each sound."""
-    count, total = totals.count, totals.total[:, 0]
-    suspects = (count > MAX_VISITORS) | ~np.isfinite(totals.comoment[:, 0, 0])
-    if groups.kind == "conversions":
-        suspects |= total > count
-    problems = {}
-    for place in suspects.nonzero()[0].tolist():
-        arm = totals[[place]]
-        figures = Measurements(count[place], arm.mean[0, 0], arm.covariance[0, 0, 0] ** 0.5)
-        checked = Counts(total[place], count[place]) if groups.kind == "conversions" else figures
-        problems[place] = _complaint(checked_arm, labels.names[labels.codes[place]], checked)
-    return problems
-
-
-def _are_controls(
-    groups: Groups, request: Request, labels: Labels, experiment: Codes, first: Codes
-) -> Mask:
-    """Which arms are controls, each judged among the arms of its own experiment."""
-    if groups.treatment is not None:
-        return groups.treatment[first] < 0
-    if request.first_is_control:
-        found = np.zeros(len(first), dtype=bool)
-        found[number_groups(experiment)[1]] = True
-        return found
-    codes, names = labels
-    used = [names[code] for code in np.unique(codes)]
-    column = groups.keys.variant or ""
-    if request.control is not None:
-        named = find_control(used, label_of(request.control, names))
-        return np.isin(codes, names.index(named or ""))
-    find = cache(lambda *arms: find_control(arms, column=column))
-    found = np.array([find(name) is not None for name in names])[codes]
-    # Only a second candidate, or a name such as holdout, can change an experiment's choice.
-    rivals = found | np.array([may_be_control(name) for name in names])[codes]
-    rivals_by_experiment: dict[int, dict[str, int]] = {}
-    for arm in (rivals & (np.bincount(experiment, rivals)[experiment] > 1)).nonzero()[0].tolist():
-        rivals_by_experiment.setdefault(experiment[arm], {})[names[codes[arm]]] = arm
-    for contest in rivals_by_experiment.values():
-        for name, arm in contest.items():
-            found[arm] = name == find(*contest)
-    if not found.any():
-        hint = " If each experiment lists it first, give --first-is-control."
-        raise BettestError(f"{which_control(used)}{hint if request.archive else ''}")
-    return found
-
-
-def build_archive(groups: Groups, arms: Arms, usable: Codes) -> Archive:
-    """The archive of the `usable` arms."""
-    place = np.full(len(arms.experiment), -1)
-    place[usable] = np.arange(len(usable))
-    experiment = np.cumsum(arms.is_control[usable]) - 1
-    with_days = _check_days(groups, place[arms.of_group] >= 0)
-    trimmed = None
-    if groups.without_outliers is not None:
-        rest = replace(groups, moments=groups.without_outliers)
-        trimmed = _archive(rest, place[arms.of_group], experiment, with_days)
-    whole = _archive(groups, place[arms.of_group], experiment, with_days, arms.totals[usable])
-    parts = None
-    if groups.parts is not None:
-        columns, labels = groups.parts
-        by_label = replace(groups, day=labels.astype(float), dated=False, daily=None)
-        cells = _archive(by_label, place[arms.of_group], experiment, True, whole.arms).days
-        parts = None if cells is None else Parts(columns, cells)
-    return replace(whole, without_outliers=trimmed, parts=parts)
-
-
-def build_breakdowns(groups: Groups, arms: Arms, usable: Codes, whole: Archive) -> list[Breakdown]:
-    """For each column of segments in one experiment, an archive with an experiment a value."""
-    place = np.argsort(usable)[arms.of_group]
-    breakdowns = []
-    for column, (codes, names) in groups.segments.items():
-        present = sorted(
-            np.unique(codes).tolist(),
-            key=lambda code: (not names[code], natural_order(names[code])),  # blanks last
-        )
-        value = np.zeros(len(names), dtype=np.int64)
-        value[present] = np.arange(len(present))
-        experiment = np.arange(len(present)).repeat(len(usable))
-        cells = value[codes] * len(usable) + place
-        archive = _archive(groups, cells, experiment, whole.days is not None)
-        breakdowns.append(Breakdown(column, tuple(names[code] for code in present), archive))
-    return breakdowns
-
-
-def _check_days(groups: Groups, used: Mask) -> bool:
-    """Whether to keep a course by day. Any users with no date are reported."""
-    if groups.day is None:
-        return False
-    undated = np.isnan(groups.day) & used
-    if units := groups.moments.count[undated].sum():
-        groups.remarks.findings.append(
-            finding("missing_dates", column=groups.keys.date, units=units)
-        )
-        groups.remarks.concerns["missing_dates"] = undated
-    if len(np.unique(groups.day)) > MAX_DAYS:
-        groups.remarks.notes.append(
-            f"There is no course by day, since there are over {MAX_DAYS:,} days."
-        )
-        return False
-    return True
-
-
-def _archive(
-    groups: Groups, arm: Codes, experiment: Codes, with_days: bool, totals: Moments | None = None
-) -> Archive:
-    """Pool the groups by `arm`, which is -1 for those that are left out."""
-    used = arm >= 0
-    if totals is None:
-        totals = _pool(groups, groups.moments[used], arm[used], len(experiment))
-    days = None
-    if with_days:
-        assert groups.day is not None
-        cell, first = number_groups(arm[used], groups.day[used])
-        daily = groups.moments if groups.daily is None else groups.daily
-        moments = _pool(groups, daily[used], cell, len(first))
-        day, running = groups.day[used][first], groups.daily is not None
-        days = Days(arm[used][first], day, moments, groups.dated, running)
-    return Archive(groups.kind, totals, experiment, groups.metric, groups.covariates, days)
-
-
-def _pool(groups: Groups, moments: Moments, cell: Codes, cells: int) -> Moments:
-    if len(cell) == cells and (cell[1:] > cell[:-1]).all():
-        return moments
-    pooled = moments.pool(cell, cells)
-    if groups.kind == "conversions" and not groups.covariates:
-        return Moments.of_counts(pooled.total[:, 0], pooled.count)
-    squares = np.abs(np.einsum("cvv->cv", pooled.comoment))
-    return without_spread(pooled, squares <= _ROUNDING * pooled.total * pooled.mean)

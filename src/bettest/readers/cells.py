@@ -1,254 +1,214 @@
-"""Columns as people type them, turned into arrays of labels and numbers."""
+"""What every table is reduced to, and what a reader should be told about it."""
 
-import re
-import unicodedata
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+import pyarrow as pa
 
+from bettest.evidence.archive import Kind
+from bettest.evidence.moments import Moments
+from bettest.readers.names import listing, words
+from bettest.readers.schema import Keys
+from bettest.readers.tables import Frame
+from bettest.values.distribution import Array, Index
 from bettest.values.errors import BettestError, option
+from bettest.values.findings import Check
+from bettest.values.metric import Metric
 
-Column = Any  # a PyArrow array
-Columns = Mapping[str, Column]
-Floats = NDArray[np.float64]
-Codes = NDArray[np.int64]
-
-# What stands for no value among numbers and dates, in lower case.
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—"}
-FLAGS = dict.fromkeys(["1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui"], 1.0)
-FLAGS |= dict.fromkeys(["0", "false", "f", "no", "n", "falsch", "nein", "faux", "non"], 0.0)
-# A pattern for no label. "None" and "-" are left out, since an arm may be called that.
-BLANK = r"|na|n/a|#n/a|<na>|nan|null|\\n"
-PLAIN_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-# Either a thousand times larger or not, depending on the writer's country.
-TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0|REF|VALUE|NUM|NULL|SPILL|CALC)!|#NAME\?")
-_CURRENCY = "[$€£¥₹]"
-# A whole number with its thousands marked, in any country's way.
-_GROUPED = re.compile(r"[1-9]\d{0,2}([., '\u2019])\d{3}(\1\d{3})*")
-# By decimal mark: a sign, digits that may be grouped (as 12,34,567 too), decimals, exponent, %.
-_STYLES = {
-    point: re.compile(
-        rf"[-+]?(\d*|[1-9]\d{{0,2}}([{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}})"
-        rf"([{point}]\d*)?(?<=[\d{point}])(e[-+]?\d+)?( ?%)?"
-    )
-    for point, other in (".,", ",.")
-}
+MAX_SEGMENTS = 500
+ARCHIVE_ADVICE = "analyze each with --by (analyze_many in Python)"
+# The label of a user who has several, with no times to say which came first.
+SEVERAL = "(several)"
 
 
-def is_text(column: Column) -> bool:
-    return "string" in str(column.type)
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Groups of units that do not overlap, such as one arm's users of one day and one country.
 
-
-def as_array(column: Column) -> Any:
-    """A column of numbers as a NumPy array, with NaN for null."""
-    # PyArrow's own conversion imports pandas, which would double the command's start-up.
-    if column.null_count or not len(column):
-        return column.to_numpy(zero_copy_only=False)
-    return np.from_dlpack(column)
-
-
-def as_floats(column: Column, null: float = 0.0) -> Floats:
-    """An engine's numbers, of whatever type. The sum of no values is null, and stands for zero."""
-    floats = column.cast("float64", safe=False)
-    values = np.frombuffer(floats.buffers()[1], float)[floats.offset :][: len(floats)]
-    return np.where(as_array(floats.is_valid().cast("uint8")), values, null)
-
-
-def take(column: Column, rows: Any) -> Column:
-    """Some cells of a column, by a NumPy mask or by their places."""
-    import pyarrow as pa
-
-    # Built from buffers, since PyArrow would import pandas to convert the array.
-    if rows.dtype == bool:
-        bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
-        return column.filter(pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits]))
-    places = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
-    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, places]))
-
-
-def encode(column: Column) -> tuple[Codes, Column]:
-    """A code for each row, and the distinct values in order of appearance."""
-    import pyarrow.compute as pc
-
-    trimmed = pc.utf8_trim_whitespace(column) if is_text(column) else column
-    encoded = trimmed.dictionary_encode(null_encoding="encode")
-    return as_array(encoded.indices).astype(np.int64), encoded.dictionary
-
-
-def text_of(value: object) -> str:
-    """Any cell as text with single spaces: "" for a blank, and 3 for 3.0."""
-    if isinstance(value, float):
-        return "" if np.isnan(value) else f"{value:.0f}" if value.is_integer() else str(value)
-    return "" if value is None else unicodedata.normalize("NFC", " ".join(str(value).split()))
-
-
-def matching(column: Column, pattern: str, *, null: bool = False) -> Any:
-    """Which cells are text that fits `pattern` in any letter case or, if asked, are null."""
-    import pyarrow.compute as pc
-
-    nulls = as_array(pc.is_null(column, nan_is_null=True).cast("uint8")) > 0
-    if not is_text(column):
-        return nulls & null
-    fits = pc.match_substring_regex(column, rf"^[\s\pZ]*({pattern})[\s\pZ]*$", ignore_case=True)
-    return np.where(nulls, null, as_array(pc.coalesce(fits, pc.is_null(fits)).cast("uint8")) > 0)
-
-
-def natural_order(text: str) -> list[tuple[str, int, str]]:
-    """A key under which exp-9 comes before exp-10, and version 1.9.2 before 1.10.0."""
-    parts = re.findall(r"(\D*)0*(\d*)", text.casefold())
-    return [(letters, len(digits), digits) for letters, digits in parts]
-
-
-def is_label(column: Column) -> bool:
-    """Whether a column sorts rows into kinds, as a country does and a rate or an id does not."""
-    values = encode(column)[1]
-    figures = matching(values, rf"{BLANK}|[-+\d.,%$€£ ]+(e[-+]?\d+)?", null=True)
-    return 2 * len(values) <= len(column) or (is_text(values) and not figures.all())
-
-
-def label_of(value: object, names: list[str]) -> str | None:
-    """A typed label, as `read_labels` spells it."""
-    if value is None:
-        return None
-    text = text_of(value)
-    whole = text.removesuffix(".0")
-    return whole if whole in names else text
-
-
-def read_labels(
-    column: Column, weights: Floats | None = None, *, keep_na: bool = False
-) -> tuple[Codes, list[str]]:
-    """Codes and names of labels, whatever their spaces and letter case. A blank is "".
-
-    Of several spellings, the one with most weight is the name. With `keep_na`, "NA" is a label,
-    as it is for North America or Namibia.
+    Attributes:
+        frame: A row a cell, with its `experiment` (a number from zero), its `arm` (a name) and
+            any `problem`. Where they apply, it also has:
+            `day`, from 1970 if `dated`, or else from the start;
+            `outlier`, if the cell holds a few extreme units alone;
+            `other_arm`, if its units were seen in two arms, in no order, and do not count;
+            `owner`, a number for its comparison, and `is_control`, if the arms were side by side.
+        labels: Each cell's values in the columns `keys.labels`.
+        moments: They pool to each arm's totals.
+        daily: For running totals, each cell's gain on the one before. `moments` are then empty
+            but for the last of each series.
+        counted: For a finding's code, the rows or units that it is about, by experiment and arm.
+        doubt: The question to ask about the dates, if the day cannot be told from the month.
+        comparisons: The table's own rows, if each is one comparison.
     """
-    codes, values = encode(column)
-    texts = [text_of(value).strip("\0\ufeff\u200b") for value in values.to_pylist()]
-    blanks = {text for text in texts if re.fullmatch(BLANK, text.casefold())}
-    blanks -= {"NA", "na"} if keep_na else set()
-    texts = ["" if text in blanks else text for text in texts]
-    if error := next(filter(_SPREADSHEET_ERROR.fullmatch, texts), None):
-        raise BettestError(f"A label is the spreadsheet error {error!r}: correct its formula.")
-    # Arms numbered from 0 turn into floats beside a blank.
-    if "0.0" in texts and all(re.fullmatch(r"(\d+\.0)?", text) for text in texts):
-        texts = [text.removesuffix(".0") for text in texts]
-    keys = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
-    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-    spellings = zip(np.bincount(codes, weights).tolist(), texts, keys, strict=True)
-    names = {key: text for _, text, key in sorted(spellings)}
-    merged = np.array([places[key] for key in keys], dtype=np.int64)
-    return merged[codes], [names[key] for key in places]
+
+    metric: Metric | None
+    kind: Kind
+    keys: Keys
+    frame: pd.DataFrame
+    labels: pd.DataFrame
+    moments: Moments
+    notes: Sequence[str]
+    unit: str | None = None
+    covariates: tuple[str, ...] = ()
+    dated: bool = False
+    daily: Moments | None = None
+    counted: Mapping[str, pd.Series] = field(default_factory=dict)
+    doubt: str | None = None
+    comparisons: Frame | None = None
 
 
-def as_column(numbers: Floats) -> Column:
-    """Numbers for a table: null for NaN, and integers if they are all whole."""
-    import pyarrow as pa
-
-    column = pa.array(numbers, mask=np.isnan(numbers))
-    present = numbers[~np.isnan(numbers)]
-    whole = np.all((present == np.trunc(present)) & (np.abs(present) < 2.0**63))
-    return column.cast(pa.int64()) if whole else column
-
-
-class Parsed(NamedTuple):
-    """A column read as numbers."""
-
-    numbers: Floats  # NaN where missing or unreadable
-    unreadable: dict[int, str]  # the reason, by row
+def number_groups(frame: pd.DataFrame, keys: Sequence[str]) -> Index:
+    """Number each row's combination of `keys` from zero, in order of appearance."""
+    if not len(keys):
+        return np.zeros(len(frame), dtype=np.intp)
+    groups = frame.groupby(list(keys), sort=False, dropna=False, observed=True)
+    numbers: Index = groups.ngroup().to_numpy(np.intp)
+    return numbers
 
 
-def read_numbers(
-    columns: Columns, whole: bool, decimal: str | None, semicolons: bool
-) -> dict[str, Parsed]:
-    """Read columns that were written in one style. `whole` says that they hold counts."""
-    plain = {name: _plain_numbers(column, whole, decimal) for name, column in columns.items()}
-    typed = {name: encode(columns[name]) for name in columns if plain[name] is None}
-    texts = {name: _normalised(values.to_pylist()) for name, (_, values) in typed.items()}
-    all_texts = [text for some in texts.values() for text in some]
-    point = decimal or _decimal_mark(all_texts, whole, semicolons, list(typed))
-    # 200.000 is two hundred only beside the likes of 10000.000.
-    grouped = whole and not any(re.fullmatch(r"(0|\d{4,})[.,]000", text) for text in all_texts)
-    results = {}
-    for name, numbers in plain.items():
-        if numbers is not None:
-            results[name] = Parsed(numbers, {})
-            continue
-        codes, values = typed[name]
-        read = [_number(text, point, grouped and not decimal) for text in texts[name]]
-        rows = np.flatnonzero(np.array([number is None for number in read], dtype=bool)[codes])
-        unreadable = {
-            int(row): f"{values[codes[row]].as_py()!r} in the column {name!r} is not a number"
-            for row in rows
-        }
-        results[name] = Parsed(np.array(read, dtype=float)[codes], unreadable)
-    return results
-
-
-def _plain_numbers(column: Column, whole: bool, decimal: str | None) -> Floats | None:
-    """The column, if it is numeric or its text can mean nothing else."""
-    import pyarrow as pa
-
-    if pa.types.is_temporal(column.type):
-        return None
-    if is_text(column) and not _are_plain_numbers(column, whole, decimal):
-        return None
-    return np.array(as_array(column.cast(pa.float64(), safe=False)))
-
-
-def _are_plain_numbers(texts: Column, whole: bool, decimal: str | None) -> bool:
-    import pyarrow.compute as pc
-
-    # Digits, with or without a point, are far quicker to test for than a pattern.
-    if pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py():
-        return True
-    digits = pc.replace_substring(texts, ".", "", max_replacements=1)
-    others = texts.filter(pc.invert(pc.ascii_is_decimal(digits)))
-    if not pc.all(pc.match_substring_regex(others, f"^{PLAIN_NUMBER}$"), min_count=0).as_py():
-        return False
-    points = pc.sum(pc.match_substring(texts, ".")).as_py()
-    doubtful = pc.sum(pc.match_substring_regex(texts, TWO_WAYS)).as_py()
-    return not points or not (decimal == "," or (doubtful and (whole or doubtful == points)))
-
-
-def _normalised(values: list[Any]) -> list[str]:
-    """In lower case, with ordinary digits, spaces and minus signs, and no currency sign."""
-    texts = [unicodedata.normalize("NFKC", text_of(value)).casefold() for value in values]
-    # Amounts in two currencies cannot be added, so their signs stay and are refused.
-    signs = set(re.findall(_CURRENCY, "".join(texts)))
-    sign = signs.pop() if len(signs) == 1 else "\0"
-    return [text.replace(sign, "").replace("−", "-").strip() for text in texts]
-
-
-def _decimal_mark(texts: list[str], whole: bool, semicolons: bool, names: list[str]) -> str:
-    """The mark under which more of the cells are numbers. If that leaves a doubt, ask."""
-    marked = [text for text in texts if "." in text or "," in text]
-    points, commas = (sum(bool(_STYLES[mark].fullmatch(text)) for text in marked) for mark in ".,")
-    doubtful = [text for text in marked if re.match(TWO_WAYS, text)]
-    if points != commas or whole or not doubtful:
-        return "," if commas > points else "."
-    # Beside 250 and 980, 1.250 is likely over a thousand.
-    hinted = semicolons or any(re.fullmatch(r"-?\d{2,3}", text) for text in texts)
-    if not hinted and "," not in "".join(doubtful) and any(t[-1] != "0" for t in doubtful):
-        return "."
-    raise BettestError(
-        f"Cannot tell whether {doubtful[0]!r} in {' or '.join(map(repr, names))} has decimals or "
-        f"thousands: set {option('decimal')} to the decimal mark, '.' or ','."
+def number_experiments(by: pd.DataFrame) -> tuple[Index, pd.Series]:
+    """Each row's experiment, and the problem of those with no id, which are left on their own."""
+    is_blank = by.astype("string[pyarrow]").fillna("").apply(lambda ids: ids.str.strip()) == ""
+    is_nameless = is_blank.all(axis=1).to_numpy(bool) & bool(by.shape[1])
+    keys = by.set_axis(range(by.shape[1]), axis=1).assign(own=is_nameless.cumsum() * is_nameless)
+    problem = f"{by.columns[0]!r} is blank: fill it in." if is_nameless.any() else None
+    return number_groups(keys, keys.columns), pd.Series(problem, by.index, object).where(
+        is_nameless
     )
 
 
-def _number(text: str, point: str, grouped: bool) -> float | None:
-    """NaN for a blank, and None for text. If `grouped`, any mark before 3 digits is thousands."""
-    if text in MISSING:
-        return np.nan
-    if text in FLAGS:
-        return FLAGS[text]
-    if grouped and _GROUPED.fullmatch(text):
-        return float(re.sub(r"\D", "", text))
-    if not (re.match(r"[^e]*\d", text) and _STYLES[point].fullmatch(text)):
+def refuse_mixture(subjects: pd.DataFrame, experiment: Index, many: bool) -> None:
+    """Refuse a column that shows several experiments or metrics in one."""
+    for name, cells in subjects.items():
+        values = cells.astype("string[pyarrow]").str.strip().replace("", None)
+        if values.groupby(experiment).nunique().max() > 1 or (values == SEVERAL).any():
+            texts = [text for text in values.dropna().unique()[:7] if text != SEVERAL] or ["..."]
+            advice = f"add it to {option('by')}" if many else ARCHIVE_ADVICE
+            raise BettestError(
+                f"The column {name!r} holds several values ({listing(texts, 4)}), which must not "
+                f"be pooled: pick one with --where {name}={texts[0]} (where= in Python), or "
+                f"{advice}."
+            )
+
+
+def check_segments(name: str, values: int) -> None:
+    """Refuse a column of segments that has too many values."""
+    if values > MAX_SEGMENTS:
+        raise BettestError(
+            f"The column {name!r} has more values than the limit of {MAX_SEGMENTS} segments. If it "
+            "holds ids or measurements, give a column that sorts users into a few kinds."
+        )
+
+
+def number_column(numbers: Array) -> pa.Array:
+    """Numbers for a table: null for NaN, and integers if they are all whole."""
+    column, present = pa.array(numbers, mask=np.isnan(numbers)), numbers[~np.isnan(numbers)]
+    are_whole = np.all((present == np.trunc(present)) & (np.abs(present) < 2.0**63))
+    return column.cast(pa.int64()) if are_whole else column
+
+
+def without_rounding(moments: Moments, rounding: Array) -> Moments:
+    """Drop any spread that is within the rounding of the sums, so that a constant shows as one."""
+    constant = np.abs(np.einsum("cvv->cv", moments.comoment)) <= rounding
+    comoment = np.where(constant[:, :, None] | constant[:, None, :], 0, moments.comoment)
+    return Moments(moments.count, moments.total, comoment)
+
+
+def describe_roles(shape: str, roles: Mapping[str, Sequence[str | None]]) -> str:
+    """The note that says what was read as what."""
+    listed = (
+        f"{' and '.join(map(repr, names))} as the {role.replace('_', ' ')}"
+        for role, names in roles.items()
+        if any(names)
+    )
+    return f"Read {shape}, with {', '.join(listed)}."
+
+
+def _counted(name: str, cells: Cells) -> Mapping[str, object] | None:
+    if name not in cells.counted or not (count := cells.counted[name].sum()):
         return None
-    digits = re.sub(rf"[^-+\de{point}]", "", text).replace(",", ".")
-    return float(digits) / (100 if text.endswith("%") else 1)
+    by_arm = cells.counted[name].groupby(level="arm", observed=True).sum().head(10)
+    return {
+        "count": count,
+        "by_arm": ", ".join(f"{n:,.0f} in {arm!r}" for arm, n in by_arm.items() if arm),
+        "cells": cells,
+    }
+
+
+def _similar_variants(cells: Cells) -> Mapping[str, object] | None:
+    seen: dict[str, str] = {}
+    # The experiments of an archive may each spell an arm in their own way.
+    for name in () if cells.keys.by else cells.frame["arm"].unique():
+        letters = words(name).replace(" ", "")
+        if (twin := seen.setdefault(letters, name)) != name and letters and not letters.isdigit():
+            return {"first": twin, "second": name}
+    return None
+
+
+def _count(name: str, when: str, wording: str) -> Check[Cells]:
+    """A finding about some rows or units, which `Cells.counted` has under this name."""
+    return Check(name.partition(".")[0], when, partial(_counted, name), wording)
+
+
+CHECKS: tuple[Check[Cells], ...] = (
+    _count(
+        "missing_variants",
+        "some rows have no arm",
+        "Rows left out for having no {cells.keys.variant!r}: {count:,.0f}.",
+    ),
+    _count(
+        "missing_units",
+        "some rows have no id",
+        "Rows left out for having no {cells.unit!r}: {count:,.0f}.",
+    ),
+    _count(
+        "units_in_two_arms.ordered",
+        "some ids are in more than one arm, and count in their first",
+        "Ids in {cells.unit!r} that are in more than one arm: {count:,.0f}. Each counts in the arm "
+        "that it was in first. Check the assignment.",
+    ),
+    _count(
+        "units_in_two_arms",
+        "some ids are in more than one arm, with no times to say which came first",
+        "Ids in {cells.unit!r} that are in more than one arm, with no times to say which came "
+        "first: {count:,.0f}. They were left out. Check the assignment.",
+    ),
+    _count(
+        "unknown_units",
+        "some events belong to no assigned user",
+        "Events of users who are not among the assignments: {count:,.0f}. They were left out.",
+    ),
+    _count(
+        "missing_outcomes",
+        "some users have no outcome",
+        "Left out {count:,.0f} users who have no {cells.metric.label!r} ({by_arm}). If that means "
+        "zero, give --blank-as-zero (blank_as_zero=True in Python).",
+    ),
+    _count(
+        "missing_dates",
+        "some users have no date",
+        "Users with no {cells.keys.date!r}: {count:,.0f}. They count in the result, but not in its "
+        "course by day.",
+    ),
+    _count(
+        "late_conversions",
+        "a day of little traffic has more conversions than visitors",
+        "Rows with more conversions than visitors: {count:,.0f}. They were added, as conversions "
+        "that came late.",
+    ),
+    Check(
+        "similar_variants",
+        "two arms' names differ only in punctuation",
+        _similar_variants,
+        "{first!r} and {second!r} were read as two arms. If they are one, spell it one way.",
+    ),
+    Check(
+        "ambiguous_dates",
+        "the day cannot be told from the month or the year",
+        lambda cells: {"doubt": cells.doubt} if cells.doubt else None,
+        "{doubt} Until then they are read so that they lie closest together.",
+    ),
+)

@@ -1,5 +1,6 @@
 """Reading a TOML file; and writing any file whole or not at all, and never over an input."""
 
+import os
 import shutil
 import tempfile
 import tomllib
@@ -15,21 +16,31 @@ FilePath = str | PathLike[str]
 Built = TypeVar("Built")
 
 
+def expanded(path: FilePath) -> Path:
+    """A path that a user gave, with its home folder in place of `~`."""
+    if "\0" in str(path):
+        raise BettestError(f"A path cannot hold a NUL character, as {str(path)!r} does.")
+    # Path.expanduser would raise on an unknown ~user.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def load_toml(path: FilePath, what: str, build: Callable[[dict[str, Any]], Built]) -> Built:
     """Build something from a TOML file. Every error names the file, as "the {what} {path}"."""
     try:
-        return build(tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig")))
+        return build(tomllib.loads(expanded(path).read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise BettestError(f"Cannot read the {what} {path}: {error.strerror}.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise BettestError(f"The {what} {path} is not TOML in UTF-8: {error}.") from None
     except BettestError as error:
         raise BettestError(f"In the {what} {path}: {error}") from None
+    except ValueError as error:  # of syntax, of encoding, or a number with thousands of digits
+        raise BettestError(f"The {what} {path} is not TOML in UTF-8: {error}.") from None
+    except RecursionError:
+        raise BettestError(f"The {what} {path} is nested too deeply to read.") from None
 
 
 def same_file(first: FilePath, second: FilePath) -> bool:
     """Whether two names are of one file, through links too. It need not exist yet."""
-    one, other = Path(first).expanduser(), Path(second).expanduser()
+    one, other = expanded(first), expanded(second)
     if one.exists() and other.exists():
         return one.samefile(other)
     return one.resolve() == other.resolve()
@@ -43,7 +54,7 @@ def refuse_overwrite(path: FilePath, inputs: Iterable[FilePath]) -> None:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a scratch path of the same name, which takes the place of `path` on success."""
-    target = Path(path).expanduser().resolve()
+    target = expanded(path).resolve()
     if target.exists() and not target.is_file():
         raise BettestError(f"Cannot write {path}: it is not an ordinary file. Give a file name.")
     try:

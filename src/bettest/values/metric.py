@@ -1,6 +1,7 @@
 """What is measured, which way is better, and what part it plays in a verdict."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
@@ -9,7 +10,16 @@ from bettest.values.priors import PriorLike, as_prior
 from bettest.values.words import stated
 
 Role = Literal["goal", "guardrail", "watch"]
+Aggregate = Literal["any", "sum", "count", "mean", "max"]
 _LARGEST_MARGIN = 2
+_MEASURED = {
+    "met": "the share of users with {}",
+    "any": "the share of users with any {}",
+    "sum": "total {} a user",
+    "count": "the number of {} a user",
+    "mean": "each user's mean {}",
+    "max": "each user's highest {}",
+}
 
 
 @dataclass(frozen=True)
@@ -19,16 +29,21 @@ class Metric:
     Wherever a metric is taken, the text `"revenue"` is short for `Metric("revenue")`.
 
     Args:
-        column: The column of outcomes, or a condition on rows such as `"action=click"` or
-            `"spent>0"`, under which a user converts if any of their rows meets it. A column
-            whose whole name matches wins over a condition. In totals that have a column of
-            metric names, it is one of those names.
-        per: The denominator of a ratio of sums, such as `"orders"`, or `"row"` for the number of
-            each user's rows.
+        column: The column of outcomes; a condition on rows such as `"event=pay and value>50"`,
+            under which a user converts if any of their rows meets it; or `"row"` for the number
+            of their rows. A column whose whole name matches wins over a condition. In totals that
+            have a column of metric names, it is one of those names.
+        where: A condition on the rows that count for this metric. Users with no such row stay
+            in the test, with zero.
+        aggregate: How a user's rows are combined: "any", "sum", "count", "mean" or "max". It may
+            be left out where the column's name or type says.
+        table: The table that holds the column, if several were given by name.
+        per: The denominator of a ratio of sums: a column such as `"orders"`, a condition, or
+            `"row"` for the number of each user's rows.
         covariates: Columns measured before assignment, whose noise is removed (CUPED).
         cap: The quantile of the non-zero values, over all arms, at which users are winsorised.
         lower_is_better: Whether a fall is the gain, as for churn.
-        name: What results call it. By default it is made from `column` and `per`.
+        name: What results call it. By default it is made from `column`, `per` and `where`.
         role: In a scorecard, a `"goal"` must win, a `"guardrail"` must not be harmed, and a
             `"watch"` metric is shown and decides nothing.
         margin: For a guardrail, the relative harm that would be accepted, as 0.05 for 5%.
@@ -44,6 +59,9 @@ class Metric:
 
     column: str
     _: KW_ONLY
+    where: str | None = None
+    aggregate: Aggregate | None = None
+    table: str | None = None
     per: str | None = None
     covariates: Sequence[str] = ()
     cap: float | None = None
@@ -63,7 +81,11 @@ class Metric:
             "lower_is_better": flag(self.lower_is_better, "lower_is_better"),
             "role": one_of(self.role, "role", get_args(Role)),
         }
-        for field in ("per", "name"):
+        if self.where is not None:
+            checked["where"] = _column_name(_joined(self.where), "where")
+        if self.aggregate is not None:
+            one_of(self.aggregate, "aggregate", get_args(Aggregate))
+        for field in ("table", "per", "name"):
             if (text := getattr(self, field)) is not None:
                 checked[field] = _column_name(text, field)
         if self.cap is not None:
@@ -93,12 +115,28 @@ class Metric:
     @property
     def label(self) -> str:
         """What results call the metric."""
-        return self.name or (f"{self.column} per {self.per}" if self.per else self.column)
+        per, where = self.per and f" per {self.per}", self.where and f" where {self.where}"
+        return self.name or f"{self.column}{per or ''}{where or ''}"
+
+    @property
+    def measured(self) -> str:
+        """What was measured, in words for a headline, as in "total revenue a user"."""
+        if self.name or self.per or self.aggregate is None:
+            return self.label
+        what, how = self.column, str(self.aggregate)
+        if re.search("[=<>]", what):
+            what, how = (what, "met") if how in ("any", "max") else (f"rows with {what}", how)
+        elif how == "count" or what == "row":
+            what, how = "rows" if what == "row" else f"rows with {what}", "count"
+        return _MEASURED[how].format(what) + (f" where {self.where}" if self.where else "")
 
     def to_dict(self) -> dict[str, Any]:
         """What is measured, under the keys that a protocol uses."""
         return {
             "column": self.column,
+            "where": self.where,
+            "aggregate": self.aggregate,
+            "table": self.table,
             "per": self.per,
             "covariates": list(self.covariates),
             "cap": self.cap,
@@ -112,6 +150,13 @@ MetricLike = Metric | str
 def as_metric(value: MetricLike) -> Metric:
     """Take a metric, or the column or condition that stands for one."""
     return value if isinstance(value, Metric) else Metric(value)
+
+
+def _joined(where: object) -> object:
+    """Values by column, or a list of conditions, as one text."""
+    if isinstance(where, Mapping):
+        where = [f"{column}={value}" for column, value in where.items()]
+    return " and ".join(map(str, where)) if isinstance(where, list | tuple) else where
 
 
 def _checked_margin(margin: float) -> float:
@@ -128,5 +173,5 @@ def _checked_margin(margin: float) -> float:
 def _column_name(value: object, what: str) -> str:
     # Tables of totals often number their metrics.
     if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
-        raise BettestError(f"A metric's {what} must be a name, not {value!r}.")
+        raise BettestError(f"A metric's {what} must be a name, not {value!r:.60}.")
     return str(value)

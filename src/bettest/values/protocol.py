@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bettest.values.errors import BettestError, one_of
-from bettest.values.files import FilePath, load_toml
+from bettest.values.files import FilePath, expanded, load_toml
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric
-from bettest.values.priors import PriorLike, prior_files, prior_from_dict
+from bettest.values.priors import PriorLike, prior_from_dict
 from bettest.values.rules import RuleLike
 from bettest.values.split import SplitLike
 from bettest.values.words import read_proportion
@@ -30,6 +30,7 @@ class Protocol:
         path: Its file.
         metrics: The `[[metric]]` tables.
         policy: The `[sequential]` table, if there is one.
+        tables: The `[tables]` table: the files of each table of events, and of the assignments.
         options: The other keys, with priors built and paths taken from the protocol's folder.
             The task that uses them checks their names and values.
     """
@@ -37,6 +38,7 @@ class Protocol:
     path: Path
     metrics: tuple[Metric, ...]
     policy: "StoppingPolicy | None"
+    tables: Mapping[str, list[Path]]
     options: Mapping[str, Any]
 
     @property
@@ -57,7 +59,7 @@ class Protocol:
 
 def load_protocol(path: FilePath) -> Protocol:
     """Read a protocol file."""
-    file = Path(path).expanduser().absolute()
+    file = expanded(path).absolute()
     return load_toml(path, "protocol", lambda layout: _protocol(file, layout))
 
 
@@ -66,6 +68,9 @@ def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
         raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
     if (kind := layout.pop("kind", "protocol")) != "protocol":
         raise BettestError(f"its kind is {kind!r}, not 'protocol'. Is it a prior file?")
+    if not layout:
+        raise BettestError("there is nothing: list a metric, as [[metric]] with column = '...'.")
+    files = _files(layout.pop("tables", {}), file.parent)
     tables = layout.pop("metric", [])
     tables = tables if isinstance(tables, list) else [tables]
     tables = [table if isinstance(table, dict) else {"column": table} for table in tables]
@@ -85,7 +90,22 @@ def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
             defaults["prior"] = None if "prior" in layout else policy.prior
         unstated = {key: value for key, value in defaults.items() if key not in tables[place]}
         metrics[place] = replace(metrics[place], **unstated)
-    return Protocol(file, tuple(metrics), policy, FrozenMapping(_values(layout, file.parent)))
+    options = FrozenMapping(_values(layout, file.parent))
+    return Protocol(file, tuple(metrics), policy, files, options)
+
+
+def _files(tables: object, folder: Path) -> Mapping[str, list[Path]]:
+    wrong = BettestError(
+        '[tables] takes a path or a list of paths for each name, as log = "a.csv".'
+    )
+    if not isinstance(tables, dict):
+        raise wrong
+    listed = {name: paths if isinstance(paths, list) else [paths] for name, paths in tables.items()}
+    if not all(isinstance(path, str) for paths in listed.values() for path in paths):
+        raise wrong
+    return FrozenMapping(
+        (name, [folder / expanded(path) for path in paths]) for name, paths in listed.items()
+    )
 
 
 def _metric(table: Mapping[str, Any], folder: Path) -> Metric:
@@ -103,8 +123,10 @@ def _values(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             values[key] = read_proportion(value)
         elif key == "prior" and isinstance(value, dict):
             values[key] = prior_from_dict(value)
-        elif (key == "prior" and prior_files(value)) or (
-            key == "assignments" and isinstance(value, str)
+        elif (
+            key in ("prior", "assignments")
+            and isinstance(value, str)
+            and value not in ("flat", "default")
         ):
-            values[key] = folder / Path(value).expanduser()
+            values[key] = folder / expanded(value)
     return values

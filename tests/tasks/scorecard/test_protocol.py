@@ -141,3 +141,60 @@ def test_a_stored_protocol_of_format_1_opens_whole():
         ("goal", None),
         ("guardrail", 0.25),
     ]
+
+
+def test_a_protocol_names_its_tables_and_each_metric_its_rows(tmp_path, cli):
+    (tmp_path / "users.csv").write_text(
+        "user_id,variant\n" + "".join(f"{n},{'AB'[n % 2]}\n" for n in range(400))
+    )
+    rows = "".join(f"{n},{kind},{n % 7}\n" for n in range(300) for kind in ("purchase", "cart"))
+    (tmp_path / "log.csv").write_text("user_id,event,value\n" + rows)
+    (tmp_path / "help.csv").write_text(
+        "user_id,value\n" + "".join(f"{n % 90},1\n" for n in range(200))
+    )
+    (protocol := tmp_path / "test.toml").write_text(
+        """
+        [tables]
+        assignments = "users.csv"
+        log = "log.csv"
+        tickets = "help.csv"
+
+        [[metric]]
+        column = "value"
+        where = "event=purchase"
+        aggregate = "sum"
+
+        [[metric]]
+        name = "tickets"
+        column = "value"
+        table = "tickets"
+        aggregate = "count"
+        role = "guardrail"
+        """
+    )
+    revenue, tickets = cli("analyze", "--protocol", protocol, "--json").json["metrics"]
+    assert revenue["arms"][0]["mean"] == pytest.approx(sum(n % 7 for n in range(0, 300, 2)) / 200)
+    assert tickets["arms"][0]["mean"] == pytest.approx(0.5)
+    with pytest.raises(bt.BettestError, match="give them by name"):
+        bt.scorecard(tmp_path / "log.csv", protocol)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "there is nothing"),
+        ('format = 1\nkind = "protocol"', "there is nothing"),
+        ("encoding = 1", "--encoding"),
+        ("unit = [1]", "must be text"),
+        ('assignments = "a\\u0000"', "NUL"),
+        ('prior = "\\u0000"', "NUL"),
+        ("[tables]\nlog = 3", "takes a path"),
+        ("per_day = " + "9" * 5000, "not TOML"),
+        ("per_day = " + "9" * 400, "too large"),
+        ("where = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+    ],
+    ids=range(10),
+)
+def test_a_malformed_protocol_gets_a_message(tmp_path, cli, text, message):
+    (protocol := tmp_path / "test.toml").write_text(text)
+    assert message in cli("analyze", "examples/checkout.csv", "--protocol", protocol).error

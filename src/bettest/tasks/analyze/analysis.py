@@ -25,7 +25,7 @@ from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import lift_with_error
 from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.models.variables import Names, Variable
-from bettest.tasks.analyze.course import Course, KeepRunning, course_of, has_course, keep_running_of
+from bettest.tasks.analyze.course import Course, KeepRunning, course_of, keep_running_of
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.analyze.options import METHODS, Method, Summaries, summaries_for
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
@@ -112,11 +112,16 @@ class Analysis(Result):
 
     @property
     def metric(self) -> str:
-        """What was measured, in words that fit a sentence."""
+        """What the metric is called."""
         if self.definition is not None:
             return self.definition.label
         kind = self.posterior.arm_kind if isinstance(self.posterior, OwnPosterior) else self.kind
         return "conversion" if kind == "conversions" else "the metric"
+
+    @property
+    def measured(self) -> str:
+        """The metric, with the way in which each user's rows were combined."""
+        return self.metric if self.definition is None else self.definition.measured
 
     @property
     def rule(self) -> Rule:
@@ -247,7 +252,7 @@ class Analysis(Result):
     def course(self) -> Course | None:
         """The lift at the end of each day, if the data have dates."""
         data = self.data
-        if isinstance(data, Experiment) and data.days[1:] and has_course(data) and not self.problem:
+        if isinstance(data, Experiment) and data.days[1:] and not self.problem:
             return course_of(data, self.decision, self.split)
         return None
 

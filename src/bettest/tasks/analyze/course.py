@@ -74,11 +74,6 @@ class DailyLikelihoods(NamedTuple):
     sound: Mask  # whether the data so far could have been analyzed
 
 
-def has_course(data: Experiment) -> bool:
-    """Whether the data up to each day can be analyzed. A day's totals do not show its labels."""
-    return bool(data.days) and not np.any(data.likelihood.within_labels)
-
-
 def daily_likelihoods(data: Experiment, treatment: int) -> DailyLikelihoods:
     """Each day is adjusted as an analysis on that day would have been."""
     places = np.unique(np.linspace(0, len(data.days) - 1, _MOST_DAYS).round().astype(int))

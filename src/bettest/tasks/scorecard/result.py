@@ -14,7 +14,7 @@ from bettest.decision.verdicts import Verdict, best_of, merits
 from bettest.evidence.experiment import Experiment
 from bettest.lookahead.following import PolicyStatus, follow
 from bettest.tasks.analyze.analysis import Analysis
-from bettest.tasks.analyze.course import daily_likelihoods, has_course
+from bettest.tasks.analyze.course import daily_likelihoods
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.distribution import Mask
@@ -283,7 +283,7 @@ def under_policy(card: Scorecard, policy: StoppingPolicy) -> Scorecard:
     data = _followed_data(goal, policy)
 
     days, visitors, path = None, data.archive.arms.count.sum(keepdims=True), data.likelihood.pairs
-    if has_course(data):
+    if data.days:
         days, so_far, earlier, _ = daily_likelihoods(data, 0)
         # Today is the whole of the data, which includes any units with no date.
         visitors = np.r_[so_far[:-1], visitors]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Unpack
+from typing import Any, TypeGuard, Unpack
 
 from bettest.evidence.experiment import Experiment
 from bettest.readers.options import ReadOptions, Source
@@ -37,9 +37,10 @@ def scorecard(
     undecided, and says what it is waiting for.
 
     Args:
-        source: A table or files, as `read_experiment` takes them, which are read once. For one
-            metric it may be arms by name, as `analyze` takes them; and it is `None` if every
-            metric is an analysis already.
+        source: A table or files, as `read_experiment` takes them, which are read once; or
+            several tables of events by name. For one metric it may be arms by name, as `analyze`
+            takes them. It is `None` if a protocol names the tables, or if every metric is an
+            analysis already.
         metrics: The path of a protocol, or a list. Each entry is a `Metric`, the name of a goal,
             or what `analyze` returned, as for a model of your own. If left out, each metric of a
             table of totals with a metric column is a goal.
@@ -78,6 +79,7 @@ def scorecard_of(
         if protocol.metrics and (entries or given.get("lower_is_better")):
             raise BettestError("The protocol lists its metrics and their directions: add none.")
         given = _with_protocol(protocol, given)
+        source = _with_tables(protocol, source, given)
         if policy := protocol.policy:
             planned = ["rule", "split", *([] if protocol.metrics else ["prior", "lower_is_better"])]
             given = {name: getattr(policy, name) for name in planned} | given
@@ -110,7 +112,7 @@ def _check_names(options: Mapping[str, Any], what: str, *also: str) -> None:
 def _with_protocol(protocol: Protocol, given: Mapping[str, Any]) -> dict[str, Any]:
     """The protocol's options and the caller's together."""
     try:
-        _check_names(protocol.options, "key", "metric", "sequential")
+        _check_names(protocol.options, "key", "metric", "sequential", "tables")
     except BettestError as error:
         raise BettestError(f"In the protocol {protocol.path.name}: {error}") from None
     merged = {**protocol.options, **given}
@@ -124,6 +126,27 @@ def _with_protocol(protocol: Protocol, given: Mapping[str, Any]) -> dict[str, An
                 "is the analysis as it was agreed: change it there, or drop the option."
             )
     return merged
+
+
+def _with_tables(protocol: Protocol, source: Source, options: Mapping[str, Any]) -> Source:
+    """The protocol's tables. One that the caller gives takes the place of that of its name."""
+    tables: dict[str, Source] = dict(protocol.tables)
+    if "assignments" in options:
+        tables.pop("assignments", None)
+    if not tables or _are_totals(source):
+        return source
+    if source is None or isinstance(source, Mapping):
+        return tables | dict(source or {})
+    events = [name for name in tables if name != "assignments"] or ["events"]
+    if len(events) > 1:
+        raise BettestError(
+            f"The protocol names its tables ({', '.join(events)}): give none, or give them by name."
+        )
+    return tables | {events[0]: source}
+
+
+def _are_totals(source: Source) -> TypeGuard[Mapping[Any, Any]]:
+    return isinstance(source, Mapping) and all(isinstance(arm, tuple) for arm in source.values())
 
 
 def _as_list(value: Any) -> list[str]:
@@ -178,13 +201,16 @@ def _prior_of(metric: Metric | None, options: Mapping[str, Any]) -> PriorLike:
 
 
 def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> list[Experiment]:
-    totals = isinstance(source, Mapping) and all(isinstance(arm, tuple) for arm in source.values())
-    if not totals:
+    if source is None:
+        raise BettestError(
+            "There are no data: give a table, or name it under [tables] in a protocol."
+        )
+    if not _are_totals(source):
         from bettest.readers.experiment import read_experiments
 
         return read_experiments(source, metrics, **options)
     # A protocol may name the columns of a table that these totals came from, but not filter them.
-    for name in ("where", "segments", "assignments"):
+    for name in ("where", "segments", "assignments", "aggregate"):
         if name in options:
             raise BettestError(f"{name} needs a table, and these are arms' totals: give the table.")
     data = source
@@ -195,9 +221,12 @@ def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> 
             f"The control is set to {control!r}, but that of these arms is {data.names[0]!r}: "
             f"name the arms, as {control}=200/10000."
         )
-    if metrics in ([], [data.metric]):
+    # The reader fills in the aggregate that a column's name stands for.
+    as_asked = data.metric and replace(data.metric, aggregate=None)
+    if metrics in ([], [data.metric], [as_asked]):
         return [data]
-    if len(metrics) > 1 or data.metric or metrics[0].per or metrics[0].covariates or metrics[0].cap:
+    first = metrics[0]
+    if len(metrics) > 1 or data.metric or first.per or first.covariates or first.cap or first.where:
         raise BettestError(
             "These arms hold the plain totals of one metric, and the scorecard needs more: give "
             "the table that they came from."

@@ -104,11 +104,11 @@ def _headline(result: Analysis) -> str:
     """The verdict in one sentence, which names the metric."""
     name, several = words.quoted(result.candidate), len(result.arms) > 2
     if result.verdict == "withheld" and (row := result.review.withheld_by(0)):
-        advice = f"do not act on the figures for {result.metric} yet"
+        advice = f"do not act on the figures for {result.measured} yet"
         return f"Verdict withheld: {row.reason}, so {advice}."
     if result.problem:
-        return f"Undecided: the lift of {result.metric} cannot be estimated."
-    change = effect(result.lift, result.metric)
+        return f"Undecided: the lift of {result.measured} cannot be estimated."
+    change = effect(result.lift, result.measured)
     if result.verdict == "ship":
         standing = _standing_among_arms(result) if several and not any(result.problems) else ""
         return f"Ship {name}: it {change}.{standing}"
@@ -135,9 +135,9 @@ def _standing_among_arms(result: Analysis) -> str:
 
 
 def _why_undecided(result: Analysis, subject: str) -> str:
-    rule, metric = result.rule, result.metric
+    rule, metric = result.rule, result.measured
     if _nobody_converted(result):
-        return f"no arm has any {metric} yet, so check the tracking or wait for data"
+        return f"no arm has any {result.metric} yet, so check the tracking or wait for data"
     if isinstance(rule, RopeRule):
         reach = max(map(abs, result.lift.interval(0.95, "hdi")))
         if reach < rule.half_width:

@@ -77,12 +77,12 @@ def _effect(line: Line, treatment: int) -> str:
     analysis = line.analysis
     on_data = any(found.code == "guardrail_on_data" for found in line.findings)
     if not (on_data and isinstance(analysis.data, Experiment)):
-        return effect(analysis.posterior.lifts[treatment], line.name)
+        return effect(analysis.posterior.lifts[treatment], analysis.measured)
     arms = list(analysis.data.values())
     before, after = arms[0].mean, arms[treatment + 1].mean
     shown = words.percent if analysis.kind == "conversions" else words.amount
     verb = "raises" if after > before else "lowers"
-    return f"{verb} {line.name} from {shown(before)} to {shown(after)}"
+    return f"{verb} {analysis.measured} from {shown(before)} to {shown(after)}"
 
 
 def _headline(card: Scorecard) -> str:

@@ -1,1 +1,0 @@
-"""Files and standard input, made ready for DuckDB to stream. Start at `scans.scan_files`."""

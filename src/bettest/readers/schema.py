@@ -1,0 +1,542 @@
+"""What a table means: what a row is, and which column plays which part.
+
+It follows from the names and types of the columns and from the options. No value has a say in it.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, cast, get_args
+
+from bettest.readers import names as says
+from bettest.readers.conditions import Conditions, parse, parse_where
+from bettest.readers.figures import Figures, counts_conversions, find_figures, missing_figures
+from bettest.readers.names import USUAL, Roles, find_column, key, listing, matching_columns
+from bettest.readers.options import ArchiveOptions
+from bettest.readers.parsing import is_true_or_false
+from bettest.readers.tables import ASSIGNMENTS, EVENTS, Table
+from bettest.readers.times import holds_dates
+from bettest.values.errors import BettestError, one_of, option
+from bettest.values.metric import Aggregate, Metric
+
+# Beside those that a metric may declare:
+#   "flag"   any, as the column's name suggests, provided that it holds only 0 and 1
+#   "only"   nothing says how to combine rows, so a unit may have only one
+#   "first"  the value at the unit's earliest time, which is what a covariate must be
+Combine = Aggregate | Literal["flag", "only", "first"]
+
+_OF_TOTALS = {"visitors", "mean", "sd", "variance", "lift", "standard_error"}
+# What an archive says about its experiments, and never about a user.
+_DECISIONS = {"shipped", "launched", "winner", "decision"}
+
+
+class Keys(NamedTuple):
+    """The columns that say whose figures a row holds."""
+
+    variant: str | None
+    date: str | None
+    by: tuple[str, ...]
+    subjects: tuple[str, ...]  # others that tell experiments or metrics apart: never pooled over
+    segments: tuple[str, ...]
+    add_over: tuple[str, ...]
+    carry: str | None  # one whose values are only to be handed back
+
+    @property
+    def labels(self) -> list[str]:
+        """All but the variant and the date, each once."""
+        names = [*self.by, *self.subjects, *self.segments, *self.add_over, self.carry]
+        return list(dict.fromkeys(name for name in names if name is not None))
+
+
+class Variable(NamedTuple):
+    """One number for each unit, from its rows in one table that meet `where`."""
+
+    table: str
+    column: str | None  # None if the rows themselves count, or those that meet `condition`
+    combine: Combine
+    condition: Conditions = ()
+    where: Conditions = ()
+
+
+class Measure(NamedTuple):
+    """A metric with its variables."""
+
+    metric: Metric
+    outcome: Variable
+    denominator: Variable | None = None
+    covariates: tuple[Variable, ...] = ()
+
+    @property
+    def variables(self) -> list[Variable]:
+        """In the order of the moments."""
+        return [self.outcome, *filter(None, [self.denominator]), *self.covariates]
+
+
+class Events(NamedTuple):
+    """A table of events, and how it is joined to the assignments."""
+
+    table: Table
+    where: Conditions
+    ids: str
+    assigned_ids: str  # the assignments' column for the same ids, which need not be the unit
+    shared: tuple[str, ...]  # the columns of experiments that both tables have
+    time: str | None
+
+
+@dataclass(frozen=True)
+class UnitSchema:
+    """Rows of users, sessions or events.
+
+    Attributes:
+        table: The table that says who was in which arm. Variables call it `ASSIGNMENTS`.
+        unit: The column of the ids that were assigned, or `None` if each row is a unit.
+        events: The other tables that the metrics use, by name.
+    """
+
+    table: Table
+    where: Conditions
+    keys: Keys
+    unit: str | None
+    measures: tuple[Measure, ...]
+    events: Mapping[str, Events]
+    options: ArchiveOptions
+    metrics_are_named: bool
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those of all the metrics, each once."""
+        return list(dict.fromkeys(one for measure in self.measures for one in measure.variables))
+
+
+@dataclass(frozen=True)
+class TotalsSchema:
+    """Rows that each count many users.
+
+    Attributes:
+        metrics: Those that were asked for, each with the columns that are its own, if it has any.
+        figures: The sets of columns that serve any metric, the likeliest first.
+    """
+
+    table: Table
+    where: Conditions
+    keys: Keys
+    roles: Roles
+    metrics: Sequence[tuple[Metric, Figures | None]]
+    figures: Sequence[Figures]
+    options: ArchiveOptions
+
+
+def schema_of(
+    tables: Mapping[str, Table],
+    metrics: Sequence[Metric],
+    options: ArchiveOptions,
+    *,
+    many: bool,
+    carry: str | None = None,
+) -> UnitSchema | TotalsSchema:
+    """The schema of one table, or of events and the table called `ASSIGNMENTS`.
+
+    `many` says that it may hold several experiments.
+    """
+    for metric in metrics:
+        if metric.table is not None:
+            one_of(metric.table, f"table for {metric.label!r}", [*tables])
+    if len(tables) > 1:
+        return _with_assignments(tables, metrics, options, many, carry)
+    if "event_time" in options:
+        raise BettestError(f"{option('event_time')} is for events beside {option('assignments')}.")
+    (table,) = tables.values()
+    roles = Roles(table.names, options, [carry])
+    where, unit = parse_where(options.get("where"), table.names), _unit(table, roles)
+    is_said = bool(roles.named.keys() & _OF_TOTALS)
+    if is_said or (
+        unit is None and "unit" not in options and _are_totals(table, roles, metrics, options)
+    ):
+        return _totals(table, where, roles, metrics, options, many, carry)
+    measures = _measures({ASSIGNMENTS: table}, metrics, options, unit)
+    outcomes = [one.column for measure in measures for one in measure.variables if one.column]
+    keys = _keys(roles, options, outcomes, many, carry)
+    keys = keys._replace(date=_time_of_joining(table, roles, outcomes))
+    return UnitSchema(table, where, keys, unit, measures, {}, options, bool(metrics))
+
+
+def _unit(table: Table, roles: Roles) -> str | None:
+    people = [name for name in says.person_ids(roles.free) if table.kind(name) != "flag"]
+    return roles.one("unit", people[:1])
+
+
+def _keys(
+    roles: Roles,
+    options: ArchiveOptions,
+    figures: Sequence[str],
+    many: bool,
+    carry: str | None,
+    *,
+    long: bool = True,
+) -> Keys:
+    """The keys beside these `figures`, but for the date. A row of a `long` table is of one arm."""
+
+    def named(role: Literal["segments", "add_over", "by"]) -> tuple[str, ...]:
+        return tuple(find_column(roles.names, name, role) for name in options.get(role) or ())
+
+    segments, add_over, by = named("segments"), named("add_over"), named("by")
+    variants = [name for name in roles.usual("variant") if name not in (*figures, *segments)]
+    variant = roles.one("variant", (variants or roles.usual("variant")) if long else variants[:1])
+    if variant is None and long:
+        hint = " If each file or sheet is an arm, give --variant file or --variant sheet."
+        raise BettestError(f"{roles.question('the variant', 'variant')}{hint}")
+    if variant in (*figures, *segments):
+        raise BettestError(f"The column {variant!r} holds the arms, and can play no other part.")
+    if many:
+        by = tuple(name for name in by or roles.usual("by") if name != variant)
+        if long and not by:
+            raise roles.question("the experiment", "by")
+    used = (*by, *figures, *segments, *add_over)
+    subjects = [name for name in roles.usual("by") + roles.usual("metrics") if name not in used]
+    carried = carry and find_column(roles.names, carry, "shipped")
+    return Keys(variant, None, by, tuple(subjects), segments, add_over, carried)
+
+
+def _needs_users(metric: Metric, names: Sequence[str]) -> bool:
+    is_of_rows = parse(metric.column, names, "metric") or _means_rows(metric.column, names)
+    return bool(is_of_rows or metric.per or metric.covariates or metric.cap or metric.aggregate)
+
+
+def _are_totals(
+    table: Table, roles: Roles, metrics: Sequence[Metric], options: ArchiveOptions
+) -> bool:
+    """Whether the names of a table with no ids are those of totals."""
+    used = {key(name) for metric in metrics for name in (metric.column, metric.per or "")}
+    if any(key(name) not in USUAL["activity"] | used for name in roles.usual("visitors")):
+        return True
+    if "aggregate" in options or (
+        not roles.usual("metrics") and any(_needs_users(one, roles.names) for one in metrics)
+    ):
+        return False
+    # Sessions, views or a size may be one user's, so the other figures must be those of totals.
+    asked = [metric.column for metric in metrics if not roles.usual("metrics")] or [""]
+    found = [next(iter(find_figures(roles, name or None)), None) for name in asked]
+    counted = [figures.sides[0].get("conversions") for figures in found if figures]
+    if any(is_true_or_false(table, name) for name in filter(None, counted)):
+        return any(map(says.is_tally, roles.free))
+    is_said = "conversions" in options or "add_over" in options
+    return all(found) and (is_said or all(map(counts_conversions, filter(None, counted))))
+
+
+def _totals(
+    table: Table,
+    where: Conditions,
+    roles: Roles,
+    metrics: Sequence[Metric],
+    options: ArchiveOptions,
+    many: bool,
+    carry: str | None,
+) -> TotalsSchema:
+    is_listed = bool(roles.usual("metrics"))
+    figures = find_figures(roles, None) if is_listed or not metrics else []
+    own = []
+    for metric in metrics:
+        bare = replace(metric, column="listed") if figures else metric
+        if _needs_users(bare, roles.names) or "aggregate" in options:
+            raise BettestError(
+                f"{metric.label!r} has a condition, an aggregate, a denominator, a covariate or a "
+                "cap, which need a row for each user. These rows are totals: if they are users, "
+                f"name the ids with {option('unit')}, or give --unit ''."
+            )
+        found = find_figures(roles, metric.column)
+        if not (found or figures or roles.named.keys() & {"conversions", "mean", "lift"}):
+            find_column(roles.names, metric.column, "metric")
+        own.append((metric, found[0] if found else None))
+    every = [*figures, *(one for _, one in own if one)]
+    if not every or not (figures or all(one for _, one in own)):
+        raise missing_figures(roles)
+    columns = [name for one in every for name in one.names]
+    keys = _keys(roles, options, columns, many, carry, long=every[0].is_long)
+    others = [name for name in roles.free if name not in (*columns, *keys.labels, keys.variant)]
+    others = [name for name in others if table.kind(name) != "other"]
+    usual = sorted(set(others) & set(roles.usual("date")), key=lambda n: (key(n) != "date", n))
+    periods = (name for name in others if says.is_period(name) or holds_dates(table, name))
+    date = roles.one("date", usual[:1] or [*filter(None, [next(periods, None)])])
+    return TotalsSchema(table, where, keys._replace(date=date), roles, own, figures, options)
+
+
+def other_times(table: Table, used: Sequence[str | None]) -> list[str]:
+    """The unused columns of dates that may say when users joined, whatever their names."""
+    return [
+        name
+        for name in table.plain_names
+        if name not in used and not (says.is_unrelated_time(name) or says.is_of_an_outcome(name))
+        if holds_dates(table, name)
+    ]
+
+
+def _usual_times(table: Table, roles: Roles, used: Sequence[str | None]) -> list[str]:
+    """The unused columns with a usual name for a time. One with a time of day says the most."""
+    names = [name for name in roles.usual("date") if name not in used]
+    names = [name for name in names if holds_dates(table, name) or says.is_elapsed(name)]
+    return sorted(names, key=says.has_time_of_day, reverse=True)
+
+
+def _time_of_joining(table: Table, roles: Roles, used: Sequence[str | None]) -> str | None:
+    if "date" in roles.named:
+        return roles.one("date")
+    joining = [
+        name
+        for name in sorted(roles.free, key=says.has_time_of_day, reverse=True)
+        if says.is_of_joining(name) and not says.is_unrelated_time(name) and name not in used
+        if holds_dates(table, name)
+    ]
+    return next(iter(joining or _usual_times(table, roles, used)), None)
+
+
+def _with_assignments(
+    tables: Mapping[str, Table],
+    metrics: Sequence[Metric],
+    options: ArchiveOptions,
+    many: bool,
+    carry: str | None,
+) -> UnitSchema:
+    users = tables[ASSIGNMENTS]
+    every_name = list(dict.fromkeys(name for table in tables.values() for name in table.names))
+    for role in ("unit", "date", "event_time"):
+        if (named := cast(str, options.get(role))) and not matching_columns(every_name, named):
+            find_column(every_name, named, role)
+    for name in options.get("segments") or ():
+        if matching_columns(every_name, name) and not matching_columns(users.names, name):
+            raise _only_among_events(name, "segment")
+    roles = {name: _roles_beside_others(table, options, carry) for name, table in tables.items()}
+    own = roles[ASSIGNMENTS]
+    keys = _keys(own, options, [], many, carry)
+    ids = {name: _ids(roles[name], own, name) for name in tables if name != ASSIGNMENTS}
+    unit = own.one("unit", [next(iter(ids.values()))[1]])
+    if unit is None:
+        raise own.question("the users' ids in the assignments", "unit")
+    measures = _measures(tables, metrics, options, unit)
+    variables = [variable for measure in measures for variable in measure.variables]
+    used = [variable.column for variable in variables]
+    date = _time_of_joining(users, own, used)
+    if date is None and "date" not in own.named:
+        # Assignments have little else to date, so there the type is enough.
+        date = own.only(
+            "date", [n for n in other_times(users, used) if not says.is_of_an_account(n)]
+        )
+    experiments = (*keys.by, *keys.subjects)
+    filters = _filters(tables, options, joined_on=(*experiments, unit))
+    events = {
+        name: Events(
+            tables[name],
+            filters[name],
+            *ids[name],
+            tuple(column for column in experiments if column in tables[name].names),
+            _time_of_events(tables[name], roles[name], used) if date else None,
+        )
+        for name in dict.fromkeys(variable.table for variable in variables)
+        if name != ASSIGNMENTS
+    }
+    keys = keys._replace(date=date)
+    where = filters[ASSIGNMENTS]
+    return UnitSchema(users, where, keys, unit, measures, events, options, bool(metrics))
+
+
+def _roles_beside_others(table: Table, options: ArchiveOptions, carry: str | None) -> Roles:
+    """The ids and the times may have the name that was given in just one of the tables."""
+    own = {
+        role: name
+        for role, name in options.items()
+        if role not in ("unit", "date", "event_time")
+        or not name
+        or matching_columns(table.names, str(name))
+    }
+    return Roles(table.names, own, [carry])
+
+
+def _ids(events: Roles, users: Roles, name: str) -> tuple[str, str]:
+    """The columns of ids by which events and assignments are joined: one that both have, if any."""
+    named = events.one("unit", []), users.one("unit", [])
+    if named[0] and named[1]:
+        return named[0], named[1]
+    common = [column for column in says.person_ids(users.names) if events.has(column)]
+    if common and not named[0]:
+        return find_column(events.names, common[0], "unit"), common[0]
+    found = []
+    for roles, given, table in zip((events, users), named, (name, ASSIGNMENTS), strict=True):
+        usual = says.person_ids(roles.names) or matching_columns(roles.names, "id")
+        # A named account or school is not the same thing as the other table's user.
+        is_another_level = named[1] and not given and not says.is_person(named[1])
+        if not (given or usual) or (is_another_level and says.is_id(named[1] or "")):
+            raise roles.question(f"the assigned ids in the {table}", "unit")
+        found.append(given or usual[0])
+    return found[0], found[1]
+
+
+def _time_of_events(table: Table, roles: Roles, used: Sequence[str | None]) -> str | None:
+    for role in ("event_time", "date"):
+        if role in roles.named:
+            return roles.one(role)
+    if usual := _usual_times(table, roles, used):
+        return usual[0]
+    about_users = (says.is_of_joining, says.is_of_an_account, says.is_unrelated_time)
+    others = [name for name in table.plain_names if not any(test(name) for test in about_users)]
+    return roles.only("event_time", [n for n in others if n not in used and holds_dates(table, n)])
+
+
+def _only_among_events(name: str, role: str) -> BettestError:
+    return BettestError(
+        f"The {role} {name!r} is a column of the events, which users with no events lack. Put it "
+        "in the table of assignments."
+    )
+
+
+def _filters(
+    tables: Mapping[str, Table], options: ArchiveOptions, joined_on: Sequence[str]
+) -> dict[str, Conditions]:
+    """The conditions on each table. A column that several have needs the name of its table."""
+    owners: dict[str, dict[str, str]] = {}  # by each way to write a column: its name in each table
+    for name, table in tables.items():
+        prefixes = {"", f"{name}.", f"{ASSIGNMENTS if name == ASSIGNMENTS else EVENTS}."}
+        for column in table.names:
+            for prefix in sorted(prefixes):
+                same = (
+                    known for known in owners if says.words(known) == says.words(prefix + column)
+                )
+                owners.setdefault(next(same, prefix + column), {})[name] = column
+    filters: dict[str, Conditions] = dict.fromkeys(tables, ())
+    for condition in parse_where(options.get("where"), list(owners)):
+        own = owners[condition.column]
+        is_bare = says.words(condition.column) in map(says.words, own.values())
+        if len(own) > 1 and is_bare and own.get(ASSIGNMENTS) not in joined_on:
+            test = f"{condition.column}{condition.operator}{condition.value}"
+            choices = " or ".join(f"--where '{name}.{test}'" for name in sorted(own))
+            raise BettestError(
+                f"Several tables have the column {condition.column!r}. Give {choices}: a filter on "
+                "the assignments picks users, and one on events picks which of their rows count."
+            )
+        for name, column in own.items():
+            filters[name] += (condition._replace(column=column),)
+    return filters
+
+
+def _measures(
+    tables: Mapping[str, Table],
+    metrics: Sequence[Metric],
+    options: ArchiveOptions,
+    unit: str | None,
+) -> tuple[Measure, ...]:
+    if (aggregate := options.get("aggregate")) is not None:
+        aggregate = one_of(aggregate, "aggregate", get_args(Aggregate))
+    metrics = [
+        replace(metric, aggregate=metric.aggregate or cast(Aggregate | None, aggregate))
+        for metric in metrics or [_usual_metric(tables, options)]
+    ]
+    is_person = unit is None or says.is_person(unit)
+    return tuple(_measure(tables, metric, is_person) for metric in metrics)
+
+
+def _usual_metric(tables: Mapping[str, Table], options: ArchiveOptions) -> Metric:
+    """The outcome that has a usual name, or else the only column that says yes or no."""
+    table = next((tables[name] for name in tables if name != ASSIGNMENTS), tables[ASSIGNMENTS])
+    roles = Roles(table.names, options, options.get("segments") or ())
+    flags = [
+        name
+        for name in roles.free
+        if says.is_yes_or_no(name) or is_true_or_false(table, name)
+        if not (says.is_segment(name) or key(name) in _DECISIONS | USUAL["variant"])
+    ]
+    name = roles.one("conversions") or roles.only("metric", roles.usual("metric"))
+    if name is None and len(flags) != 1:
+        raise roles.question("the outcome", "metric")
+    return Metric(name or flags[0])
+
+
+def _means_rows(text: str, names: Sequence[str]) -> bool:
+    return text.casefold() == "row" and not matching_columns(names, text)
+
+
+def _measure(tables: Mapping[str, Table], metric: Metric, is_person: bool) -> Measure:
+    """A metric's variables, each with the way in which a unit's rows are combined."""
+    named = metric.table if metric.table in tables else None
+    home = named or _home(tables, metric.column, "metric", metric.where)
+    table = tables[home]
+    where = parse_where(metric.where, table.names)
+    outcome = _variable(home, table, metric.column, "metric")._replace(where=where)
+    is_per_row = metric.per is not None and _means_rows(metric.per, table.names)
+    # "Any" would make every school or region convert.
+    met: Combine = "any" if is_person else "only"
+    if metric.aggregate is not None:
+        combine: Combine = metric.aggregate
+    elif outcome.condition:
+        combine = "sum" if is_per_row else met
+    elif outcome.column is None or metric.per is not None:
+        combine = "sum"
+    elif is_true_or_false(table, outcome.column):
+        combine = met
+    elif is_person and says.is_yes_or_no(outcome.column):
+        combine = "flag"
+    else:
+        is_earned = is_person and home != ASSIGNMENTS and says.is_money(outcome.column)
+        combine = "sum" if is_earned else "only"
+    outcome = outcome._replace(combine=combine)
+
+    denominator = None
+    if is_per_row:
+        denominator = Variable(home, outcome.column, "count", where=where)
+    elif metric.per is not None:
+        other = home if _has(table, metric.per) else _home(tables, metric.per, "per")
+        denominator = _variable(other, tables[other], metric.per, "per")
+        if denominator.condition and metric.aggregate not in ("sum", "count"):
+            denominator = denominator._replace(combine="any" if metric.aggregate else met)
+        denominator = denominator._replace(where=where if other == home else ())
+    if denominator == outcome or (is_per_row and not (outcome.column or outcome.condition)):
+        raise BettestError(f"{metric.label!r} is always 1: give another denominator.")
+
+    users, covariates = tables[ASSIGNMENTS], []
+    for name in metric.covariates:
+        if not _has(users, name) and any(_has(one, name) for one in tables.values()):
+            raise _only_among_events(name, "covariate")
+        covariates.append(
+            _variable(ASSIGNMENTS, users, name, "covariates")._replace(combine="first")
+        )
+    return Measure(metric, outcome, denominator, tuple(covariates))
+
+
+def _has(table: Table, text: str) -> bool:
+    """Whether a table has a column, or all the columns of a condition."""
+    try:
+        return bool(
+            parse(text, table.names, "metric")
+            or matching_columns(table.names, text)
+            or _means_rows(text, table.names)
+        )
+    except BettestError:
+        return False
+
+
+def _home(tables: Mapping[str, Table], text: str, role: str, where: str | None = None) -> str:
+    """The table of events that has a column or a condition, or else that of the assignments."""
+    having = [name for name in tables if _has(tables[name], text)]
+    events = [name for name in having if name != ASSIGNMENTS]
+    events = [name for name in events if _has(tables[name], where or text)] or events
+    if len(events) > 1:
+        raise BettestError(
+            f"{text!r} could come from each of the tables {listing(events)}: give the metric a "
+            f"table, as in table={events[0]!r}."
+        )
+    if having:
+        return (events or having)[0]
+    every_name = list(dict.fromkeys(name for table in tables.values() for name in table.names))
+    if not parse(text, every_name, role):
+        find_column(every_name, text, role)
+    raise BettestError(f"No one table has all the columns of {text!r}.")
+
+
+def _variable(name: str, table: Table, text: str, role: str) -> Variable:
+    """The sum of a column, of a condition or of the rows."""
+    if (condition := parse(text, table.names, role)) or _means_rows(text, table.names):
+        return Variable(name, None, "sum", condition)
+    column = find_column(table.names, text, role)
+    if re.search(r"\b(id|uid|userid)$", says.words(column)):
+        raise BettestError(
+            f"The column {column!r} holds ids, which are no figures. Give the condition "
+            f"'{column}!=' for whether a user has one, or 'row' for the number of their rows."
+        )
+    return Variable(name, column, "sum")

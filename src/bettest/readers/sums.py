@@ -1,0 +1,229 @@
+"""The second half of the query: from a row a unit to each metric's moments in each cell.
+
+A cap is a quantile over all units, so with one the query reads its tables twice. Outliers are
+found in the same pass as the sums.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations_with_replacement
+from typing import TypeVar
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from bettest.evidence.moments import Moments
+from bettest.readers.cells import number_groups, without_rounding
+from bettest.readers.parsing import as_count
+from bettest.readers.schema import Measure, Variable
+from bettest.readers.tables import ASSIGNMENTS, Query, fetch
+from bettest.readers.units import Fate, Units
+from bettest.values.distribution import Mask
+
+# A unit is an outlier if its squared deviation is this share of its experiment's total, and it is
+# this many sds out. In a small experiment every unit has a large share.
+_OUTLIER_SHARE, _OUTLIER_SDS = 0.04, 6
+# Squares of values this many sds from zero would round away a millionth of their variance.
+_FAR_FROM_ZERO = 1000
+_IS_COUNTED = nw.col("fate") <= Fate.MOVED.value
+
+Figures = TypeVar("Figures", nw.Expr, pd.Series)
+
+
+class MetricSums:
+    """What the query adds up for one metric, and the moments that follow from it.
+
+    The variables are the outcome, any denominator and the covariates, and then a mark for each
+    covariate that may be missing.
+    """
+
+    def __init__(self, units: Units, measure: Measure, name: str) -> None:
+        self.measure, self.name, self._units = measure, name, units
+        measured = [measure.outcome, *filter(None, [measure.denominator])]
+        self._may_be_missing = any(map(units.may_be_missing, measured))
+        self.marked = [one for one in measure.covariates if units.may_be_missing(one)]
+        self._origins = [*map(self._origin, measure.variables), *[0.0] * len(self.marked)]
+        self._values = self._capped([nw.col(units.names[variable]) for variable in measured])
+        if self._may_be_missing and len(measured) > 1:
+            has_both = ~self._values[0].is_null() & ~self._values[1].is_null()
+            self._values = [nw.when(has_both).then(value) for value in self._values]
+
+    def _origin(self, variable: Variable) -> float:
+        """What is subtracted from a variable before it is squared, which only spares digits."""
+        is_as_written = variable.combine not in ("any", "count") and not variable.where
+        if variable.table != ASSIGNMENTS or variable.column is None or not is_as_written:
+            return 0.0
+        cells = pd.Series(self._units.schema.table.examples(variable.column), dtype=object)
+        numbers = pd.to_numeric(cells, errors="coerce").dropna().to_numpy(float)
+        is_far = len(numbers) > 1 and abs(numbers.mean()) > _FAR_FROM_ZERO * numbers.std()
+        return float(numbers[0]) if is_far else 0.0
+
+    @property
+    def _is_over_the_cap(self) -> nw.Expr:
+        outcome = nw.col(self._units.names[self.measure.outcome])
+        return ((outcome > nw.col(f"{self.name}_cap")) & (outcome != 0)).fill_null(False)
+
+    def _capped(self, values: list[nw.Expr]) -> list[nw.Expr]:
+        """A ratio's two parts shrink together, so that the unit keeps its own ratio."""
+        if self.measure.metric.cap is None:
+            return values
+        cap = nw.col(f"{self.name}_cap")
+        shrunk = [cap, *(value * cap / values[0] for value in values[1:])]
+        return [
+            nw.when(self._is_over_the_cap).then(less).otherwise(value)
+            for less, value in zip(shrunk, values, strict=True)
+        ]
+
+    def sums(self) -> dict[str, nw.Expr]:
+        """The aggregates of each cell."""
+        name, measured = self.name, self._values
+        covariates = {one: nw.col(self._units.names[one]) for one in self.measure.covariates}
+        others = [
+            value.fill_null(self._origin(one)) if one in self.marked else value
+            for one, value in covariates.items()
+        ]
+        others += [as_count(covariates[one].is_null()).cast(nw.Float64) for one in self.marked]
+        if self._may_be_missing:
+            others = [nw.when(~measured[0].is_null()).then(value) for value in others]
+        pairs = zip([*measured, *others], self._origins, strict=True)
+        values = [value - origin if origin else value for value, origin in pairs]
+        sums = {f"{name}_count": measured[0].count() if self._may_be_missing else nw.len()}
+        sums |= {f"{name}_{place}": value.sum() for place, value in enumerate(values)}
+        for one, two in combinations_with_replacement(range(len(values)), 2):
+            sums[f"{name}_{one}_{two}"] = (values[one] * values[two]).sum()
+        for place, value in enumerate(measured):
+            sums |= {f"{name}_{place}_min": value.min(), f"{name}_{place}_max": value.max()}
+        if self.measure.metric.cap is not None:
+            sums[f"{name}_capped"] = as_count(self._is_over_the_cap).sum()
+            sums[f"{name}_cap_max"] = nw.col(f"{name}_cap").max()
+        return sums
+
+    def moments(self, cells: pd.DataFrame) -> Moments:
+        """From the aggregates that came back."""
+        name, places = self.name, range(len(self._origins))
+        count = cells[f"{name}_count"].to_numpy()
+        sums = cells[[f"{name}_{place}" for place in places]].to_numpy()
+        pairs = [f"{name}_{min(one, two)}_{max(one, two)}" for one in places for two in places]
+        products = cells[pairs].to_numpy().reshape(-1, len(places), len(places))
+        rounding = count[:, None] * np.finfo(float).eps * np.einsum("cvv->cv", products)
+        return without_rounding(Moments.of_sums(count, sums, products, self._origins), rounding)
+
+    def ends(self, cells: pd.DataFrame, place: int = 0) -> list[pd.Series]:
+        """The least and the greatest outcome in each cell, or denominator."""
+        return [cells[f"{self.name}_{place}_{end}"] for end in ("min", "max")]
+
+    @property
+    def is_surely_a_flag(self) -> bool:
+        """Whether the outcome can only be 0 or 1."""
+        return self.measure.outcome.combine == "any" and self.measure.denominator is None
+
+    def are_flags(self, cells: pd.DataFrame) -> bool:
+        """Whether each unit either converted or did not, so that the outcome is Binomial."""
+        if self.measure.denominator or self.measure.outcome.combine in ("sum", "count", "mean"):
+            return False
+        lowest, highest = self.ends(cells)
+        # Between 0 and 1, only those two are their own squares.
+        are_squares = (cells[f"{self.name}_0"] == cells[f"{self.name}_0_0"]).all()
+        return bool(are_squares and not ((lowest < 0) | (highest > 1)).any())
+
+    def may_have_outliers(self, cells: pd.DataFrame, by: Sequence[str]) -> bool:
+        """Whether the least and greatest values leave room for one."""
+        if self.are_flags(cells):
+            return False
+        experiment, is_ratio = number_groups(cells, by), self.measure.denominator is not None
+        pooled = self.moments(cells).pool(experiment, experiment.max() + 1)
+        centre = pooled.total[:, 0] / (pooled.total[:, 1] if is_ratio else pooled.count)
+        weights = np.zeros_like(pooled.total)
+        weights[:, 0] = 1
+        if is_ratio:
+            weights[:, 1] = -centre
+        squares = pooled.combine(weights).comoment[experiment, 0, 0]
+        return any(
+            _is_outlier(x - centre[experiment] * d, squares, pooled.count[experiment]).any()
+            for x in self.ends(cells)
+            for d in (self.ends(cells, 1) if is_ratio else [1])
+        )
+
+    def outlier_test(self, by: Sequence[str]) -> tuple[dict[str, nw.Expr], nw.Expr]:
+        """Some totals of each unit's experiment and, from those, whether the unit is far out."""
+        x, *denominator = self._values
+        x = x if denominator else x - self._origins[0]
+        d = denominator[0] if denominator else nw.lit(1).cast(nw.Float64)
+        terms = {"n": nw.lit(1), "x": x, "d": d, "xx": x * x, "xd": x * d, "dd": d * d}
+        totals = {
+            f"{self.name}_all_{term}": _over(nw.when(_IS_COUNTED & ~x.is_null()).then(y).sum(), by)
+            for term, y in terms.items()
+        }
+        count, sum_x, sum_d, xx, xd, dd = map(nw.col, totals)
+        centre = sum_x / nw.when(sum_d != 0).then(sum_d)
+        is_far = _is_outlier(x - centre * d, xx - 2 * centre * xd + centre * centre * dd, count)
+        return totals, as_count(is_far.fill_null(False))
+
+    def outliers(self, cells: pd.DataFrame) -> Mask:
+        """The cells that hold outliers alone."""
+        return np.asarray(cells.get(f"{self.name}_outlier", np.zeros(len(cells))) > 0)
+
+
+def sum_units(units: Units, metrics: Sequence[MetricSums]) -> pd.DataFrame:
+    """Run the query: a row for each cell, with its keys, its counts, `units` and the sums."""
+    schema = units.schema
+    by, query = [schema.table.alias(name) for name in schema.keys.by], units.query
+    levels = {
+        one.name: (one.measure.metric.cap, units.names[one.measure.outcome]) for one in metrics
+    }
+    if capped := {name: (level, x) for name, (level, x) in levels.items() if level is not None}:
+        caps = _quantiles(query.filter(_IS_COUNTED), by, capped)
+        query = query.join(caps, on=by, how="left") if by else query.join(caps, how="cross")
+
+    def run(suspects: Sequence[MetricSums]) -> pd.DataFrame:
+        sums = {name: nw.col(name).sum() for name in units.counts}
+        totals: dict[str, nw.Expr] = {}
+        flags: dict[str, nw.Expr] = {}
+        for metric in metrics:
+            sums |= metric.sums()
+        for metric in suspects:
+            own_totals, flags[f"{metric.name}_outlier"] = metric.outlier_test(by)
+            totals |= own_totals
+        flagged = query.with_columns(**totals).with_columns(**flags) if flags else query
+        keys = [*units.keys, *flags]
+        cells = fetch(flagged.group_by(keys).agg(units=nw.len(), **sums))
+        labels = set(map(schema.table.alias, schema.keys.labels))
+        for name in cells.columns.difference(list(labels)):
+            blank = np.nan if name.endswith(("day", "_min", "_max")) else 0.0
+            cells[name] = cells[name].astype("float64[pyarrow]").to_numpy(float, na_value=blank)
+        return cells
+
+    # To flag outliers the engine must hold all units. Rows that need no combining, in a file or in
+    # memory, are sooner summed without that, and again only if they may have any.
+    if schema.table.connection is None or units.repeats or schema.events:
+        return run([metric for metric in metrics if not metric.is_surely_a_flag])
+    cells = run([])
+    counted = cells[cells["fate"] <= Fate.MOVED]
+    suspects = [one for one in metrics if len(counted) and one.may_have_outliers(counted, by)]
+    return run(suspects) if suspects else cells
+
+
+def _is_outlier(deviation: Figures, squares: Figures, count: Figures) -> Figures:
+    own = deviation * deviation
+    is_far = own * (count - 1) > _OUTLIER_SDS**2 * squares
+    return is_far & (own > _OUTLIER_SHARE * squares) & (squares > 0)
+
+
+def _over(total: nw.Expr, by: Sequence[str]) -> nw.Expr:
+    """An aggregate of each row's experiment."""
+    return total.over(by) if by else total
+
+
+def _quantiles(units: Query, by: Sequence[str], wanted: Mapping[str, tuple[float, str]]) -> Query:
+    """Exact quantiles of each column's non-zero values, which some warehouses only estimate."""
+    nonzero = {name: nw.when(nw.col(x) != 0).then(nw.col(x)) for name, (_, x) in wanted.items()}
+    is_of_use = nw.any_horizontal((~nw.col(name).is_null() for name in wanted), ignore_nulls=False)
+    values, sums = units.select(*by, **nonzero).filter(is_of_use), {}
+    for name, (level, _) in wanted.items():
+        rank, count = (_over(x, by) for x in (nw.col(name).rank("ordinal"), nw.col(name).count()))
+        values = values.with_columns(rank.alias(f"{name}_rank"), count.alias(f"{name}_count"))
+        # Linear interpolation between the order statistics on either side.
+        place = (nw.col(f"{name}_count").cast(nw.Float64) - 1) * level + 1
+        weight = 1 - (nw.col(f"{name}_rank").cast(nw.Float64) - place).abs()
+        sums[f"{name}_cap"] = nw.when(weight > 0).then(weight * nw.col(name)).sum()
+    return values.group_by(by).agg(**sums) if by else values.select(**sums)

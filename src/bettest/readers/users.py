@@ -1,0 +1,220 @@
+"""Rows of users and events as cells: run the query, and say what it combined and left out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bettest.evidence.moments import Moments
+from bettest.readers import questions
+from bettest.readers.cells import SEVERAL, Cells, describe_roles, number_experiments, refuse_mixture
+from bettest.readers.conditions import notes_on, refuse_if_none_is_kept
+from bettest.readers.parsing import MOST_PASSES, text_of
+from bettest.readers.schema import UnitSchema
+from bettest.readers.sums import MetricSums, sum_units
+from bettest.readers.tables import ASSIGNMENTS
+from bettest.readers.units import Fate, Units, describe_ids
+from bettest.values.errors import BettestError, option
+from bettest.values.metric import Metric
+
+
+def read_users(schema: UnitSchema, *, many: bool) -> list[Cells]:
+    """The cells of each metric, from one query."""
+    questions.about_the_options(schema)
+    units, metrics, found = _run(schema)
+    table, keys, fate = schema.table, schema.keys, found["fate"]
+    if not (fate != Fate.UNKNOWN).any():
+        refuse_if_none_is_kept(units.columns[ASSIGNMENTS], schema.where)
+    labels = pd.DataFrame(
+        {name: _label(found, table.alias(name)) for name in keys.labels}, found.index
+    )
+    experiment, problem = number_experiments(labels[list(keys.by)])
+    names = np.array(["", *units.arms, "(another)"], dtype=object)
+    frame = pd.DataFrame({"experiment": experiment, "arm": names[found["arm"].astype(int)]})
+    frame["problem"] = problem
+    if units.time is not None:
+        frame["day"] = found["day"]
+    if (fate == Fate.UNORDERED).any():
+        frame["other_arm"] = np.where(
+            fate == Fate.UNORDERED, names[found["other_arm"].astype(int)], ""
+        )
+
+    counted = _left_out(units, found)
+    notes = [_describe(schema), *_notes(units, found)]
+    is_placed = (fate <= Fate.UNORDERED).to_numpy()
+    refuse_mixture(labels.loc[is_placed, list(keys.subjects)], experiment[is_placed], many)
+    questions.about_the_units(units, found)
+    if (misfits := found.filter(like="misfits").sum(axis=1)[is_placed]).any():
+        complaints = (columns.complaint() for columns in units.columns.values())
+        frame.loc[misfits.index[misfits > 0], "problem"] = next(filter(None, complaints), None)
+    shared = Cells(
+        None,
+        "continuous",
+        keys,
+        frame,
+        labels,
+        metrics[0].moments(found),
+        notes,
+        schema.unit,
+        dated=units.time is not None and units.time.dated,
+        doubt=units.time and units.time.doubt,
+    )
+    return [_of_metric(shared, units, metric, found, counted) for metric in metrics]
+
+
+def _run(schema: UnitSchema) -> tuple[Units, list[MetricSums], pd.DataFrame]:
+    """Run the query, and again if the first rows misled about how the rest is written."""
+    for passes in range(1, MOST_PASSES + 1):
+        units = Units(schema)
+        metrics = [MetricSums(units, one, f"m{n}") for n, one in enumerate(schema.measures)]
+        found = sum_units(units, metrics)
+        misfits = found.filter(like="misfits")[found["fate"] <= Fate.UNORDERED].to_numpy().any()
+        learnt = (columns.learn_from_misfits() for columns in units.columns.values())
+        if not misfits or passes == MOST_PASSES or not any(list(learnt)):
+            break
+    # The engine returns its groups in any order.
+    by = [schema.table.alias(name) for name in schema.keys.by]
+    order = [*by, "arm", *(name for name in found.columns[: len(units.keys)] if name not in by)]
+    return units, metrics, found.sort_values(list(dict.fromkeys(order)), ignore_index=True)
+
+
+def _label(found: pd.DataFrame, alias: str) -> pd.Series:
+    varies = found.get(f"{alias}_varies")
+    if varies is None or not varies.any():
+        return found[alias]
+    return pd.Series(map(text_of, found[alias].tolist()), dtype=object).mask(varies > 0, SEVERAL)
+
+
+def _left_out(units: Units, found: pd.DataFrame) -> dict[str, pd.Series]:
+    """For each finding, the rows or units of each cell that it is about."""
+    fate, events = found["fate"], found.filter(regex=r"^events\d").sum(axis=1)
+    counted = {
+        "missing_variants": found["rows"] * (fate == Fate.NO_ARM),
+        "missing_units": found.get("rows_with_arms", 0) * (fate == Fate.NO_ID),
+        "units_in_two_arms.ordered": found["units"] * (fate == Fate.MOVED),
+        "units_in_two_arms": found["units"] * (fate == Fate.UNORDERED),
+    }
+    if not units.schema.where:
+        counted["unknown_units"] = events * (fate == Fate.UNKNOWN)
+    if units.time is not None:
+        counted["missing_dates"] = found["units"] * (found["day"].isna() & (fate <= Fate.MOVED))
+    return counted
+
+
+def _describe(schema: UnitSchema) -> str:
+    keys, events = schema.keys, list(schema.events.values())
+    metrics = list(dict.fromkeys(measure.metric.column for measure in schema.measures))
+    roles: dict[str, Sequence[str | None]] = {
+        "experiment": keys.by,
+        "variant": [keys.variant],
+        "unit": [schema.unit],
+        "metrics" if metrics[1:] else "metric": metrics,
+        "date": [keys.date],
+        "time_of_an_event": list(dict.fromkeys(one.time for one in events if one.time)),
+    }
+    return describe_roles("events and their assignments" if events else "rows of users", roles)
+
+
+def _notes(units: Units, found: pd.DataFrame) -> list[str]:
+    """What was filtered, combined and left out. Events of which none counts are refused."""
+    schema, fate = units.schema, found["fate"]
+    notes = notes_on(units.columns[ASSIGNMENTS], schema.where)
+    rows, people = found.loc[fate <= Fate.MOVED, ["rows", "units"]].sum()
+    if rows > people:
+        notes.append(f"Combined {rows:,.0f} rows into {people:,.0f} users by {schema.unit!r}.")
+    if empty := (found["rows"] - found.get("rows_with_arms", 0))[fate == Fate.NO_ID].sum():
+        notes.append(f"Empty rows, totals and footers left out: {empty:,.0f}.")
+    for number, (name, events) in enumerate(schema.events.items()):
+        every = found[f"events{number}"]
+        known, unknown = every[fate != Fate.UNKNOWN].sum(), every[fate == Fate.UNKNOWN].sum()
+        early = found.get(f"early{number}", 0 * every)[fate != Fate.UNKNOWN].sum()
+        if not every.any():
+            refuse_if_none_is_kept(units.columns[name], events.where)
+        if unknown and not known and not (schema.where and len(schema.events) > 1):
+            ids = describe_ids(events, schema.table)
+            raise BettestError(f"No event is of an assigned user: {ids}. Write the ids alike.")
+        if early and early == known:
+            raise BettestError(
+                f"Every event's {events.time!r} is before its user's {schema.keys.date!r}. Name "
+                f"the right columns with {option('event_time')} and {option('date')}, or give "
+                "--event-time '' to count every event."
+            )
+        notes += notes_on(units.columns[name], events.where)
+        if unknown and schema.where:
+            notes.append(f"Events of users who were not kept, left out: {unknown:,.0f}.")
+        if early:
+            notes.append(f"Events before their user's assignment left out: {early:,.0f}.")
+        if events.time is None:
+            notes.append("Every event counts, since the tables do not both have times.")
+    return list(dict.fromkeys(notes))
+
+
+def _of_metric(
+    shared: Cells,
+    units: Units,
+    sums: MetricSums,
+    found: pd.DataFrame,
+    counted: Mapping[str, pd.Series],
+) -> Cells:
+    measure, moments = sums.measure, sums.moments(found)
+    is_kept = (found["fate"] <= Fate.MOVED).to_numpy()
+    frame, notes = shared.frame.assign(outlier=sums.outliers(found)), list(shared.notes)
+    is_finite = np.asarray(np.isfinite(moments.comoment).all(axis=(1, 2)))
+    frame.loc[~is_finite & frame["problem"].isna(), "problem"] = (
+        f"{measure.metric.label!r} has a value that is not finite, or too large to square. Correct "
+        "or remove it."
+    )
+    sound = found[is_kept & frame["problem"].isna()]
+    if len(sound) == is_kept.sum() or (len(sound) and shared.keys.by):
+        notes += questions.about_the_outcome(units, sums, sound)
+    if measure.metric.cap is not None:
+        notes.append(_note_on_the_cap(sums, found[is_kept]))
+
+    # A mark for missing values is of use only if some are.
+    own = len(measure.variables)
+    marks = {
+        own + place: f"{measure.metric.covariates[measure.covariates.index(one)]} is missing"
+        for place, one in enumerate(sums.marked)
+        if moments.total[is_kept, own + place].any()
+    }
+    used = [*range(own), *marks]
+    moments = Moments(moments.count, moments.total[:, used], moments.comoment[:, used][:, :, used])
+    missing = (found["units"] - moments.count) * is_kept
+    index = pd.MultiIndex.from_frame(frame[["experiment", "arm"]])
+    counts = {**counted, "missing_outcomes": missing}
+    is_placed = (found["fate"] <= Fate.UNORDERED).to_numpy()
+    are_flags = sums.are_flags(sound)
+    return replace(
+        shared,
+        metric=_as_read(units, sums, found[is_kept]),
+        kind="conversions" if are_flags else "continuous",
+        frame=frame[is_placed].assign(outlier=frame["outlier"] & (not are_flags)),
+        labels=shared.labels[is_placed],
+        moments=moments.only(is_finite)[is_placed],
+        notes=notes,
+        covariates=(*measure.metric.covariates, *marks.values()),
+        counted={name: count.set_axis(index) for name, count in counts.items()},
+    )
+
+
+def _as_read(units: Units, sums: MetricSums, found: pd.DataFrame) -> Metric:
+    """The metric, with the aggregate that its name stood for if rows were combined."""
+    metric, outcome = sums.measure.metric, sums.measure.outcome
+    is_combined = outcome.table != ASSIGNMENTS or (found["rows"] > found["units"]).any()
+    if metric.aggregate or metric.per or outcome.combine == "only" or not is_combined:
+        return metric
+    if outcome.column is None and not outcome.condition:
+        return replace(metric, aggregate="count")
+    return replace(metric, aggregate="sum" if outcome.combine == "sum" else "any")
+
+
+def _note_on_the_cap(sums: MetricSums, found: pd.DataFrame) -> str:
+    metric, caps = sums.measure.metric, found[f"{sums.name}_cap_max"].dropna().unique()
+    if sums.are_flags(found):
+        return f"{metric.column!r} is 0 or 1, so there is nothing to cap."
+    at = f"{caps[0]:,.6g}, the" if len(caps) == 1 else "each experiment's"
+    return (
+        f"Capped {metric.column!r} at {at} {100 * (metric.cap or 0):g}% quantile of its non-zero "
+        f"values, which lowered it for {found[f'{sums.name}_capped'].sum():,.0f} users."
+    )
