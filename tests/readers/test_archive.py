@@ -108,7 +108,7 @@ def test_wide_days_reduce_to_a_row_a_comparison(by, cumulative):
     archive = read_archive(frame, by=by, metric="1", cumulative=cumulative)
     expected = daily.groupby(keys).sum().xs(1, level="metric_id")
     np.testing.assert_array_equal(archive.archive.arms.count, expected.iloc[:, 1::2].stack())
-    np.testing.assert_array_equal(archive.table.to_native()[expected.columns], expected)
+    np.testing.assert_array_equal(archive.table.to_pandas()[expected.columns], expected)
     assert ("cumulative" in " ".join(archive.notes)) == cumulative
     with pytest.raises(BettestError, match="'metric_id' holds several values"):
         read_archive(frame, by=by)

@@ -134,7 +134,7 @@ def test_dates_with_two_readings(write):
     assert (guessed["control"].visitors, guessed.history[1].day.day) == (6000, 5)
     assert codes(guessed) == ["ambiguous_dates"]
     with pytest.raises(BettestError, match=r"'04/03/2024' .* --day-first"):
-        read_experiment(path, date="date", cumulative=False)
+        read_experiment(path, where="date>2024-03-04", cumulative=False)
     assert read_experiment(path, day_first=True, cumulative=False).history[1].day == datetime.date(
         2024, 3, 5
     )

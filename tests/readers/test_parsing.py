@@ -96,7 +96,7 @@ def test_labels_merge_under_their_commonest_spelling():
     ],
 )
 def test_dates_as_people_write_them(text):
-    frame = pd.DataFrame({"arm": [*"aabb"], "paid": [0, 1] * 2, "date": text})
+    frame = pd.DataFrame({"arm": [*"aabb"] * 2, "paid": [0, 1] * 4, "date": text})
     assert [day for day, _ in read_experiment(frame).history] == [datetime.date(2024, 1, 31)]
 
 

@@ -405,7 +405,7 @@ def test_times_with_and_without_a_zone_get_a_question():
 @pytest.mark.parametrize(
     ("metric", "words"),
     [
-        (Metric("revenue", where="orders>1"), "total revenue a user where orders>1"),
+        (Metric("revenue", where="orders>0"), "total revenue a user where orders>0"),
         (Metric("revenue>0"), "the share of users with revenue>0"),
         (Metric("orders", aggregate="mean"), "each user's mean orders"),
         (Metric("row"), "the number of rows a user"),

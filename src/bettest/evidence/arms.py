@@ -182,12 +182,9 @@ def _control_among_its_kind(names: Sequence[str]) -> list[str]:
     own = next(filter(may_be_control, names))
     parts = set(re.findall(r"[^\W_]+", own))
     are_alike = (is_arm_name(name) or parts & set(re.findall(r"[^\W_]+", name)) for name in names)
-    is_said = parts & {"control", "ctrl", "baseline", "holdout"} and not parts & {
-        "no",
-        "not",
-        "non",
-    }
-    return [re.escape(own)] if is_said and all(are_alike) else []
+    is_denied = parts & {"no", "not", "non"}
+    is_said = parts & {"control", "ctrl", "baseline", "holdout"} and not is_denied
+    return [re.escape(own)] if is_said and len(names) > 1 and all(are_alike) else []
 
 
 def may_be_control(name: str) -> bool:

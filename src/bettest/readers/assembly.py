@@ -282,8 +282,9 @@ class Assembly:
         is_suspect = (count > MAX_VISITORS) | ~np.isfinite(totals.comoment[:, 0, 0])
         for place in (is_suspect | (is_counted & (total > count))).nonzero()[0].tolist():
             own = totals[[place]]
-            mean = Measurements(count[place], own.mean[0, 0], own.covariance[0, 0, 0] ** 0.5)
-            figures = Counts(total[place], count[place]) if is_counted else mean
+            figures: Counts | Measurements = Counts(total[place], count[place])
+            if not is_counted:
+                figures = Measurements(count[place], own.mean[0, 0], own.covariance[0, 0, 0] ** 0.5)
             problems.setdefault(place, _complaint(checked_arm, arms["arm"][place], figures))
         return problems
 

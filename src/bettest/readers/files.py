@@ -198,7 +198,9 @@ class Scanner:
         return target
 
     def _scan_workbook(self, path: Path, file: File, part: Part) -> list[Scan]:
-        sheets, tables = _load_workbook(path, str(file))
+        variant, named = self._options.get("variant"), file.sheet or self._options.get("sheet")
+        # A sheet of one column is a note, unless each sheet is an arm and needs only its outcome.
+        sheets, tables = _load_workbook(path, str(file), 1 if variant == "sheet" else 2)
 
         def scan(title: str) -> Scan:
             cells = sheets[title].to_python(skip_empty_area=False, preserve_errors=True)
@@ -207,7 +209,6 @@ class Scanner:
             below = enumerate(rows[header.row + 1 :], header.row + 2)
             return _scan_csv(write_rows(below, header, next(self._copies), label), label)
 
-        variant, named = self._options.get("variant"), file.sheet or self._options.get("sheet")
         if variant == "sheet" and part != "events" and named is None:
             return [_with_constants(scan(title), {"sheet": title}) for title in tables]
         # Beside a workbook of events, that of the assignments may have its own choice to make.
@@ -259,7 +260,7 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def _load_workbook(path: Path, label: str) -> tuple[dict[str, Any], list[str]]:
+def _load_workbook(path: Path, label: str, fewest_columns: int) -> tuple[dict[str, Any], list[str]]:
     """Every sheet by title, and the titles of those with a table: the visible ones, if any."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -275,7 +276,11 @@ def _load_workbook(path: Path, label: str) -> tuple[dict[str, Any], list[str]]:
             f"Cannot read {label} as a workbook: {error}. If it is a zip of several files, "
             "unpack it."
         ) from None
-    tables = [title for title, sheet in sheets.items() if min(sheet.height, sheet.width) > 1]
+    tables = [
+        title
+        for title, sheet in sheets.items()
+        if sheet.height > 1 and sheet.width >= fewest_columns
+    ]
     if not tables:
         raise BettestError(f"{label} holds no table.")
     visible = {s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible}

@@ -14,7 +14,7 @@ from bettest.evidence.arms import is_arm_name
 from bettest.evidence.moments import Moments
 from bettest.readers import names as says
 from bettest.readers.cells import ARCHIVE_ADVICE, number_groups
-from bettest.readers.figures import Figures
+from bettest.readers.figures import Figures, counts_conversions
 from bettest.readers.names import listing
 from bettest.readers.parsing import is_true_or_false, text_of, tidy_labels
 from bettest.readers.schema import Keys, TotalsSchema
@@ -274,6 +274,15 @@ def _repeated(
         advice = f"If the rows are several comparisons, {ARCHIVE_ADVICE}. {_ANSWERS}"
     elif date is not None:
         advice = "Remove one, or give --daily to add them. If each row is a user, give --unit ''."
+    if (
+        figures.is_long
+        and (outcome := figures.sides[0].get("conversions"))
+        and not counts_conversions(outcome)
+    ):
+        advice = (
+            f"If each row counts the users with one value of {outcome!r}, give --add-over "
+            f"{shlex.quote(outcome)} (add_over= in Python). {advice}"
+        )
     when = "" if date is None else f" with the same {date!r}"
     rows = frame[is_repeated].drop_duplicates("owner").index
     problems = [f"The arm appears again{when} in data row {row + 1:,}. {advice}" for row in rows]
