@@ -2,9 +2,9 @@
 
 import lazy_loader
 
+from bettest import views as display
 from bettest.tasks.result import Result
 from bettest.values.version import VERSION
-from bettest.views import display
 
 __version__ = VERSION
 

@@ -1,17 +1,46 @@
-"""Options that are declared once, for Python, the command and protocols.
+"""Options that are declared once, for Python, the command and protocols; and those of an analysis.
 
 A group of options is a `TypedDict` whose types are `Annotated` with an `Option`. A function takes
-the group as `**options: Unpack[Group]`, and `documented` lists them in its signature and docstring.
+the group as `**options: Unpack[Group]`, and `documented` lists them in its docstring. The command
+makes its flags from the same group, and a protocol's keys are checked against it.
 """
 
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, TypeVar, cast, get_type_hints
+from typing import (
+    Annotated,
+    Literal,
+    NamedTuple,
+    TypedDict,
+    TypeVar,
+    cast,
+    get_args,
+    get_type_hints,
+)
 
-from bettest.values.errors import BettestError, flag, one_of, option
+import numpy as np
+
+from bettest.values.distribution import INTERVAL_KINDS, IntervalKind
+from bettest.values.errors import (
+    BettestError,
+    RandomSeed,
+    finite,
+    flag,
+    fraction,
+    one_of,
+    option,
+    positive,
+    seeded,
+)
+from bettest.values.rules import IntervalRule, RopeRule, Rule, RuleLike
+from bettest.values.split import SplitLike
+from bettest.values.words import read_proportion
+
+Method = Literal["exact", "normal", "pymc"]
+METHODS = get_args(Method)
 
 Group = TypeVar("Group")
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -23,25 +52,35 @@ class Option:
 
     Attributes:
         help: What it does, in words that suit both Python and the command.
-        kind: "text", a list of "texts" (of which one may stand alone), a "switch", or "other",
-            which whatever uses it checks.
-        metavar: What the command's help calls its value.
+        kind: "text"; a list of "texts", of which one may stand alone; a "switch"; a "proportion",
+            which may be written as "5%"; a "count"; a "seed"; or "other". Whatever uses an option
+            checks its range, and all of one of the kind "other".
+        metavar: What the command's help calls its value, unless that is a number.
         flag: Its name in the command, if that is not its own with dashes.
     """
 
     help: str
-    kind: Literal["text", "texts", "switch", "other"] = "text"
+    kind: Literal["text", "texts", "switch", "proportion", "count", "seed", "other"] = "text"
     metavar: str = "COLUMN"
     flag: str | None = None
 
     def check(self, value: object, name: str) -> object:
         """The value in its usual form, or an error."""
-        if self.kind == "switch":
-            return flag(value, name)
-        if self.kind == "texts":
-            values = value if isinstance(value, list | tuple) else [value]
-            return tuple(dict.fromkeys(_text(one, name) for one in values))
-        return _text(value, name) if self.kind == "text" else value
+        match self.kind:
+            case "text":
+                return _text(value, name)
+            case "texts":
+                values = value if isinstance(value, list | tuple) else [value]
+                return tuple(dict.fromkeys(_text(one, name) for one in values))
+            case "switch":
+                return flag(value, name)
+            case "proportion" if isinstance(value, str):
+                return read_proportion(value)
+            case "count":
+                finite(value, name)
+            case "seed":
+                seeded(value)
+        return value
 
 
 @cache
@@ -63,7 +102,10 @@ def checked(group: type[Group], given: Mapping[str, object]) -> Group:
 
 
 def documented(group: type) -> Callable[[Function], Function]:
-    """Put a group's options in place of `**options` in a function's signature and docstring."""
+    """Put a group's options in place of `**options` in a function's signature and docstring.
+
+    A function that names them in its own signature gets only the docstring's entries.
+    """
 
     def document(function: Function) -> Function:
         signature = inspect.signature(function)
@@ -71,6 +113,7 @@ def documented(group: type) -> Callable[[Function], Function]:
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
             for name in options_of(group)
+            if name not in signature.parameters
         ]
         entries = (
             textwrap.fill(f"{name}: {one.help}", 92, subsequent_indent="    ")
@@ -78,7 +121,7 @@ def documented(group: type) -> Callable[[Function], Function]:
         )
         listed = textwrap.indent("\n".join(entries), "    ")
         function.__doc__ = (inspect.getdoc(function) or "").replace("    **options:", listed)
-        cast(Any, function).__signature__ = signature.replace(parameters=own + added)
+        vars(function)["__signature__"] = signature.replace(parameters=own + added)
         return function
 
     return document
@@ -89,3 +132,104 @@ def _text(value: object, name: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise BettestError(f"{option(name)} must be text, not {value!r:.60}.")
     return str(value)
+
+
+class AnalysisOptions(TypedDict, total=False):
+    """The keywords of `analyze` that apply to every metric of a scorecard."""
+
+    rule: Annotated[
+        RuleLike,
+        Option(
+            "When to ship: interval:0.95 (the default), prob:0.95, mean, loss:0.001 or rope:0.01. "
+            "In Python it may also be a function of the gain's distribution.",
+            "other",
+            "RULE",
+        ),
+    ]
+    method: Annotated[
+        Method,
+        Option("exact (the default), normal (the delta method) or pymc (NUTS).", metavar="NAME"),
+    ]
+    split: Annotated[
+        SplitLike,
+        Option(
+            "The planned weights of the arms, control first, as 90/10. Even unless given; 'any' "
+            "skips the test for a sample ratio mismatch.",
+            "other",
+            "WEIGHTS",
+        ),
+    ]
+    lower_is_better: Annotated[
+        bool, Option("A fall is the gain, as for churn. The lift keeps its sign.", "switch")
+    ]
+    ci_prob: Annotated[
+        float | None,
+        Option("The mass of the interval shown: the rule's own, or else 95%.", "proportion"),
+    ]
+    ci_kind: Annotated[
+        IntervalKind | None,
+        Option("eti for equal tails, or hdi for the shortest interval.", metavar="KIND"),
+    ]
+    worthwhile: Annotated[
+        float | None,
+        Option("The smallest gain worth having, to show the chance of more.", "proportion"),
+    ]
+    rope: Annotated[
+        float | Sequence[float] | None,
+        Option(
+            "Show the chance of a lift within ± this, a region of practical equivalence. In "
+            "Python it may also be two bounds.",
+            "proportion",
+        ),
+    ]
+    per_day: Annotated[
+        float | None,
+        Option("Visitors a day in all arms, to show what running longer would add.", "count"),
+    ]
+    sensitivity: Annotated[bool, Option("Also analyze under narrower and wider priors.", "switch")]
+    cross_check: Annotated[bool, Option("Also set the three methods side by side.", "switch")]
+    draws: Annotated[int, Option("For NUTS, the draws of each chain: 1000.", "count")]
+    tune: Annotated[int, Option("For NUTS, the tuning steps of each chain: 1000.", "count")]
+    chains: Annotated[int, Option("For NUTS, the number of chains: 4.", "count")]
+    random_seed: Annotated[RandomSeed, Option("Seeds any sampling.", "seed")]
+    progressbar: Annotated[bool, Option("Whether NUTS shows its progress.", "switch")]
+
+
+class Summaries(NamedTuple):
+    """Which summaries of the lift to show."""
+
+    ci_prob: float
+    ci_kind: IntervalKind
+    worthwhile: float | None
+    rope: tuple[float, float] | None
+
+
+def summaries_for(
+    rule: Rule,
+    ci_prob: float | None,
+    ci_kind: IntervalKind | None,
+    worthwhile: float | None,
+    rope: float | Sequence[float] | None,
+) -> Summaries:
+    """Check the options. By default the interval shown is the one that the rule looks at."""
+    if ci_prob is None:
+        ci_prob = rule.mass if isinstance(rule, IntervalRule) else 0.95
+    if ci_kind is None:
+        ci_kind = "hdi" if isinstance(rule, RopeRule) else "eti"
+    one_of(ci_kind, "ci_kind", INTERVAL_KINDS)
+    return Summaries(
+        fraction(ci_prob, "ci_prob"),
+        ci_kind,
+        None if worthwhile is None else finite(worthwhile, "The worthwhile lift"),
+        None if rope is None else _rope_bounds(rope),
+    )
+
+
+def _rope_bounds(rope: float | Sequence[float]) -> tuple[float, float]:
+    if np.shape(rope) == ():
+        half_width = positive(cast(float, rope), "The half width of the ROPE")
+        return -half_width, half_width
+    bounds = [finite(bound, "The ROPE") for bound in cast(Sequence[float], rope)]
+    if len(bounds) != 2 or bounds[0] >= bounds[1]:
+        raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
+    return bounds[0], bounds[1]

@@ -27,7 +27,6 @@ from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.models.variables import Names, Variable
 from bettest.tasks.analyze.course import Course, KeepRunning, course_of, keep_running_of
 from bettest.tasks.analyze.decision import Decision
-from bettest.tasks.analyze.options import METHODS, Method, Summaries, summaries_for
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
 from bettest.tasks.analyze.sensitivity import (
     CrossCheck,
@@ -42,6 +41,7 @@ from bettest.values.errors import BettestError, RandomSeed, flag, positive, whol
 from bettest.values.findings import Finding
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric, MetricLike, as_metric
+from bettest.values.options import METHODS, Method, Summaries, summaries_for
 from bettest.values.priors import DEFAULT_PRIOR, Prior, PriorLike, as_prior, prior_files
 from bettest.values.rules import Rule, RuleLike, as_rule
 from bettest.values.split import Split, SplitLike, as_split

@@ -11,10 +11,10 @@ from bettest.decision.review import Review, decide
 from bettest.decision.verdicts import VERDICTS, RuleResult, Verdict
 from bettest.evidence.experiment import Data, likelihood_for
 from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior, Sampling
-from bettest.tasks.analyze.options import METHODS
 from bettest.tasks.analyze.own_draws import OwnPosterior
 from bettest.values.distribution import Distribution
 from bettest.values.errors import one_of
+from bettest.values.options import METHODS
 from bettest.values.priors import Prior
 from bettest.values.split import Split
 

@@ -8,11 +8,11 @@ from typing import Any, TypeGuard, Unpack
 from bettest.evidence.experiment import Experiment
 from bettest.readers.options import ReadOptions, Source
 from bettest.tasks.analyze.analysis import Analysis, analyze
-from bettest.tasks.analyze.options import AnalysisOptions
 from bettest.tasks.scorecard.result import GUARDRAIL_PRIOR, Line, Scorecard, line_of
 from bettest.values.errors import BettestError, one_of
 from bettest.values.files import FilePath
 from bettest.values.metric import Metric, MetricLike, as_metric
+from bettest.values.options import AnalysisOptions
 from bettest.values.priors import PriorLike, as_prior
 from bettest.values.protocol import Protocol, load_protocol
 from bettest.values.rules import as_rule
