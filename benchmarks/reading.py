@@ -119,7 +119,10 @@ def _compare(
 
 
 def _read(options: str = "") -> Job:
-    return Job("import bettest", f"bettest.read_experiment(path, metric='revenue', {options})")
+    return Job(
+        "import bettest",
+        f"bettest.read_experiment(path, metric='revenue', aggregate='sum', {options})",
+    )
 
 
 def _query(text: str, memory: str = "8GB") -> Job:

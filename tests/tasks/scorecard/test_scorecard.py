@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -270,7 +271,7 @@ def test_a_metric_with_no_lift_shows_none_and_says_why(arms, tmp_path):
     assert [line["arms"][1][name] for name in figures] == [None] * len(figures)
     assert (line["possible_harm"], "sensitivity" in line) == (None, False)
     assert card.to_frame()["lift_mean"].isna().tolist() == [False, True]
-    assert "higher is better) none" in text(card)
+    assert re.search(r"safe \(guardrail[a-z, )]* none ", text(card))
     assert line["problem"] in text(card)
     assert len(bt.plots.scorecard(card).collections) == 1
     assert "Lift none" in text(card["safe"].in_full())
