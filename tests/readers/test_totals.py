@@ -191,3 +191,15 @@ def test_a_metric_may_pick_its_own_rows_of_totals():
     gold, basic = read_experiments(by("club"), metrics)
     assert gold["new"].visitors == ((USERS.variant == "new") & (USERS.club == "gold")).sum()
     assert basic["new"].visitors == ((USERS.variant == "new") & (USERS.club == "basic")).sum()
+
+
+def test_a_count_of_users_for_each_amount_is_not_taken_for_users():
+    random = np.random.default_rng(2)
+    spent = random.lognormal(3, 1, len(USERS)).round(2) * (random.random(len(USERS)) < 0.2)
+    users = USERS.assign(revenue=spent)
+    table = users.groupby(["variant", "revenue"], as_index=False).size()
+    with pytest.raises(BettestError, match="--visitors size --add-over revenue"):
+        read_experiment(table, metric="revenue")
+    found = read_experiment(table, metric="revenue", visitors="size", add_over="revenue")
+    truth = users.groupby("variant").revenue.agg(["count", "mean", "std"])
+    np.testing.assert_allclose(list(found.values()), truth)

@@ -415,3 +415,13 @@ def test_the_headline_names_what_was_measured(metric, words):
     events, users, _ = events_and_users()
     result = analyze(read_experiment(events, assignments=users, metric=metric), split="any")
     assert words in " ".join(repr(result).split("\n\n")[0].split())
+
+
+def test_an_aggregate_for_other_metrics_leaves_a_ratio_alone():
+    events, users, _ = events_and_users()
+    ratio = Metric("revenue", per="row")
+    alone = read_experiment(events, assignments=users, metric=ratio)
+    _, beside = read_experiments(events, ["orders", ratio], assignments=users, aggregate="mean")
+    assert dict(beside) == dict(alone)
+    with pytest.raises(BettestError, match="cannot take the aggregate 'mean'"):
+        read_experiment(events, assignments=users, metric=ratio, aggregate="mean")

@@ -33,7 +33,8 @@ class ReadOptions(TypedDict, total=False):
         _Text,
         Option(
             "How a user's rows are combined, for each metric that does not say: any, sum, count, "
-            "mean or max. The command also takes it for one metric, as tickets=sum.",
+            "mean or max. Ratios beside other metrics are left alone. The command also takes it "
+            "for one metric, as tickets=sum.",
             metavar="[METRIC=]HOW",
         ),
     ]

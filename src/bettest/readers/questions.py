@@ -81,7 +81,14 @@ def about_the_options(schema: UnitSchema) -> None:
 def _refuse_totals(schema: UnitSchema) -> None:
     """Users are many to a combination of labels. A group-by leaves one row for each."""
     table, keys, outcome = schema.table, schema.keys, schema.measures[0].outcome.column
-    rows = table.sample
+    rows, used = table.sample, [one.column for one in schema.variables if one.column]
+    for name in filter(says.is_tally, rows.columns.difference(used)):
+        if not rows.drop(columns=name).duplicated().any():
+            raise BettestError(
+                f"No two rows are alike, so {name!r} may count the users of each. If so, give "
+                f"--visitors {shlex.quote(name)} --add-over {shlex.quote(outcome or 'OUTCOME')} "
+                f"(visitors= and add_over= in Python). {_IF_USERS}"
+            )
     figures = [name for name in rows.columns if name != keys.variant and holds_numbers(table, name)]
     if len(rows) == SAMPLE or all(
         set(map(text_of, table.examples(n))) <= {"0", "1"} for n in figures

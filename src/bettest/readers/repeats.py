@@ -14,7 +14,7 @@ from bettest.evidence.arms import is_arm_name
 from bettest.evidence.moments import Moments
 from bettest.readers import names as says
 from bettest.readers.cells import ARCHIVE_ADVICE, number_groups
-from bettest.readers.figures import Figures, counts_conversions
+from bettest.readers.figures import Figures
 from bettest.readers.names import listing
 from bettest.readers.parsing import is_true_or_false, text_of, tidy_labels
 from bettest.readers.schema import Keys, TotalsSchema
@@ -125,7 +125,11 @@ def read_repeats(
     is_repeated = told_apart.duplicated()
     is_running = _are_running_totals(schema, figures, repeats, numbers, is_dated)
     if is_running is None and is_dated:
-        raise BettestError(f"The rows for each {keys.date!r} may count the same users. {_ANSWERS}")
+        by = " ".join(f"--by {shlex.quote(name or '')}" for name in (*keys.by, keys.date))
+        reruns = f" If each is another run of the test, give {by}." * bool(keys.by)
+        raise BettestError(
+            f"The rows for each {keys.date!r} may count the same users. {_ANSWERS}{reruns}"
+        )
     if is_running is False:
         is_copy = pd.concat([told_apart, numbers], axis=1).duplicated()
         is_repeated = is_copy & (numbers.iloc[:, 0] >= _FEWEST_FOR_A_COPY) & is_dated
@@ -274,11 +278,8 @@ def _repeated(
         advice = f"If the rows are several comparisons, {ARCHIVE_ADVICE}. {_ANSWERS}"
     elif date is not None:
         advice = "Remove one, or give --daily to add them. If each row is a user, give --unit ''."
-    if (
-        figures.is_long
-        and (outcome := figures.sides[0].get("conversions"))
-        and not counts_conversions(outcome)
-    ):
+    visitors, outcome = (figures.sides[0].get(role, "") for role in ("visitors", "conversions"))
+    if figures.is_long and outcome and says.is_tally(visitors):
         advice = (
             f"If each row counts the users with one value of {outcome!r}, give --add-over "
             f"{shlex.quote(outcome)} (add_over= in Python). {advice}"

@@ -209,6 +209,8 @@ def _are_totals(
     used = {key(name) for metric in metrics for name in (metric.column, metric.per or "")}
     if any(key(name) not in USUAL["activity"] | used for name in roles.usual("visitors")):
         return True
+    if options.get("add_over"):
+        return True
     if "aggregate" in options or (
         not roles.usual("metrics") and any(_needs_users(one, roles.names) for one in metrics)
     ):
@@ -219,7 +221,7 @@ def _are_totals(
     counted = [figures.sides[0].get("conversions") for figures in found if figures]
     if any(is_true_or_false(table, name) for name in filter(None, counted)):
         return any(map(says.is_tally, roles.free))
-    is_said = "conversions" in options or "add_over" in options
+    is_said = "conversions" in options
     return all(found) and (is_said or all(map(counts_conversions, filter(None, counted))))
 
 
@@ -424,9 +426,14 @@ def _measures(
 ) -> tuple[Measure, ...]:
     if (aggregate := options.get("aggregate")) is not None:
         aggregate = one_of(aggregate, "aggregate", get_args(Aggregate))
+    metrics = metrics or [_usual_metric(tables, options)]
+    # A ratio needs no aggregate, so one that answers for other metrics must not change it.
+    are_ratios = all(metric.per for metric in metrics)
     metrics = [
-        replace(metric, aggregate=metric.aggregate or cast(Aggregate | None, aggregate))
-        for metric in metrics or [_usual_metric(tables, options)]
+        replace(metric, aggregate=cast(Aggregate | None, aggregate))
+        if metric.aggregate is None and (are_ratios or not metric.per)
+        else metric
+        for metric in metrics
     ]
     is_person = unit is None or says.is_person(unit)
     return tuple(_measure(tables, metric, is_person) for metric in metrics)

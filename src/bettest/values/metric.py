@@ -102,6 +102,11 @@ class Metric:
                     "set its role to 'guardrail', or drop the margin."
                 )
             checked["margin"] = _checked_margin(self.margin)
+        if self.aggregate == "mean" and self.per is not None:
+            raise BettestError(
+                f"A ratio divides totals, so {self.column!r} per {self.per!r} cannot take the "
+                "aggregate 'mean': drop one of the two."
+            )
         if self.prior is not None:
             as_prior(self.prior)
         for field, value in checked.items():
@@ -116,7 +121,8 @@ class Metric:
     def label(self) -> str:
         """What results call the metric."""
         per, where = self.per and f" per {self.per}", self.where and f" where {self.where}"
-        return self.name or f"{self.column}{per or ''}{where or ''}"
+        what = f"rows of {self.table}" if self.column == "row" and self.table else self.column
+        return self.name or f"{what}{per or ''}{where or ''}"
 
     @property
     def measured(self) -> str:
@@ -127,7 +133,8 @@ class Metric:
         if re.search("[=<>]", what):
             what, how = (what, "met") if how in ("any", "max") else (f"rows with {what}", how)
         elif how == "count" or what == "row":
-            what, how = "rows" if what == "row" else f"rows with {what}", "count"
+            rows = f"rows of {self.table}" if self.table else "rows"
+            what, how = rows if what == "row" else f"{rows} with {what}", "count"
         return _MEASURED[how].format(what) + (f" where {self.where}" if self.where else "")
 
     def to_dict(self) -> dict[str, Any]:
