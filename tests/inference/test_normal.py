@@ -155,3 +155,13 @@ def test_a_batch_of_mixtures_has_the_shortest_intervals_of_a_plain_search():
     widths = mixtures.quantile(below + 0.95) - mixtures.quantile(below)
     low, high = mixtures.interval(0.95, "hdi")
     assert high - low == pytest.approx(widths.min(axis=0), rel=1e-4)
+
+
+@pytest.mark.parametrize("conversions", [(200, 230), (200, 230, 260)])
+def test_the_arms_rates_are_pooled_as_the_exact_method_pools_them(conversions):
+    arms = [(hits, 10_000) for hits in conversions]
+    normal, exact = (
+        [arm["rate_mean"] for arm in several(arms, method=method).arms]
+        for method in ("normal", "exact")
+    )
+    assert normal == pytest.approx(exact, rel=0.01)

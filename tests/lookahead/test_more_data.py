@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import bettest as bt
+from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.inference import exact
 from bettest.lookahead.more_data import value_of_more_data
@@ -65,12 +66,11 @@ def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_b
     rng, rule = np.random.default_rng(1), as_rule(rule)
     visitors = pairs[1::2] if isinstance(pairs, CountPairs) else (2000, 2000)
     found = value_of_more_data(
-        prior,
+        Criterion(prior, rule, lower_is_better),
         pairs,
         visitors=sum(visitors),
         per_day=per_day,
-        rule=rule,
-        lower_is_better=lower_is_better,
+        control_share=visitors[0] / sum(visitors),
         weeks=[2],
     )
     (row,) = found.horizons
@@ -93,8 +93,9 @@ def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_b
 def test_information_value_meets_the_gaussian_formula_and_grows_to_its_limit():
     prior = bt.CorrelatedPrior(lift=bt.Normal(0, 0.01))
     pairs = CountPairs(1e5, 1e6, 100_200.0, 1e6)
-    arguments = {"visitors": 2e6, "per_day": 2e5, "lower_is_better": False}
-    found = value_of_more_data(prior, pairs, rule=as_rule(None), **arguments)
+    arguments = {"visitors": 2e6, "per_day": 2e5, "control_share": 0.5}
+    criterion = Criterion(prior, as_rule(None), False)
+    found = value_of_more_data(criterion, pairs, **arguments)
     noise = 2 * 0.9 / 1e5
     variance = 1 / (1 / noise + 1e4)
     mean = 0.002 * variance / noise
@@ -105,15 +106,16 @@ def test_information_value_meets_the_gaussian_formula_and_grows_to_its_limit():
     values = [row.information_value for row in found.horizons]
     assert values == sorted(values)
     assert values[-1] < found.perfect_information_value
-    assert found == value_of_more_data(prior, pairs, rule=as_rule(None), **arguments)
+    assert found == value_of_more_data(criterion, pairs, **arguments)
 
 
 def test_effective_counts_grow_as_the_visitors_do():
     # Covariates that halve the variance make 20,000 visitors worth these 40,001.
     pairs = CountPairs(400.25, 20_000.5, 440.75, 20_000.5)
-    arguments = {"rule": as_rule(None), "lower_is_better": False, "weeks": [2]}
+    arguments = {"control_share": 0.5, "weeks": [2]}
+    criterion = Criterion(bt.DEFAULT_PRIOR, as_rule(None), False)
     adjusted, plain = (
-        value_of_more_data(bt.DEFAULT_PRIOR, pairs, visitors=20 * daily, per_day=daily, **arguments)
+        value_of_more_data(criterion, pairs, visitors=20 * daily, per_day=daily, **arguments)
         for daily in (1000, 2000)
     )
     assert adjusted.horizons[0].added_visitors == 14_000

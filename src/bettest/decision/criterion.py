@@ -11,7 +11,6 @@ from bettest.decision.case import Case, solve
 from bettest.decision.checks import lift_between_rates
 from bettest.decision.review import WITHHOLDING_ON_PAIRS, decide, ship_margin
 from bettest.decision.verdicts import KEEP_CONTROL, SHIP, WITHHELD
-from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.inference.joint import lift_given
@@ -101,7 +100,9 @@ class Criterion:
     def _batches(self, pairs: Pairs) -> Iterator[tuple[Index, Pairs]]:
         """The rows that an analysis could decide, some at a time, as experiments of two arms."""
         if isinstance(pairs, MeanPairs):
-            usable = is_clearly_nonzero(pairs.control_mean, pairs.control_variance)
+            # Refused data have an infinite variance. Whether the control is clear of zero is asked
+            # before small arms' variances are widened, so it cannot be asked again of these.
+            usable = np.isfinite(pairs.control_variance) & (pairs.control_mean != 0)
         else:
             usable = (pairs.control_visitors > 0) & (pairs.treatment_visitors > 0)
             if self.method == "normal":

@@ -190,6 +190,11 @@ def joint_draws(prior: Prior, pairs: Pairs) -> Array:
     return RandomEffects(prior, pairs).draws()
 
 
+def fitted_levels(prior: Prior, pairs: Pairs) -> Array:
+    """The posterior mean of each arm's rate or mean, for `pairs` of one row."""
+    return RandomEffects(prior, pairs).levels[:, 0, 0]
+
+
 def arm_estimates(prior: Prior, pairs: Pairs) -> MeanPairs:
     """The arms' means and variances: those of their Beta posteriors under a prior on each rate."""
     if not _is_on_rates(prior, pairs):
@@ -224,10 +229,13 @@ def _is_on_rates(prior: Prior, pairs: Pairs) -> bool:
 
 
 class RandomEffects:
-    """The posterior of experiments with equally many arms, and two treatments or more.
+    """The posterior of experiments with equally many arms.
 
     Each column of `pairs` is (experiments, treatments). The arrays here are by
     (arm, value of s, experiment), with the control first.
+
+    Attributes:
+        levels: The posterior mean of each arm's level, summed over s.
     """
 
     def __init__(self, prior: Prior, pairs: Pairs) -> None:
@@ -241,6 +249,7 @@ class RandomEffects:
             levels = (fit.weights * fit.mean).sum(axis=1, keepdims=True)
             # A control at zero would leave the lifts without bounds, so its error is a floor.
             control = np.maximum(sign * levels[0], np.hypot(fit.own_sd[0, 0], fit.shared_sd[0, 0]))
+        self.levels = levels
         self._weights, self._mean = fit.weights, (fit.mean[1:] - fit.mean[0]) / control
 
         # The delta method, taken at the end of the lift's interval that is nearest zero, since

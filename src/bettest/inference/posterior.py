@@ -14,7 +14,7 @@ from scipy import special
 
 from bettest.evidence.arms import Counts, LiftEstimate
 from bettest.evidence.experiment import Data, likelihood_for
-from bettest.evidence.pairs import CountPairs, single_pairs
+from bettest.evidence.pairs import CountPairs, rows_of, single_pairs
 from bettest.inference import exact, normal
 from bettest.inference.draws import posterior_container
 from bettest.inference.joint import Joint, Rates
@@ -158,23 +158,24 @@ class NormalPosterior(Posterior):
 
     def __init__(self, prior: Prior, data: Data, lower_is_better: bool) -> None:
         super().__init__(prior, data, lower_is_better)
-        self._pairs = pairs = likelihood_for(data).pairs
+        pairs = likelihood_for(data).pairs
+        self._as_batch = rows_of(pairs, None)
         if len(pairs[0]) == 1:
             self.lifts = (normal.posterior(prior, *single_pairs(pairs)),)
         else:
-            lifts = normal.joint_lifts(prior, type(pairs)(*np.array(pairs)[:, None]))
+            lifts = normal.joint_lifts(prior, self._as_batch)
             self.lifts = tuple(lifts[arm] for arm in range(len(pairs[0])))
 
     @property
     def means(self) -> Sequence[float | None]:
         if isinstance(self.data, LiftEstimate):
             return None, None
-        level = float(normal.arm_estimates(self.prior, self._pairs).control_mean[0])
-        return level, *(level + abs(level) * float(lift.mean()) for lift in self.lifts)
+        return tuple(normal.fitted_levels(self.prior, self._as_batch).tolist())
 
     def _ranking_of_many(self) -> Ranking:
-        pairs = type(self._pairs)(*np.array(self._pairs)[:, None])
-        return ranking_of_draws(normal.joint_draws(self.prior, pairs), self.lower_is_better)
+        return ranking_of_draws(
+            normal.joint_draws(self.prior, self._as_batch), self.lower_is_better
+        )
 
 
 class BetaRate(Distribution):

@@ -6,7 +6,6 @@ every size. A `Trial` is a design at one size, and knows the chance of each outc
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,10 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.decision.criterion import Criterion
 from bettest.evidence.arms import CLEARLY_NONZERO, is_clearly_nonzero
 from bettest.evidence.likelihood import widened_for_small_arms
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
+from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.values.distribution import Array, Index
 from bettest.values.split import Split
 
@@ -301,22 +299,6 @@ class SmallMeanTrial(MeanTrial):
 
     def no_lift_outcome(self, control: Array) -> tuple[Array, Array]:
         return super().no_lift_outcome(control[:, 0])
-
-
-class TrialCriterion(Criterion):
-    """A criterion for means in which refused data are marked by an infinite variance.
-
-    An analysis asks whether the control's mean is clear of zero before it widens the variances of
-    small arms. To ask again of the widened ones would refuse data that it decides.
-    """
-
-    def _batches(self, pairs: Pairs) -> Iterator[tuple[Index, Pairs]]:
-        marked = pairs
-        if isinstance(pairs, MeanPairs):
-            refused = ~np.isfinite(pairs.control_variance)
-            marked = pairs._replace(control_variance=np.where(refused, np.inf, 0.0))
-        for rows, _ in super()._batches(marked):
-            yield rows, rows_of(pairs, rows[:, None])
 
 
 def _as_analyzed(means: Array, variances: Array, sizes: ArrayLike) -> MeanPairs:

@@ -12,7 +12,7 @@ from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.evidence.experiment import Day, day_numbers, recent_traffic
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means, rows_of
 from bettest.inference.joint import lift_given
-from bettest.lookahead.design import Design, TrialCriterion
+from bettest.lookahead.design import Design
 from bettest.lookahead.looks import (
     Corridor,
     Exits,
@@ -177,7 +177,7 @@ class _PastThreshold:
 def _scale_of(policy: StoppingPolicy) -> ScoreScale:
     return ScoreScale(
         Design(policy.baseline, policy.sd, policy.split, policy.variance_reduction),
-        TrialCriterion(policy.prior, policy.rule, policy.lower_is_better),
+        Criterion(policy.prior, policy.rule, policy.lower_is_better),
     )
 
 

@@ -15,12 +15,12 @@ from bettest.inference import exact
 from bettest.inference.joint import Joint, Rates
 from bettest.inference.quadrature import FAR
 from bettest.lookahead.boundary import find_boundary
-from bettest.lookahead.design import CountTrial, MeanTrial, Trial, TrialCriterion
+from bettest.lookahead.design import CountTrial, MeanTrial, Trial
 from bettest.lookahead.impact import ShipChance, lift_nodes, shipped_mean
 from bettest.values.distribution import Array
 from bettest.values.errors import positive, whole
 from bettest.values.priors import Prior
-from bettest.values.rules import MeanRule, Rule
+from bettest.values.rules import MeanRule
 
 _SCORES = np.linspace(-4.8, 4.8, 17)  # the grid of the control's level, in standard deviations
 _NEGLIGIBLE = 1e-7  # the chance of a level that is left out
@@ -49,20 +49,18 @@ class MoreData(NamedTuple):
 
 
 def value_of_more_data(
-    prior: Prior,
+    criterion: Criterion,
     pairs: Pairs,
     *,
     visitors: float,
     per_day: float,
-    rule: Rule,
-    lower_is_better: bool,
-    control_share: float = 0.5,
+    control_share: float,
     weeks: Sequence[float] = (1, 2, 4, 8),
 ) -> MoreData:
-    """Look ahead from today's comparison of `visitors`, with `control_share` in the control."""
+    """Look ahead by the exact method from today's `visitors`, `control_share` in the control."""
     per_day = positive(per_day, "The number of visitors a day")
-    today = _Today(prior, pairs)
-    criterion = TrialCriterion(prior, rule, lower_is_better)
+    criterion = replace(criterion, method="exact")
+    today = _Today(criterion.prior, pairs)
     gain, by_mean = criterion.gain(today.lift), replace(criterion, rule=MeanRule())
     units = visitors * np.array([control_share, 1 - control_share])
     ships_now, keeps_now = (bool(now[0]) for now in criterion.verdicts(rows_of(pairs, None)))

@@ -157,7 +157,7 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
     """Value more weeks at `per_day` visitors in all arms."""
     from bettest.lookahead.more_data import value_of_more_data
 
-    criterion, data = decision.criterion, decision.posterior.data
+    data = decision.posterior.data
     if isinstance(data, LiftEstimate):
         raise BettestError(
             "A lift with its standard error does not say how many visitors it took, so more "
@@ -167,12 +167,11 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
     visitors = control.visitors + treatment.visitors
     own_share = visitors / sum(arm.visitors for arm in data.values())
     value = value_of_more_data(
-        criterion.prior,
+        decision.criterion,
         pairs_of(data)[decision.candidate],
         visitors=visitors,
         per_day=per_day * own_share,
-        rule=criterion.rule,
-        lower_is_better=criterion.lower_is_better,
+        control_share=control.visitors / visitors,
     )
     return KeepRunning(
         decision.name, per_day, value.horizons, value.perfect_information_value, len(data) > 2

@@ -14,7 +14,7 @@ from bettest.decision.verdicts import KEEP_CONTROL, SHIP
 from bettest.evidence.arms import MAX_ARMS, MAX_VISITORS
 from bettest.inference.joint import lift_given
 from bettest.inference.normal import Gaussian
-from bettest.lookahead.design import Design, TrialCriterion
+from bettest.lookahead.design import Design
 from bettest.lookahead.impact import ShipChance, exact_chance, normal_chance
 from bettest.lookahead.looks import SimulatedTests
 from bettest.lookahead.many_arms import draw_lifts, simulate_arms
@@ -229,7 +229,7 @@ def make_setting(prior: PriorLike, options: PlanOptions) -> Setting:
     lower_is_better = flag(options.get("lower_is_better", False), "lower_is_better")
     setting = Setting(
         truth,
-        TrialCriterion(assumed, rule, lower_is_better, analysis),
+        Criterion(assumed, rule, lower_is_better, analysis),
         design,
         None if per_day is None else policy.checked_traffic(per_day),
         method,

@@ -245,8 +245,8 @@ def _checked(analyses: Sequence[Analysis]) -> tuple[Line, ...]:
             "margin."
         )
     # The draws of a two-arm model need not name their arms.
-    arms = {one.decision.names for one in analyses if one.data is not None or len(one.lifts) > 1}
-    if len(arms) > 1 or len({len(one.lifts) for one in analyses}) > 1:
+    arms = {one.decision.names for one in analyses if one.data is not None or len(one.problems) > 1}
+    if len(arms) > 1 or len({len(one.problems) for one in analyses}) > 1:
         found = " and ".join(sorted({str(list(one.decision.names)) for one in analyses}))
         raise BettestError(f"Every metric needs the same arms in the same order, not {found}.")
     return lines
