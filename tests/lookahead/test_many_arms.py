@@ -108,3 +108,14 @@ def test_a_plan_decides_as_analyses_of_simulated_data_do(
     ):
         error = np.sqrt(max(planned * (1 - planned), 1 / tests) / tests)
         assert verdicts.count(verdict) / tests == pytest.approx(planned, abs=3.5 * error)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.8, 0.95])
+def test_the_size_for_several_arms_is_where_all_the_draws_reach_the_share(share):
+    arguments = {"baseline": 0.05, "arms": 3, "draws": 4000}
+    found = bt.plan(NORMAL, share=share, **arguments)
+    smaller, same = bt.plan(
+        NORMAL, visitors=[0.85 * found.visitors, found.visitors], **arguments
+    ).curve
+    assert same == found.answer
+    assert smaller.share < share <= same.share < share + 0.02

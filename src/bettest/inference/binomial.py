@@ -152,6 +152,11 @@ def log_kept(lift: LiftFamily, headroom: Array) -> Floats:
         if headroom.min() > lift.mu + _NORMAL_ENDS * lift.sigma:
             return float(special.log_ndtr(-lowest))
         return log_normal_share(lowest, (headroom - lift.mu) / lift.sigma)
+    if lift.nu == 3 and abs(lift.mu) < lift.sigma < 1:
+        # Most of an analysis under the default prior would go on the general cdf. This closed form
+        # loses digits only where little is kept, which these bounds rule out.
+        x = np.minimum((headroom - lift.mu) / (lift.sigma * 3**0.5), 1e100)
+        return np.log((np.arctan(x) + x / (1 + x * x)) / np.pi + (0.5 - lift.cdf(-1.0)))
     kept: Array = lift.cdf(headroom) - lift.cdf(-1.0)
     if kept.min() < 1e-300:
         raise BettestError(f"{lift} is too close to a Normal to compute: use a Normal prior.")

@@ -26,6 +26,9 @@ _NEAR_MISS = 0.05  # a dip this close to the target may cross it between two siz
 # While the shortfall from the ceiling is under this share of what the target allows, the ladder
 # may skip sizes within this factor, since the shortfall only about doubles as the size halves.
 _TINY_SHORTFALL, _LONGEST_SKIP = 1 / 20, 6
+# Tests of several arms are slow to simulate, so a pilot of this many finds about where the size is.
+_PILOT_DRAWS = 600
+_MOST_STEPS = 8  # from the pilot's size, before it is given up for the full search
 
 
 class Point(NamedTuple):
@@ -130,7 +133,13 @@ class Planner:
             progressbar,
             jagged=method == "exact" and self.setting.design.sd is None,
         )
-        size = search.size_that_stays(share)
+        size = None
+        if self.setting.arms > 2 and self.setting.draws > 2 * _PILOT_DRAWS:
+            pilot = Planner(replace(self.setting, draws=_PILOT_DRAWS))
+            rough = search._replace(score=lambda size: self.sizing_share(pilot.at(size)))
+            start = rough.size_that_stays(share)
+            size = start and search.crossing_near(start, share)
+        size = size or search.size_that_stays(share)
         return None if size is None else self.at(size)
 
     def best(self, population: int, progressbar: bool) -> Point:
@@ -247,6 +256,21 @@ class SizeSearch(NamedTuple):
             if self.score(_SMALLEST) >= target
             else self._crossing(_SMALLEST, passed[-1], target)
         )
+
+    def crossing_near(self, size: int, target: float) -> int | None:
+        """The size near this one at which a share rises to `target`, if a few steps find one."""
+        for _ in range(_MOST_STEPS):
+            # The shortfall from the ceiling falls about in proportion to the size.
+            ratio = (1 - self.score(size)) / (1 - target)
+            is_short, least = self.score(size) < target, 1 + 0.9 * self.precision
+            factor = np.clip(ratio, least, 2) if is_short else np.clip(ratio, 0.5, 1 / least)
+            other = _even(size * factor)
+            if other == size or not _SMALLEST <= other <= MAX_VISITORS:
+                break
+            if (self.score(other) < target) != is_short:
+                return self._crossing(min(size, other), max(size, other), target)
+            size = other
+        return None
 
     def best_size(self, largest: int) -> int:
         """The size with the highest score."""
