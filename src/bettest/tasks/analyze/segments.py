@@ -24,7 +24,7 @@ from bettest.inference.segments import (
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.distribution import Array, Mask
-from bettest.values.findings import Finding, finding
+from bettest.values.findings import Check, Finding, findings_of
 from bettest.values.priors import Prior
 from bettest.values.split import Split
 
@@ -117,15 +117,14 @@ def segments_of(
     # Bonferroni's correction keeps false alarms as rare as for the whole experiment's split.
     level = MISMATCH_BELOW / sum(len(breakdown.values) for breakdown in data.breakdowns)
     segments: list[Segment] = []
-    findings = []
+    findings: list[Finding] = []
     for breakdown in data.breakdowns:
         mismatch = _off_split(breakdown.archive, split, is_stratified(data), level)
         pairs = segment_pairs(data, breakdown, treatment)
         pooled = pool(overall_lift_prior(prior), pairs)
         own = _summarised(breakdown, treatment, pairs, pooled, lower_is_better, mismatch)
         segments += own
-        if mismatch.any():
-            findings.append(_split_finding(breakdown, own))
+        findings += findings_of((breakdown, own), CHECKS)
     name, metric = data.names[1 + treatment], data.metric.label if data.metric else None
     return Segments(name, lower_is_better, tuple(segments), tuple(findings), metric)
 
@@ -178,14 +177,28 @@ def _arm_sizes(breakdown: Breakdown) -> Array:
     return breakdown.archive.arms.count.reshape(len(breakdown.values), -1)
 
 
-def _split_finding(breakdown: Breakdown, segments: list[Segment]) -> Finding:
+def _split_mismatch(column: tuple[Breakdown, list[Segment]]) -> dict[str, object] | None:
+    breakdown, segments = column
     named = [
         f"{words.quoted(segment.label)} ({' to '.join(f'{size:,.0f}' for size in sizes)} visitors)"
         for segment, sizes in zip(segments, _arm_sizes(breakdown), strict=True)
         if segment.split_mismatch
     ]
-    listed = words.listed(named, MOST_NAMED)
-    return finding("segment_split_mismatch", column=breakdown.column, segments=listed)
+    if not named:
+        return None
+    return {"column": breakdown.column, "segments": words.listed(named, MOST_NAMED)}
+
+
+CHECKS = (
+    Check(
+        "segment_split_mismatch",
+        "an arm's share of a segment is off the split",
+        _split_mismatch,
+        "The split is off in {column} = {segments}. Users may have been lost from one arm there, "
+        "which would bias that segment's lift and the overall one: check its assignment and "
+        "logging.",
+    ),
+)
 
 
 def _off_split(archive: Archive, split: Split | None, by_day: bool, level: float) -> Mask:

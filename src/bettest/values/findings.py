@@ -4,9 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from bettest.values.findings import analysis, learning, planning, reading
-
-TABLE = {**reading.ROWS, **analysis.ROWS, **planning.ROWS, **learning.ROWS}
 Subject = TypeVar("Subject")
 
 
@@ -26,11 +23,6 @@ class Finding(NamedTuple):
 
     code: str
     message: str
-
-
-def finding(name: str, /, **details: object) -> Finding:
-    """Word a finding from the table. A name such as `"code.other"` is another wording of a code."""
-    return Finding(name.partition(".")[0], TABLE[name].wording.format(**details))
 
 
 @dataclass(frozen=True)
