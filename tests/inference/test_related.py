@@ -22,14 +22,14 @@ pytestmark = pytest.mark.filterwarnings("error")
 SHARES = np.array([0.005, 0.025, 0.3, 0.5, 0.7, 0.975, 0.995])
 
 
-def solve(arms, prior=bt.DEFAULT_PRIOR, lower_is_better=False):
-    return ExactPosterior(prior, as_data(dict(enumerate(arms))), lower_is_better)
+def solve(arms, prior=bt.DEFAULT_PRIOR):
+    return ExactPosterior(prior, as_data(dict(enumerate(arms))))
 
 
-def assert_matches_draws(posterior, levels, weights):
+def assert_matches_draws(posterior, levels, weights, gain_sign=1):
     lifts = (levels - levels[0]) / np.abs(levels[0])
-    gains = -lifts if posterior.lower_is_better else lifts
-    for arm, (chance, loss) in enumerate(zip(*posterior.ranking(), strict=True)):
+    gains = gain_sign * lifts
+    for arm, (chance, loss) in enumerate(zip(*posterior.ranking(gain_sign), strict=True)):
         assert_mean(chance, gains[arm] == gains.max(axis=0), weights)
         assert_mean(loss, gains.max(axis=0) - gains[arm], weights, accuracy=1e-5)
         assert_mean(posterior.means[arm], levels[arm], weights)
@@ -43,14 +43,14 @@ def assert_matches_draws(posterior, levels, weights):
 @pytest.mark.parametrize("case", cases("many_arms"))
 def test_meets_the_reference_to_a_quarter_of_its_tolerance(case):
     posterior = solve(case["arms"], case["prior"])
-    assert posterior.ranking()[0] == pytest.approx(case["prob_best"], abs=5e-4)
+    assert posterior.ranking(1)[0] == pytest.approx(case["prob_best"], abs=5e-4)
     beats = [lift.prob_above(0.0) for lift in posterior.lifts]
     assert beats == pytest.approx(case["prob_beats_control"], abs=5e-4)
     errors = np.subtract([lift.mean() for lift in posterior.lifts], case["lift_mean"])
     assert np.abs(errors / case["lift_sd"]).max() < 0.0025
 
 
-@pytest.mark.parametrize("lower_is_better", [False, True])
+@pytest.mark.parametrize("gain_sign", [1, -1])
 @pytest.mark.parametrize(
     ("prior", "arms"),
     [
@@ -61,9 +61,9 @@ def test_meets_the_reference_to_a_quarter_of_its_tolerance(case):
         (bt.IndependentPrior(bt.Beta(4, 30)), [(6, 60), (9, 70), (2, 40)]),
     ],
 )
-def test_matches_importance_sampling(prior, arms, lower_is_better):
-    posterior = solve(arms, prior, lower_is_better)
-    assert_matches_draws(posterior, *weighted_posterior(prior, arms, 150_000))
+def test_matches_importance_sampling(prior, arms, gain_sign):
+    posterior = solve(arms, prior)
+    assert_matches_draws(posterior, *weighted_posterior(prior, arms, 150_000), gain_sign)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_each_lift_nearly_keeps_its_prior_at_the_ceiling():
 @given(priors, st.lists(counts(), min_size=3, max_size=5))
 def test_any_valid_input_gives_coherent_figures(prior, arms):
     posterior = solve(arms, prior)
-    chances, losses = posterior.ranking()
+    chances, losses = posterior.ranking(1)
     assert sum(chances) == pytest.approx(1, abs=1e-5)
     assert min(losses) >= 0
     for chance, lift in zip(chances[1:], posterior.lifts, strict=True):
@@ -146,4 +146,4 @@ def test_the_most_arms_are_ranked_as_their_joint_draws_are():
     posterior = solve([(3000 + 3 * arm, 100_000) for arm in range(64)])
     draws = posterior.joint.draws(40_000, np.random.default_rng(0))
     wins = np.bincount(draws.argmax(axis=0), minlength=64) / 40_000
-    assert posterior.ranking()[0] == pytest.approx(wins, abs=0.005)
+    assert posterior.ranking(1)[0] == pytest.approx(wins, abs=0.005)

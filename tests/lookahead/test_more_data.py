@@ -7,7 +7,6 @@ from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs, MeanPairs
 from bettest.inference import exact
 from bettest.lookahead.more_data import value_of_more_data
-from bettest.values.distribution import gain_of
 from bettest.values.rules import as_rule
 
 TESTS = 6000
@@ -65,8 +64,9 @@ def agrees(figure, draws):
 def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_better):
     rng, rule = np.random.default_rng(1), as_rule(rule)
     visitors = pairs[1::2] if isinstance(pairs, CountPairs) else (2000, 2000)
+    criterion = Criterion(prior, rule, lower_is_better)
     found = value_of_more_data(
-        Criterion(prior, rule, lower_is_better),
+        criterion,
         pairs,
         visitors=sum(visitors),
         per_day=per_day,
@@ -77,7 +77,7 @@ def test_agrees_with_a_direct_simulation(prior, pairs, per_day, rule, lower_is_b
     p, q = true_levels(prior, pairs, rng)
     gains = (q - p) / abs(p) * (-1 if lower_is_better else 1)
     now, then = (
-        gain_of(exact.posterior(prior, data).lift, lower_is_better)
+        criterion.gain(exact.posterior(prior, data).lift)
         for data in (pairs, later_data(pairs, p, q, visitors, 14 * per_day, rng))
     )
     ships, keeps = rule.ships(then), rule.ships(-then)

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bettest.decision.criterion import Criterion
 from bettest.inference.draws import Draws
 from bettest.values import words
-from bettest.values.distribution import Distribution, Numbers, gain_of
+from bettest.values.distribution import Array, Distribution
 from bettest.values.errors import BettestError, finite, fraction, option, positive
 from bettest.values.priors import CorrelatedPrior, Prior
 
@@ -92,7 +93,7 @@ class BetTest(NamedTuple):
     faults: tuple[Misfit, ...]
 
 
-def share_beyond(lift: Distribution, thresholds: ArrayLike) -> Numbers:
+def share_beyond(lift: Distribution, thresholds: ArrayLike) -> Array:
     """P(|lift| >= threshold)."""
     sizes = np.asarray(thresholds, dtype=float)
     if not (sizes >= 0).all():
@@ -194,9 +195,9 @@ def prior_bets(lift: Distribution, metric: str) -> tuple[Bet, ...]:
     return (*bets, Bet(wager, rises, 0))
 
 
-def posterior_bets(lift: Distribution, name: str, lower_is_better: bool) -> tuple[Bet, ...]:
+def posterior_bets(lift: Distribution, name: str, criterion: Criterion) -> tuple[Bet, ...]:
     """The same, about a treatment that has been tested."""
-    wins = float(gain_of(lift, lower_is_better).prob_above(0.0))
+    wins = float(criterion.gain(lift).prob_above(0.0))
     low, middle, high = map(float, lift.quantile([0.1, 0.5, 0.9]))
     above, centre, below = (words.lift(value, high - low) for value in (low, middle, high))
     return (

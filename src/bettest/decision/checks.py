@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bettest.evidence.moments import TINY
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means, rows_of
+from bettest.evidence.pairs import NO_COUNTS, CountPairs, MeanPairs, Pairs, as_means, rows_of
 from bettest.inference import exact
 from bettest.inference.normal import Gaussian
 from bettest.values.distribution import Array, Distribution, Mask
@@ -43,7 +43,7 @@ def split_p_value(visitors: Array, split: ArrayLike) -> Array:
 
 def lift_between_rates(rate: Beta) -> Distribution:
     """The lift, before any data, between two independent rates that have this prior."""
-    return exact.posterior(IndependentPrior(_integrable(rate)), CountPairs(0.0, 0.0, 0.0, 0.0)).lift
+    return exact.posterior(IndependentPrior(_integrable(rate)), NO_COUNTS).lift
 
 
 def _integrable(rate: Beta) -> Beta:
@@ -111,12 +111,12 @@ def _deviate(pairs: Pairs, lift: Array | float) -> Array:
     # The control's likeliest rate, given the ratio, is the root of a quadratic.
     linear = (n1 + x0) * ratio + n0 + x1
     rate = 2 * (x0 + x1) / (linear + np.sqrt(abs(linear**2 - 4 * (n0 + n1) * (x0 + x1) * ratio)))
-    deviance = 0.0
+    deviance = np.zeros(())
     for hits, visitors, fitted in ((x0, n0, rate), (x1, n1, rate * ratio)):
         expected = visitors * fitted
         hits = hits + np.minimum(np.maximum(expected - hits, -0.5), 0.5)  # continuity correction
         for seen, due in ((hits, expected), (visitors - hits, abs(visitors - expected))):
-            deviance += seen * np.log((seen + TINY) / (due + TINY))
+            deviance = deviance + seen * np.log((seen + TINY) / (due + TINY))
     return np.asarray(np.copysign(np.sqrt(2 * abs(deviance)), x1 * n0 - ratio * x0 * n1))
 
 

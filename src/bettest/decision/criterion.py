@@ -11,10 +11,10 @@ from bettest.decision.case import Case, solve
 from bettest.decision.checks import lift_between_rates
 from bettest.decision.review import WITHHOLDING_ON_PAIRS, decide, ship_margin
 from bettest.decision.verdicts import KEEP_CONTROL, SHIP, WITHHELD
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, rows_of
+from bettest.evidence.pairs import NO_COUNTS, MeanPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.inference.joint import lift_given
-from bettest.values.distribution import Array, Distribution, Index, Mask, Shifted, gain_of
+from bettest.values.distribution import Array, Distribution, Index, Mask, Shifted
 from bettest.values.priors import CorrelatedPrior, Prior
 from bettest.values.rules import ChanceRule, RopeRule, Rule
 
@@ -47,7 +47,7 @@ class Criterion:
 
     def gain(self, lift: Distribution) -> Distribution:
         """The lift with the sign that makes more better."""
-        return gain_of(lift, self.lower_is_better)
+        return -lift if self.lower_is_better else lift
 
     def figures(self, lift: Distribution) -> dict[str, Array]:
         """The figures that every result gives of a lift or a batch, under their names in JSON."""
@@ -116,7 +116,7 @@ class Criterion:
 def lift_before_data(prior: Prior, conversions: bool) -> Distribution:
     """The prior's lift: between two conversion rates, or with no bounds."""
     if conversions:
-        return exact.posterior(prior, CountPairs(0.0, 0.0, 0.0, 0.0)).lift
+        return exact.posterior(prior, NO_COUNTS).lift
     return lift_given(prior, None)
 
 

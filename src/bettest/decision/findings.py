@@ -157,10 +157,12 @@ class Found(Generic[AnyCase]):
         if not second.informative[0, treatment]:
             return f"the lift of {self.quoted(treatment + 1)} is unknown, and {outcome}"
         lift = second.lifts[0][treatment]
+        chance = float(second.criterion.gain(lift).prob_above())
+        interval = words.lift_range(*map(float, lift.interval()))
         return (
             f"the posterior lift of {self.quoted(treatment + 1)} is "
-            f"{words.lift(central_lift(lift)[1])} ({words.lift_range(*lift.interval())}), its "
-            f"chance to beat the control {words.chance(second.criterion.gain(lift).prob_above())}, "
+            f"{words.lift(central_lift(lift)[1])} ({interval}), its "
+            f"chance to beat the control {words.chance(chance)}, "
             f"and {outcome}"
         )
 
@@ -400,9 +402,8 @@ def _trend(found: Found[Case]) -> str:
     )
     if not np.isfinite([early, late]).all():
         return "Look at the days that stand out."
-    figures = (
-        f"{words.lift(early)} in the first half of the days and {words.lift(late)} in the second"
-    )
+    first, second = words.lift(float(early)), words.lift(float(late))
+    figures = f"{first} in the first half of the days and {second} in the second"
     if not abs(late - early) > _TREND_ERRORS * math.hypot(early_error, late_error):
         return (
             f"It shows no trend ({figures}), so it is not fading: look at the days that stand out."

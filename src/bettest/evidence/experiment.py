@@ -90,7 +90,7 @@ class Experiment(Mapping[str, Arm]):
             array.setflags(write=False)
 
     @classmethod
-    def of_arms(cls, arms: Mapping[Any, Any], control: object = None) -> Self:
+    def of_arms(cls, arms: Mapping[Any, object], control: object = None) -> Self:
         """Check arms that a user listed. The control is the one so named, or else the first."""
         named = {str(name): arm for name, arm in arms.items()}
         if len(named) < len(arms):

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bettest.values.distribution import Array, Index, Mask
+from bettest.values.distribution import Array, Index, Mask, Selection
 
 # A floor for a divisor that is zero where a cell is empty or has no noise.
 TINY = 1e-300
@@ -61,7 +61,7 @@ class Moments:
     def __len__(self) -> int:
         return len(self.count)
 
-    def __getitem__(self, cells: Any) -> "Moments":
+    def __getitem__(self, cells: Selection) -> "Moments":
         """Some of the cells, by a slice, a mask or an array of places."""
         return Moments(self.count[cells], self.total[cells], self.comoment[cells])
 

@@ -1,10 +1,10 @@
 """The likelihood of a lift, Binomial or Gaussian: for one comparison, or a batch of them."""
 
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from bettest.values.distribution import Numbers
+from bettest.values.distribution import Array, Selection
 
 
 class CountPairs(NamedTuple):
@@ -13,29 +13,31 @@ class CountPairs(NamedTuple):
     The counts may be fractions, as the effective counts of an adjusted comparison are.
     """
 
-    control_conversions: Numbers
-    control_visitors: Numbers
-    treatment_conversions: Numbers
-    treatment_visitors: Numbers
+    control_conversions: Array
+    control_visitors: Array
+    treatment_conversions: Array
+    treatment_visitors: Array
 
 
 class MeanPairs(NamedTuple):
     """Gaussian likelihoods, laid out like `CountPairs`. The variances are those of the means."""
 
-    control_mean: Numbers
-    control_variance: Numbers
-    treatment_mean: Numbers
-    treatment_variance: Numbers
+    control_mean: Array
+    control_variance: Array
+    treatment_mean: Array
+    treatment_variance: Array
 
 
 Pairs = CountPairs | MeanPairs
 AnyPairs = TypeVar("AnyPairs", bound=Pairs)
+NO_COUNTS = CountPairs._make([0.0] * 4)
+# Whatever indexes a column: some rows, a new axis, or both.
+Rows = Selection | tuple[Selection, ...]
 
 
-def rows_of(pairs: AnyPairs, index: Any) -> AnyPairs:
+def rows_of(pairs: AnyPairs, index: Rows) -> AnyPairs:
     """Index every column alike."""
-    kind: Any = type(pairs)
-    return cast(AnyPairs, kind(*(np.asarray(column)[index] for column in pairs)))
+    return type(pairs)(*(np.asarray(column)[index] for column in pairs))
 
 
 def single_pairs(pairs: Pairs) -> list[Pairs]:
@@ -54,12 +56,12 @@ def as_means(pairs: Pairs) -> MeanPairs:
         return MeanPairs(p, p * (1 - p) / n0, q, q * (1 - q) / n1)
 
 
-def observed_lift(pairs: Pairs) -> Numbers:
+def observed_lift(pairs: Pairs) -> Array:
     """(treatment − control) / |control|: infinite or NaN if the control has no conversions."""
     return lift_with_error(pairs)[0]
 
 
-def lift_with_error(pairs: Pairs) -> tuple[Numbers, Numbers]:
+def lift_with_error(pairs: Pairs) -> tuple[Array, Array]:
     """The observed lift and its standard error by the delta method: NaN or zero if it has none."""
     control, control_variance, treatment, treatment_variance = as_means(pairs)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -156,8 +156,9 @@ def log_kept(lift: LiftFamily, headroom: Array) -> Floats:
         # Most of an analysis under the default prior would go on the general cdf. This closed form
         # loses digits only where little is kept, which these bounds rule out.
         x = np.minimum((headroom - lift.mu) / (lift.sigma * 3**0.5), 1e100)
-        return np.log((np.arctan(x) + x / (1 + x * x)) / np.pi + (0.5 - lift.cdf(-1.0)))
-    kept: Array = lift.cdf(headroom) - lift.cdf(-1.0)
+        kept: Array = (np.arctan(x) + x / (1 + x * x)) / np.pi + (0.5 - lift.cdf(-1.0))
+    else:
+        kept = lift.cdf(headroom) - lift.cdf(-1.0)
     if kept.min() < 1e-300:
         raise BettestError(f"{lift} is too close to a Normal to compute: use a Normal prior.")
     return np.log(kept)

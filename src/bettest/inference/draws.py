@@ -1,14 +1,17 @@
 """A distribution known only through draws, and ArviZ's container for a posterior's draws."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Data, arm_names
-from bettest.values.distribution import Array, Distribution, Numbers
+from bettest.values.distribution import Array, Distribution
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
 
 # The names of the lift and of its dimension, in every built-in model.
 LIFT = "relative_lift"
@@ -27,8 +30,8 @@ class Draws(Distribution):
         self.values.flags.writeable = False
         self._sorted = np.sort(self.values)
 
-    def pdf(self, x: ArrayLike) -> Numbers:
-        return np.interp(np.asarray(x, dtype=float), *self._density, left=0, right=0)
+    def pdf(self, x: ArrayLike) -> Array:
+        return cast(Array, np.interp(np.asarray(x, dtype=float), *self._density, left=0, right=0))
 
     @cached_property
     def _density(self) -> tuple[Array, Array]:
@@ -47,21 +50,21 @@ class Draws(Distribution):
         smoothed = gaussian_filter1d(counts / (draws * step), silverman / step, mode="reflect")
         return np.linspace(edges[0], edges[-1], _DENSITY_BINS), smoothed
 
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         return self._sorted.searchsorted(np.asarray(x, dtype=float), "right") / len(self._sorted)
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return np.quantile(self._sorted, np.clip(q, 0, 1))
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, np.quantile(self._sorted, np.clip(q, 0, 1)))
 
-    def mean(self) -> Numbers:
-        return float(self._sorted.mean())
+    def mean(self) -> Array:
+        return cast(Array, float(self._sorted.mean()))
 
-    def expected_loss(self) -> Numbers:
-        return float(np.maximum(-self._sorted, 0).mean())
+    def expected_loss(self) -> Array:
+        return cast(Array, float(np.maximum(-self._sorted, 0).mean()))
 
-    def _mass_below_shortest(self, mass: float) -> Numbers:
+    def _mass_below_shortest(self, mass: float) -> Array:
         below = np.linspace(0, 1 - mass, 201)[:-1]
-        return below[(self.quantile(below + mass) - self.quantile(below)).argmin()]
+        return cast(Array, below[(self.quantile(below + mass) - self.quantile(below)).argmin()])
 
 
 def level_names(data: Data | None) -> tuple[str, str]:
@@ -71,7 +74,7 @@ def level_names(data: Data | None) -> tuple[str, str]:
     return f"{stem}_control", f"{stem}_treatment"
 
 
-def posterior_container(data: Data, lifts: Array, levels: Array | None) -> Any:
+def posterior_container(data: Data, lifts: Array, levels: Array | None) -> "InferenceData":
     """Draws by (arm, chain, draw), laid out as `pm.sample` lays out those of the PyMC model."""
     from bettest.inference.stack import az
 

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.evidence.arms import Counts
 from bettest.inference.binomial import log_kept
 from bettest.inference.quadrature import (
     FAR,
@@ -64,7 +63,8 @@ class Rates:
 
     link = Link(special.expit, _log_odds, _rate_slope)
 
-    def __init__(self, prior: Prior, arms: Sequence[Counts]) -> None:
+    def __init__(self, prior: Prior, arms: Sequence[tuple[Floats, Floats]]) -> None:
+        """Each of the `arms` is its conversions and its visitors."""
         self.lift = prior.lift if isinstance(prior, CorrelatedPrior) else None
         self._rate = prior.control_rate
         self._hits, visitors = np.array(arms, dtype=float).T
@@ -156,7 +156,7 @@ def lift_given(prior: Prior, baseline: float | None) -> Distribution:
     """The prior's lift when the control rate is known, or for a continuous metric (`None`)."""
     if baseline is None:
         return _Untruncated(lift_prior(prior))
-    rates = Rates(prior, [Counts(0, 0)])
+    rates = Rates(prior, [(0, 0)])
     lift = _OverBaseline(baseline)
     y0 = np.array([lift.axis(0.0)])
 

@@ -150,14 +150,14 @@ class RelatedArms:
         jacobian = np.maximum(np.abs(control) * link.slope(places), 1e-300)
         return np.asarray(lift.pdf((treatment - control) / np.abs(control)) * given / jacobian)
 
-    def ranking(self, lower_is_better: bool) -> tuple[Array, float]:
+    def ranking(self, gain_sign: int) -> tuple[Array, float]:
         """Each arm's chance to be best, and the mean gain of the best over the control."""
         weights, (inverse, weighted) = self._grid.weights, self._over_control()
         control, *treatments = tables_of(self._grid.levels)
         # Gains are over the control's level, so their mean takes it weighted by its inverse.
         tables = [one.widened(self._grid.least_control_sd) for one in (weighted, control)]
         tables += treatments
-        if lower_is_better == (self._unit > 0):
+        if gain_sign * self._unit < 0:
             tables = [-table for table in tables]
         edges = _edges_of_best(tables[1:])
         below = np.array([table.cdf(edges) for table in tables]).clip(1e-12, 1)

@@ -1,18 +1,15 @@
-"""The posterior of one experiment of any number of arms, in the one form that every method gives.
-
-It knows whether lower is better only in order to rank the arms.
-"""
+"""The posterior of one experiment of any number of arms, in the form that every method gives."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bettest.evidence.arms import Counts, LiftEstimate
+from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Data, likelihood_for
 from bettest.evidence.pairs import CountPairs, rows_of, single_pairs
 from bettest.inference import exact, normal
@@ -20,9 +17,12 @@ from bettest.inference.draws import posterior_container
 from bettest.inference.joint import Joint, Rates
 from bettest.inference.many_arms import RelatedArms
 from bettest.inference.quadrature import FAR, tabulate
-from bettest.values.distribution import Array, Distribution, Index, Numbers, gain_of
+from bettest.values.distribution import Array, Distribution, Index
 from bettest.values.errors import BettestError, RandomSeed, seeded
 from bettest.values.priors import Beta, CorrelatedPrior, Prior
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
 
 # Each arm puts an edge of the quadrature at these quantiles of its rate.
 _EDGES = 1e-9, 0.5, 1 - 1e-9
@@ -58,8 +58,8 @@ class Posterior(ABC):
     lifts: Sequence[Distribution]
     diagnostics: Diagnostics | None = None
 
-    def __init__(self, prior: Prior, data: Data, lower_is_better: bool) -> None:
-        self.prior, self.data, self.lower_is_better = prior, data, lower_is_better
+    def __init__(self, prior: Prior, data: Data) -> None:
+        self.prior, self.data = prior, data
 
     @property
     @abstractmethod
@@ -71,24 +71,28 @@ class Posterior(ABC):
         """The distribution of each arm's rate, or of its mean for a continuous metric."""
         raise BettestError("The normal method gives the lift alone: use the exact method.")
 
-    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> "InferenceData":
         """Joint draws in ArviZ's container."""
         raise BettestError("The normal method gives no joint draws: use the exact method.")
 
-    def ranking(self) -> Ranking:
-        """Each arm's chance to be best, and the expected loss of choosing it."""
+    def ranking(self, gain_sign: int) -> Ranking:
+        """Each arm's chance to be best, and the expected loss of choosing it.
+
+        `gain_sign` is the factor that turns a lift into a gain.
+        """
         if len(self.lifts) > 1:
-            return self._ranking_of_many()
-        gain = gain_of(self.lifts[0], self.lower_is_better)
-        return (gain.cdf(0.0), gain.prob_above(0.0)), (gain.expected_gain(), gain.expected_loss())
+            return self._ranking_of_many(gain_sign)
+        gain = self.lifts[0] if gain_sign > 0 else -self.lifts[0]
+        chances = float(gain.cdf(0.0)), float(gain.prob_above(0.0))
+        return chances, (float(gain.expected_gain()), float(gain.expected_loss()))
 
     @abstractmethod
-    def _ranking_of_many(self) -> Ranking: ...
+    def _ranking_of_many(self, gain_sign: int) -> Ranking: ...
 
 
-def ranking_of_draws(lifts: Array, lower_is_better: bool) -> Ranking:
-    """The ranking from joint draws of the lifts, (treatments, draws)."""
-    gains = np.vstack([np.zeros(lifts.shape[1]), -lifts if lower_is_better else lifts])
+def ranking_of_draws(gains: Array) -> Ranking:
+    """The ranking from joint draws of the gains, (treatments, draws)."""
+    gains = np.vstack([np.zeros(gains.shape[1]), gains])
     regrets = gains.max(axis=0) - gains
     return tuple((regrets == 0).mean(axis=1).tolist()), tuple(regrets.mean(axis=1).tolist())
 
@@ -98,8 +102,8 @@ class ExactPosterior(Posterior):
 
     method = "exact"
 
-    def __init__(self, prior: Prior, data: Data, lower_is_better: bool) -> None:
-        super().__init__(prior, data, lower_is_better)
+    def __init__(self, prior: Prior, data: Data) -> None:
+        super().__init__(prior, data)
         self._pairs = likelihood_for(data).pairs
         if exact.are_related(prior, len(self._pairs[0])):
             assert isinstance(self.joint, RelatedArms)
@@ -118,7 +122,7 @@ class ExactPosterior(Posterior):
             return IndependentRates(prior.control_rate, pairs)
         if isinstance(pairs, CountPairs) and len(pairs[0]) == 1:
             (pair,) = single_pairs(pairs)
-            return Joint(Rates(prior, [Counts(*pair[:2]), Counts(*pair[2:])]))
+            return Joint(Rates(prior, [pair[:2], pair[2:]]))
         return RelatedArms(prior, pairs)
 
     @property
@@ -134,15 +138,14 @@ class ExactPosterior(Posterior):
     def levels(self) -> Sequence[Distribution]:
         return tuple(self.joint.level(arm) for arm in range(len(self.lifts) + 1))
 
-    def _ranking_of_many(self) -> Ranking:
+    def _ranking_of_many(self, gain_sign: int) -> Ranking:
         assert not isinstance(self.joint, Joint)
-        chances, best = self.joint.ranking(self.lower_is_better)
-        gains = np.array([0.0, *(lift.mean() for lift in self.lifts)])
-        gains *= -1 if self.lower_is_better else 1
+        chances, best = self.joint.ranking(gain_sign)
+        gains = gain_sign * np.array([0.0, *(lift.mean() for lift in self.lifts)])
         losses = np.maximum(best - gains, 0.0) if best < np.inf else np.full(len(gains), np.inf)
         return tuple(chances.tolist()), tuple(losses.tolist())
 
-    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> "InferenceData":
         rng = seeded(random_seed)
         if isinstance(self.data, LiftEstimate):
             lifts = self.lifts[0].quantile(rng.random((1, chains, draws)))
@@ -156,8 +159,8 @@ class NormalPosterior(Posterior):
 
     method = "normal"
 
-    def __init__(self, prior: Prior, data: Data, lower_is_better: bool) -> None:
-        super().__init__(prior, data, lower_is_better)
+    def __init__(self, prior: Prior, data: Data) -> None:
+        super().__init__(prior, data)
         pairs = likelihood_for(data).pairs
         self._as_batch = rows_of(pairs, None)
         if len(pairs[0]) == 1:
@@ -172,10 +175,8 @@ class NormalPosterior(Posterior):
             return None, None
         return tuple(normal.fitted_levels(self.prior, self._as_batch).tolist())
 
-    def _ranking_of_many(self) -> Ranking:
-        return ranking_of_draws(
-            normal.joint_draws(self.prior, self._as_batch), self.lower_is_better
-        )
+    def _ranking_of_many(self, gain_sign: int) -> Ranking:
+        return ranking_of_draws(gain_sign * normal.joint_draws(self.prior, self._as_batch))
 
 
 class BetaRate(Distribution):
@@ -184,22 +185,22 @@ class BetaRate(Distribution):
     def __init__(self, alpha: float, beta: float) -> None:
         self._alpha, self._beta = alpha, beta
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         from scipy.stats import beta
 
-        return beta.pdf(x, self._alpha, self._beta)
+        return cast(Array, beta.pdf(x, self._alpha, self._beta))
 
-    def cdf(self, x: ArrayLike) -> Numbers:
-        return special.betainc(self._alpha, self._beta, np.clip(x, 0.0, 1.0))
+    def cdf(self, x: ArrayLike) -> Array:
+        return cast(Array, special.betainc(self._alpha, self._beta, np.clip(x, 0.0, 1.0)))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
-        return special.betaincinv(self._alpha, self._beta, self._checked_shares(q))
+    def quantile(self, q: ArrayLike) -> Array:
+        return cast(Array, special.betaincinv(self._alpha, self._beta, self._checked_shares(q)))
 
-    def mean(self) -> Numbers:
-        return self._alpha / (self._alpha + self._beta)
+    def mean(self) -> Array:
+        return cast(Array, self._alpha / (self._alpha + self._beta))
 
-    def expected_loss(self) -> Numbers:
-        return 0.0
+    def expected_loss(self) -> Array:
+        return cast(Array, 0.0)
 
 
 class IndependentRates:
@@ -226,16 +227,16 @@ class IndependentRates:
         """Independent draws of every arm's rate, (arms, count)."""
         return rng.beta(self._alpha, self._beta, (count, len(self._alpha))).T
 
-    def ranking(self, lower_is_better: bool) -> tuple[Array, float]:
+    def ranking(self, gain_sign: int) -> tuple[Array, float]:
         """Each arm's chance to be best, and the mean gain of the best over the control."""
         alpha, beta = self._alpha.copy(), self._beta
-        chances, _ = _best_of(alpha, beta, lower_is_better)
+        chances, _ = _best_of(alpha, beta, gain_sign < 0)
         if alpha[0] <= 1:  # the mean of 1 / control is infinite, and so is that of every lift
             return chances, np.inf
         # Dividing a Beta(a, b) density by its rate leaves a Beta(a - 1, b) one, up to a constant.
         alpha[0] -= 1
-        best = _best_of(alpha, beta, lower_is_better)[1] * (alpha[0] + beta[0]) / alpha[0]
-        return chances, 1 - best if lower_is_better else best - 1
+        best = _best_of(alpha, beta, gain_sign < 0)[1] * (alpha[0] + beta[0]) / alpha[0]
+        return chances, gain_sign * (best - 1)
 
 
 def _best_of(alpha: Array, beta: Array, lowest: bool) -> tuple[Array, float]:

@@ -48,8 +48,6 @@ _BORROWED_UNITS = 8
 _ENOUGH_FOR_OWN_VARIANCE = 500
 # Effective counts are fractions, and a segment with less than this has no conversion.
 _FEWEST_CONVERSIONS = 0.5
-# Treatment over control, where the PyMC model holds a lift at its floor of -100%.
-SMALLEST_RATIO = 1e-12
 
 
 class PooledLifts(NamedTuple):

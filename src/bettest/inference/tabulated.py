@@ -130,7 +130,7 @@ class Tabulated(TableRows):
     def prob_above(self, x: ArrayLike = 0.0) -> Array:
         if isinstance(x, float) and x == 0:
             return float_if_scalar(np.minimum(self._chances[1, self._rows], 1.0))
-        return cast(Array, super().prob_above(x))
+        return super().prob_above(x)
 
     def cdf(self, x: ArrayLike) -> Array:
         if isinstance(x, float) and x == 0:

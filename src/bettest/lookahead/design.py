@@ -15,7 +15,7 @@ from scipy import special
 
 from bettest.evidence.arms import CLEARLY_NONZERO, is_clearly_nonzero
 from bettest.evidence.likelihood import widened_for_small_arms
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
+from bettest.evidence.pairs import NO_COUNTS, CountPairs, MeanPairs, Pairs
 from bettest.values.distribution import Array, Index
 from bettest.values.split import Split
 
@@ -180,7 +180,7 @@ class CountTrial(Trial):
 
     control_visitors: int
     treatment_visitors: int
-    before: CountPairs = CountPairs(0.0, 0.0, 0.0, 0.0)  # noqa: RUF009 (a tuple)
+    before: CountPairs = NO_COUNTS
     discrete = True
 
     def pairs(self, control: Array, treatment: Array) -> CountPairs:

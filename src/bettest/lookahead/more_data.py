@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from bettest.decision.criterion import Criterion
-from bettest.evidence.arms import MAX_VISITORS, Counts
+from bettest.evidence.arms import MAX_VISITORS
 from bettest.evidence.likelihood import widened_for_small_arms
 from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.inference import exact
@@ -98,7 +98,7 @@ def value_of_more_data(
 def _continued(pairs: Pairs, units: Array, growth: float) -> Trial:
     """The data still to come. They are as noisy as today's, after any adjustment."""
     if isinstance(pairs, CountPairs):
-        control, treatment = (max(round(growth * effective), 1) for effective in pairs[1::2])
+        control, treatment = (max(round(growth * float(effective)), 1) for effective in pairs[1::2])
         return CountTrial(control, treatment, pairs)
     means, widened = np.array([pairs[::2], pairs[1::2]])
     # Today's variances were widened for today's few units, as later ones will be for theirs.
@@ -143,7 +143,7 @@ class _ControlGivenLift:
     def __init__(self, prior: Prior, pairs: Pairs) -> None:
         self._pairs = pairs
         if isinstance(pairs, CountPairs):
-            self._rates = Rates(prior, [Counts(*pairs[:2]), Counts(*pairs[2:])])
+            self._rates = Rates(prior, [pairs[:2], pairs[2:]])
             self.levels = Joint(self._rates).level(0).quantile(special.ndtr(_SCORES))
         else:
             centre = exact.posterior(prior, pairs).control_mean

@@ -163,7 +163,7 @@ def _add_conversions(
     if isinstance(prior, CorrelatedPrior):
         # The relative error of a rate is about 1 / √conversions.
         weak = pairs is None or np.max(pairs.treatment_conversions) * prior.lift.sigma**2 < 1
-        _, treatment = add_lifted_rate(LIFT, prior.lift, control, dims=dims, weak_data=weak)
+        _, treatment = add_lifted_rate(LIFT, prior.lift, control, dims=dims, weak_data=bool(weak))
     else:
         treatment = rate(treatment_name, dims)
         pm.Deterministic(LIFT, treatment / control - 1, dims=dims)

@@ -82,8 +82,8 @@ class SampledPosterior(Posterior):
     method = "pymc"
     diagnostics: Diagnostics
 
-    def __init__(self, prior: Prior, data: Data, lower_is_better: bool, how: Sampling) -> None:
-        super().__init__(prior, data, lower_is_better)
+    def __init__(self, prior: Prior, data: Data, how: Sampling) -> None:
+        super().__init__(prior, data)
         self.trace, self.diagnostics = _sample(prior, data, how)
         self._lifts = _by_arm(self.trace["posterior"][LIFT])
         self.lifts = tuple(map(Draws, self._lifts))
@@ -91,7 +91,7 @@ class SampledPosterior(Posterior):
 
     def _refuse_missed_mass(self) -> None:
         """Chains that all miss one of two modes agree with each other, and pass every check."""
-        solved = ExactPosterior(self.prior, self.data, False).lifts
+        solved = ExactPosterior(self.prior, self.data).lifts
         levels = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
         allowed = 6 * np.sqrt(levels * (1 - levels) / self.diagnostics.ess)
         for sampled, lift in zip(self.lifts, solved, strict=True):
@@ -112,10 +112,10 @@ class SampledPosterior(Posterior):
     def means(self) -> Sequence[float | None]:
         if isinstance(self.data, LiftEstimate):
             return None, None
-        return [level.mean() for level in self.levels]
+        return [float(level.mean()) for level in self.levels]
 
-    def _ranking_of_many(self) -> Ranking:
-        return ranking_of_draws(self._lifts, self.lower_is_better)
+    def _ranking_of_many(self, gain_sign: int) -> Ranking:
+        return ranking_of_draws(gain_sign * self._lifts)
 
     def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> "InferenceData":
         return self.trace

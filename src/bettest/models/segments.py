@@ -14,7 +14,6 @@ from bettest.evidence.pairs import CountPairs, MeanPairs, rows_of
 from bettest.inference.draws import LIFT, level_names
 from bettest.inference.segments import (
     DEVIATION_DEGREES,
-    SMALLEST_RATIO,
     SPREAD_SHARE,
     control_signs,
     informative,
@@ -32,6 +31,8 @@ _OBSERVED_DIM = "observed_segment"  # one with an empty arm has a lift, and no m
 # here, and that of the means out to this many times what the data allow.
 _LOWEST_RATE = 1e-9
 _MEAN_HEADROOM = 4.0
+# Treatment over control, where a lift is held at its floor of -100%.
+_SMALLEST_RATIO = 1e-12
 # PyMC cannot draw from a truncated Student-t whose upper end is infinite.
 _LARGEST_LIFT = 1e6
 
@@ -89,7 +90,7 @@ def segment_model(
             model.add_coord(_OBSERVED_DIM, np.array(names)[informative(pairs)].tolist())
             _add_means(pm.Deterministic(LIFT, lift, dims=SEGMENT_DIM), data, pairs)
         else:
-            floored = pm.math.maximum(lift, SMALLEST_RATIO - 1)
+            floored = pm.math.maximum(lift, _SMALLEST_RATIO - 1)
             _add_conversions(pm.Deterministic(LIFT, floored, dims=SEGMENT_DIM), pairs)
     return model
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Collection, Hashable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, one_of
 
 if TYPE_CHECKING:
+    from arviz import InferenceData
     from xarray import DataArray, Dataset
 
 # A variable's name, one entry of it as ArviZ labels it (`p[new]`), or a function of the draws.
@@ -66,7 +67,7 @@ class NamedDraws(NamedTuple):
 
 
 def named_draws(
-    container: Any,
+    container: "InferenceData",
     group: Literal["prior", "posterior"],
     *,
     control: Variable | None = None,
@@ -128,7 +129,7 @@ def variables_needed(
     return [name for name in choices if name in needed]
 
 
-def _dataset(container: Any, group: str) -> "Dataset":
+def _dataset(container: "InferenceData", group: str) -> "Dataset":
     import xarray
 
     if group not in getattr(container, "keys", tuple)():

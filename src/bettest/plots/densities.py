@@ -83,7 +83,9 @@ def rates(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
     ax = style.canvas(ax, title, label)
     _label_axis(ax.xaxis, result)
     if len(exact) > _MOST_CURVES:
-        rows = {name: (rate.mean(), *rate.interval()) for name, rate in exact.items()}
+        rows = {
+            name: np.array([rate.mean(), *rate.interval()]).tolist() for name, rate in exact.items()
+        }
         draw_rows(ax, rows, observed, "95% interval")
         return ax
 
@@ -93,7 +95,7 @@ def rates(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
     labels = style.distinct(exact)
     for (name, rate), look in zip(exact.items(), style.looks(), strict=False):
         if isinstance(rate, Draws) and np.ptp(rate.values) == 0:
-            ax.axvline(rate.mean(), linewidth=2, label=f"{name} (known)", **look)
+            ax.axvline(float(rate.mean()), linewidth=2, label=f"{name} (known)", **look)
         else:
             draw_density(ax, rate, within, own[name], label=labels[name], **look)
         if name in observed:

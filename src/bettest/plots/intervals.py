@@ -79,7 +79,7 @@ def arms(result: Analysis, *, ax: Axes | None = None) -> Axes:
     ax = style.canvas(ax, "Each arm against the control", f"Lift ({better} is better)")
     ci_prob, ci_kind = result.summaries[:2]
     rows = {
-        name: (central_lift(lift)[1], *lift.interval(ci_prob, ci_kind))
+        name: (central_lift(lift)[1], *map(float, lift.interval(ci_prob, ci_kind)))
         for (name, lift), problem in zip(result.lifts.items(), result.problems, strict=True)
         if not problem
     }

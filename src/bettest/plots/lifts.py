@@ -114,7 +114,7 @@ def _prior_and_posterior(result: Analysis, ax: Axes | None) -> tuple[Axes, Windo
     if result.method == "pymc":
         posterior = result.exact_posterior.lifts[result.decision.candidate]
     prior, observed = result.prior_lift, result.observed_lift
-    lower, upper = result.lift.interval(*result.summaries[:2])
+    lower, upper = map(float, result.lift.interval(*result.summaries[:2]))
     low, high = _view(posterior, upper, prior, observed)
     when = "after the data" if prior is None else "before and after"
     title = f"The lift of {style.short(result.candidate, 22)}, {when}"
@@ -160,7 +160,7 @@ def _view(
 ) -> Window:
     """Zero, the observed lift and the prior join the posterior, unless they would squeeze it."""
     low, high = window([posterior])
-    low = min(low, max(posterior.quantile(0.02), low - 2 * (high - low)))
+    low = min(low, max(float(posterior.quantile(0.02)), low - 2 * (high - low)))
     high = max(high, min(upper, high + 2 * (high - low)))
     width = high - low
     prior_window = [math.nan] if prior is None else window([prior])

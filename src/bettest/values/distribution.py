@@ -1,7 +1,7 @@
 """The interface of every method's answer, and that answer mirrored, shifted or scaled."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,9 +15,6 @@ Mask = NDArray[np.bool_]
 Floats = float | Array
 # What picks some experiments of a batch.
 Selection = int | slice | Index | Mask | list[int] | None
-# A float for one experiment and one argument, and an array otherwise, by broadcasting. The union
-# `float | Array` would make every caller assert which it has, so type checkers are told nothing.
-Numbers = Any
 
 IntervalKind = Literal["eti", "hdi"]
 INTERVAL_KINDS = {"eti": "credible interval", "hdi": "highest-density interval"}
@@ -32,7 +29,8 @@ _LOSS_POINTS = 200  # of the midpoint rule for a shifted distribution's expected
 class Distribution(ABC):
     """The distribution of a lift or a rate, in one experiment or in each of a batch.
 
-    `shape` is `()` or `(experiments,)`, and arguments broadcast against it as in SciPy.
+    `shape` is `()` or `(experiments,)`, and arguments broadcast against it as in SciPy. One
+    experiment and one argument give a float, as NumPy's functions do.
 
     Examples:
         >>> import bettest as bt
@@ -53,48 +51,46 @@ class Distribution(ABC):
         raise TypeError("This distribution is of one experiment, not of a batch.")
 
     @abstractmethod
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         """The density at `x`."""
 
     @abstractmethod
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         """The chance to be at most `x`."""
 
     @abstractmethod
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         """The value with the share `q` below it."""
 
     @abstractmethod
-    def mean(self) -> Numbers:
+    def mean(self) -> Array:
         """The expected value."""
 
     @abstractmethod
-    def expected_loss(self) -> Numbers:
+    def expected_loss(self) -> Array:
         """E[max(−X, 0)]."""
 
-    def expected_gain(self) -> Numbers:
+    def expected_gain(self) -> Array:
         """E[max(X, 0)]."""
         return np.maximum(self.mean() + self.expected_loss(), 0.0)
 
-    def median(self) -> Numbers:
+    def median(self) -> Array:
         """The value with half of the mass on either side."""
         return self.quantile(0.5)
 
-    def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
+    def prob_above(self, x: ArrayLike = 0.0) -> Array:
         """The chance to exceed `x`, such as the smallest worthwhile lift."""
         return 1 - self.cdf(x)
 
-    def prob_within(self, lower: ArrayLike, upper: ArrayLike) -> Numbers:
+    def prob_within(self, lower: ArrayLike, upper: ArrayLike) -> Array:
         """The share inside a range, such as a region of practical equivalence."""
         return np.maximum(self.cdf(upper) - self.cdf(lower), 0.0)
 
-    def has_two_modes(self) -> Numbers:
+    def has_two_modes(self) -> Mask:
         """Whether the density is known to have a valley with 1% of the mass on either side."""
         return np.zeros(self.shape, dtype=bool)[()]
 
-    def interval(
-        self, ci_prob: float = 0.95, ci_kind: IntervalKind = "eti"
-    ) -> tuple[Numbers, Numbers]:
+    def interval(self, ci_prob: float = 0.95, ci_kind: IntervalKind = "eti") -> tuple[Array, Array]:
         """The equal-tailed (`eti`) or the shortest (`hdi`) interval that holds `ci_prob`."""
         mass = fraction(ci_prob, "ci_prob")
         if one_of(ci_kind, "ci_kind", INTERVAL_KINDS) == "hdi":
@@ -161,28 +157,28 @@ class _Mirrored(Distribution):
     def __getitem__(self, index: Selection) -> Distribution:
         return -self._original[index]
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         return self._original.pdf(np.negative(x))
 
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         return self._original.prob_above(np.negative(x))
 
-    def prob_above(self, x: ArrayLike = 0.0) -> Numbers:
+    def prob_above(self, x: ArrayLike = 0.0) -> Array:
         return self._original.cdf(-x if isinstance(x, float) else np.negative(x))
 
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         return -self._original.quantile(np.subtract(1, q))
 
-    def mean(self) -> Numbers:
+    def mean(self) -> Array:
         return -self._original.mean()
 
-    def expected_loss(self) -> Numbers:
+    def expected_loss(self) -> Array:
         return self._original.expected_gain()
 
-    def expected_gain(self) -> Numbers:
+    def expected_gain(self) -> Array:
         return self._original.expected_loss()
 
-    def has_two_modes(self) -> Numbers:
+    def has_two_modes(self) -> Mask:
         return self._original.has_two_modes()
 
     def _shortest(self, mass: float) -> Array:
@@ -208,39 +204,27 @@ class Shifted(Distribution):
     def __getitem__(self, index: Selection) -> Distribution:
         return Shifted(self._original[index], self._shift, self._scale)
 
-    def pdf(self, x: ArrayLike) -> Numbers:
+    def pdf(self, x: ArrayLike) -> Array:
         return self._original.pdf(np.subtract(x, self._shift) / self._scale) / self._scale
 
-    def cdf(self, x: ArrayLike) -> Numbers:
+    def cdf(self, x: ArrayLike) -> Array:
         return self._original.cdf(np.subtract(x, self._shift) / self._scale)
 
-    def quantile(self, q: ArrayLike) -> Numbers:
+    def quantile(self, q: ArrayLike) -> Array:
         return self._scale * self._original.quantile(q) + self._shift
 
-    def mean(self) -> Numbers:
+    def mean(self) -> Array:
         return self._scale * self._original.mean() + self._shift
 
-    def expected_loss(self) -> Numbers:
+    def expected_loss(self) -> Array:
         # −∫ quantile(u) du up to the chance of a loss. Cubing u crowds the points into the tail.
         below = self.cdf(0.0)
         root = ((np.arange(_LOSS_POINTS) + 0.5) / _LOSS_POINTS).reshape(-1, *[1] * len(self.shape))
         losses = np.maximum(-self.quantile(below * root**3), 0.0)
-        return below * (3 * root**2 * losses).mean(axis=0)
+        return cast(Array, below * (3 * root**2 * losses).mean(axis=0))
 
     def _shortest(self, mass: float) -> Array:
         return self._scale * self._original._shortest(mass) + self._shift
-
-
-class Rescaled(Shifted):
-    """A treatment's rate, from its lift over a known baseline."""
-
-    def __init__(self, lift: Distribution, baseline: float) -> None:
-        super().__init__(lift, shift=baseline, scale=baseline)
-
-
-def gain_of(lift: Distribution, lower_is_better: bool) -> Distribution:
-    """The lift with the sign that makes more better."""
-    return -lift if lower_is_better else lift
 
 
 def has_valley(density: Array, below: Array) -> Mask:

@@ -47,6 +47,8 @@ from bettest.values.rules import Rule, RuleLike, as_rule
 from bettest.values.split import Split, SplitLike, as_split
 
 if TYPE_CHECKING:
+    from arviz import InferenceData
+
     from bettest.tasks.analyze.segments import Segments
 
 _PARTS = ("sensitivity", "keep_running", "course", "cross_check")
@@ -238,7 +240,7 @@ class Analysis(Result):
     @property
     def bets(self) -> tuple[Bet, ...]:
         """The posterior restated as fair bets."""
-        return posterior_bets(self.lift, words.quoted(self.candidate), self.lower_is_better)
+        return posterior_bets(self.lift, words.quoted(self.candidate), self.decision.criterion)
 
     @cached_property
     def prior_lift(self) -> Distribution | None:
@@ -268,8 +270,7 @@ class Analysis(Result):
             treatment = self.decision.candidate
         if self.problems[treatment]:
             return None
-        prior = self.posterior.prior
-        return segments_of(self.data, prior, treatment, self.lower_is_better, self.split)
+        return segments_of(self.data, self.decision.criterion, treatment, self.split)
 
     @cached_property
     def exact_posterior(self) -> ExactPosterior:
@@ -277,9 +278,11 @@ class Analysis(Result):
         self._refuse_placeholder(*self.problems)
         if isinstance(self.posterior, ExactPosterior):
             return self.posterior
-        return ExactPosterior(self.posterior.prior, self.posterior.data, self.lower_is_better)
+        return ExactPosterior(self.posterior.prior, self.posterior.data)
 
-    def to_arviz(self, draws: int = 1000, chains: int = 4, random_seed: RandomSeed = 0) -> Any:
+    def to_arviz(
+        self, draws: int = 1000, chains: int = 4, random_seed: RandomSeed = 0
+    ) -> "InferenceData":
         """Joint draws in ArviZ's container: independent ones, or the NUTS run's own."""
         draws, chains = whole(draws, "draws", 1, 10**6), whole(chains, "chains", 1, 256)
         self._refuse_placeholder(*self.problems)
@@ -310,7 +313,8 @@ class Analysis(Result):
     def _rows(self) -> list[dict[str, Any]]:
         posterior, unknown = self.posterior, [math.nan] * len(self.decision.names)
         # An arm with no lift would take its place among the others by its prior alone.
-        ranking = (unknown, unknown) if any(self.problems) else posterior.ranking()
+        sign = self.decision.criterion.gain_sign
+        ranking = (unknown, unknown) if any(self.problems) else posterior.ranking(sign)
         rows = [
             {"name": name, **self._totals(name), "rate_mean": mean}
             | {"prob_best": best, "expected_loss_if_chosen": loss}
@@ -491,9 +495,7 @@ def analyze(
             sensitivity=sensitivity,
             cross_check=cross_check,
         )
-        own = OwnPosterior(
-            data, lower, Names(control=control, treatment=treatment, lift=lift, kind=kind)
-        )
+        own = OwnPosterior(data, Names(control=control, treatment=treatment, lift=lift, kind=kind))
         criterion = Criterion(DEFAULT_PRIOR, decider, lower)
         return Analysis(Decision(own, criterion, own.names), None, summaries, measured)
 

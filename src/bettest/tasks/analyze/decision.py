@@ -43,10 +43,10 @@ class Decision:
         if one_of(method, "method", METHODS) == "pymc":
             from bettest.models.nuts import SampledPosterior
 
-            posterior = SampledPosterior(criterion.prior, data, criterion.lower_is_better, sampling)
+            posterior = SampledPosterior(criterion.prior, data, sampling)
         else:
             solved = NormalPosterior if method == "normal" else ExactPosterior
-            posterior = solved(criterion.prior, data, criterion.lower_is_better)
+            posterior = solved(criterion.prior, data)
         without_sampling: AnalysisMethod = "normal" if method == "normal" else "exact"
         if criterion.method != without_sampling:
             criterion = replace(criterion, method=without_sampling)

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bettest.decision.archives import NO_VERDICT, ArchiveDecisions, decide_archive
 from bettest.decision.case import Case
 from bettest.decision.criterion import Criterion
 from bettest.decision.findings import Row
-from bettest.decision.verdicts import VERDICTS
+from bettest.decision.verdicts import VERDICTS, Scalar
 from bettest.evidence.experiment import ComparisonTable
 from bettest.evidence.likelihood import likelihood_of
 from bettest.readers.archive import read_archive
@@ -186,7 +187,7 @@ def analyze_batch(
     )
 
 
-def _by_row(read: ComparisonTable, values: Any, missing: object) -> Any:
+def _by_row(read: ComparisonTable, values: NDArray[Scalar], missing: object) -> NDArray[Scalar]:
     """From an entry a comparison to an entry a row. A row with none has -1, the appended entry."""
     return np.append(values, np.array([missing], values.dtype))[read.comparison]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from bettest.models.variables import Names, named_draws
 from bettest.values import words
 from bettest.values.distribution import Array, Distribution, Mask
 from bettest.values.errors import BettestError, RandomSeed
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 _HIGHEST_R_HAT_ELSEWHERE = 1.05  # in any variable of the model but the lift
 _FEWEST_DRAWS = 8  # of a chain: R-hat needs four in each half of a single one
@@ -38,6 +41,8 @@ class Trace(Protocol):
     def groups(self) -> object: ...
 
     def __contains__(self, group: str, /) -> bool: ...
+
+    def __getitem__(self, group: str, /) -> "Dataset": ...
 
 
 def is_trace(data: object) -> TypeGuard[Trace]:
@@ -59,8 +64,8 @@ class OwnPosterior(Posterior):
     method = "draws"
     diagnostics: Diagnostics
 
-    def __init__(self, trace: Trace, lower_is_better: bool, names: Names) -> None:
-        self.trace, self.lower_is_better = trace, lower_is_better
+    def __init__(self, trace: Trace, names: Names) -> None:
+        self.trace = trace
         self._draws = named_draws(trace, "posterior", **names)
         control = self._draws.control
         if control is not None and (control != control[0]).any():
@@ -89,17 +94,17 @@ class OwnPosterior(Posterior):
     def means(self) -> Sequence[float | None]:
         if self._draws.control is None:
             return [None] * len(self.names)
-        return [level.mean() for level in self.levels]
+        return [float(level.mean()) for level in self.levels]
 
     @property
     def joint_lifts(self) -> Array:
         """The draws of all chains, with a row a treatment."""
         return self._draws.lifts.reshape(len(self.lifts), -1)
 
-    def _ranking_of_many(self) -> Ranking:
-        return ranking_of_draws(self.joint_lifts, self.lower_is_better)
+    def _ranking_of_many(self, gain_sign: int) -> Ranking:
+        return ranking_of_draws(gain_sign * self.joint_lifts)
 
-    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Any:
+    def to_arviz(self, draws: int, chains: int, random_seed: RandomSeed) -> Trace:
         return self.trace
 
     @cached_property
@@ -131,7 +136,7 @@ def _refuse_unusable(lifts: Array) -> None:
         raise BettestError("Every draw of the lift is the same: name a variable that was sampled.")
 
 
-def _least_converged(trace: Any) -> tuple[str, float]:
+def _least_converged(trace: Trace) -> tuple[str, float]:
     """The variable of the model with the highest R-hat."""
     worst = "", 1.0
     for name, variable in trace["posterior"].data_vars.items():

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from bettest.decision.checks import MISMATCH_BELOW
+from bettest.decision.criterion import Criterion
 from bettest.evidence.archive import Archive
 from bettest.evidence.experiment import Breakdown, Experiment
 from bettest.evidence.pairs import Pairs, observed_lift
@@ -25,7 +26,6 @@ from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.distribution import Array, Mask
 from bettest.values.findings import Check, Finding, findings_of
-from bettest.values.priors import Prior
 from bettest.values.split import Split
 
 # The chance beyond each end of a 95% interval, and of the other side for a segment that differs.
@@ -111,7 +111,7 @@ class Segments(Result):
 
 
 def segments_of(
-    data: Experiment, prior: Prior, treatment: int, lower_is_better: bool, split: Split | None
+    data: Experiment, criterion: Criterion, treatment: int, split: Split | None
 ) -> Segments:
     """Pool the segments of each column for one treatment, given by its place among them."""
     # Bonferroni's correction keeps false alarms as rare as for the whole experiment's split.
@@ -121,12 +121,12 @@ def segments_of(
     for breakdown in data.breakdowns:
         mismatch = _off_split(breakdown.archive, split, is_stratified(data), level)
         pairs = segment_pairs(data, breakdown, treatment)
-        pooled = pool(overall_lift_prior(prior), pairs)
-        own = _summarised(breakdown, treatment, pairs, pooled, lower_is_better, mismatch)
+        pooled = pool(overall_lift_prior(criterion.prior), pairs)
+        own = _summarised(breakdown, treatment, pairs, pooled, criterion, mismatch)
         segments += own
         findings += findings_of((breakdown, own), CHECKS)
     name, metric = data.names[1 + treatment], data.metric.label if data.metric else None
-    return Segments(name, lower_is_better, tuple(segments), tuple(findings), metric)
+    return Segments(name, criterion.lower_is_better, tuple(segments), tuple(findings), metric)
 
 
 def _summarised(
@@ -134,14 +134,14 @@ def _summarised(
     treatment: int,
     pairs: Pairs,
     pooled: PooledLifts,
-    lower_is_better: bool,
+    criterion: Criterion,
     mismatch: Mask,
 ) -> list[Segment]:
     counts = _arm_sizes(breakdown)
     visitors = counts[:, 0] + counts[:, 1 + treatment]
     mean = pooled.mean(pooled.lifts)
     lower, median, upper = (pooled.quantile(pooled.lifts, q) for q in (_TAIL, 0.5, 1 - _TAIL))
-    is_gain = (pooled.edges[1:] > 0) != lower_is_better
+    is_gain = (pooled.edges[1:] > 0) == (criterion.gain_sign > 0)
     above = pooled.prob_above_overall
     differs = np.minimum(above, 1 - above) <= _TAIL
     overall = pooled.quantile(pooled.overall, 0.5).item()

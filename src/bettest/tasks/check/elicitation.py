@@ -291,7 +291,7 @@ class Elicitation(Result):
             "lift": (self.lift, self.check.lift),
         }
         return [
-            Statement(name, *bounds, distribution.prob_within(*bounds))
+            Statement(name, *bounds, float(distribution.prob_within(*bounds)))
             for name, (bounds, distribution) in ranges.items()
             if bounds is not None
         ]

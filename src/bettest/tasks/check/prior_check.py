@@ -18,7 +18,7 @@ from bettest.inference.draws import Draws
 from bettest.inference.joint import Joint, Rates, lift_given
 from bettest.models.variables import MetricKind, NamedDraws, Names
 from bettest.tasks.result import Result
-from bettest.values.distribution import Array, Distribution, Numbers, Rescaled
+from bettest.values.distribution import Array, Distribution, Shifted
 from bettest.values.errors import BettestError, RandomSeed, fraction, one_of, seeded, whole
 from bettest.values.frozen import FrozenMapping
 from bettest.values.priors import CorrelatedPrior, Prior, PriorLike, as_prior, prior_files
@@ -113,18 +113,18 @@ class PriorCheck(Result):
         elif self.baseline is None:
             arms = self.joint.level(0), self.joint.level(1)
         else:
-            arms = Draws([self.baseline]), Rescaled(self.lift, self.baseline)
+            arms = Draws([self.baseline]), Shifted(self.lift, self.baseline, self.baseline)
         return FrozenMapping(zip(("control", "treatment"), arms, strict=False))
 
-    def share(self, thresholds: ArrayLike) -> Numbers:
+    def share(self, thresholds: ArrayLike) -> Array:
         """The share of tests whose lift, up or down, is at least each threshold."""
         return bets.share_beyond(self.lift, thresholds)
 
-    def share_error(self, thresholds: ArrayLike) -> Numbers:
+    def share_error(self, thresholds: ArrayLike) -> Array:
         """The Monte Carlo standard error of `share`: zero for the exact method."""
         return self._error(self.share(thresholds))
 
-    def _error(self, share: Numbers) -> Numbers:
+    def _error(self, share: Array) -> Array:
         if not isinstance(self.lift, Draws):
             return np.zeros_like(share)
         # Shrunk towards a half, so that a share of none still has an error.
@@ -146,7 +146,7 @@ class PriorCheck(Result):
     def close_call(self) -> bool:
         """Whether the Bet Test is within two Monte Carlo errors of going the other way."""
         spare = min(bets.slack(self.lift, self.belief).values())
-        return bool(abs(spare) < 2 * self._error(self.belief.mass or 0.5))
+        return bool(abs(spare) < 2 * self._error(np.array(self.belief.mass or 0.5)))
 
     @cached_property
     def bets(self) -> tuple[Bet, ...]:

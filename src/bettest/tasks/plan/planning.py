@@ -201,8 +201,8 @@ class Plan(Result):
             "findings": [finding._asdict() for finding in self.findings],
         }
 
-    def _rows(self) -> list[Any]:
-        return [_row(point) for point in self.curve]
+    def _rows(self) -> list[dict[str, Any]]:
+        return [row for point in self.curve if (row := _row(point))]
 
 
 def _row(point: Point | None) -> dict[str, Any] | None:

@@ -15,7 +15,7 @@ from bettest.values.policy import StoppingPolicy
 from bettest.values.priors import as_prior
 from bettest.values.protocol import FORMAT, Protocol, load_protocol
 from bettest.values.rules import as_rule
-from bettest.values.split import as_split, split_weights
+from bettest.values.split import SplitLike, as_split, split_weights
 
 _EXPLANATION = "Written by bettest plan. Thresholds are chances to beat the control."
 
@@ -132,7 +132,7 @@ def _stated(protocol: Protocol, goal: Metric | None) -> dict[str, Any]:
     return stated
 
 
-def _control_first(split: Any, control: object) -> tuple[float, ...] | None:
+def _control_first(split: SplitLike, control: object) -> tuple[float, ...] | None:
     """A protocol's split as weights in order. "any" leaves the plan free, and gives `None`."""
     weights = split_weights(split)
     if not isinstance(weights, Mapping):

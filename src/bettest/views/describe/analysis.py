@@ -160,7 +160,7 @@ def _nobody_converted(result: Analysis) -> bool:
 def effect(lift: Distribution, metric: str) -> str:
     """What a treatment does to a metric, as the predicate of a sentence."""
     _, size = central_lift(lift)
-    lower, upper = lift.interval()
+    lower, upper = map(float, lift.interval())
     if abs(size) < min(upper - lower, 1) / 1000:
         return f"is expected to leave {metric} about the same"
     verb = "raise" if size > 0 else "lower"
@@ -209,7 +209,7 @@ def key_figures(result: Analysis) -> Facts:
 
     ci_prob, ci_kind, worthwhile, rope = result.summaries
     if isinstance(result.rule, IntervalRule) and (ci_prob, ci_kind) != (result.rule.mass, "eti"):
-        ends = words.lift_range(*result.lift.interval(result.rule.mass))
+        ends = words.lift_range(*map(float, result.lift.interval(result.rule.mass)))
         facts.append(
             Fact("The rule's interval", ends, f"{words.stated(result.rule.mass)}, equal tails")
         )
@@ -268,7 +268,7 @@ def _why_it_differs(result: Analysis) -> str:
     observed, (_, lift) = result.observed_lift, central_lift(result.lift)
     if not math.isfinite(observed):
         return "These data give no observed lift, so the estimate rests largely on the prior."
-    lower, upper = result.lift.interval()
+    lower, upper = map(float, result.lift.interval())
     seen, estimated = (words.lift(value, upper - lower) for value in (observed, lift))
     if abs(observed - lift) < (upper - lower) / 100:
         return f"The estimate, {estimated}, is close to the observed {seen}."

@@ -143,7 +143,7 @@ def _high_baseline_notice(check: PriorCheck) -> list[Block]:
     """A warning where most visitors convert, and so a lift of conversion says little."""
     baseline = check.baseline
     if check.prior is None and check.kind == "conversions" and check.rates:
-        baseline = check.rates["control"].median()
+        baseline = float(check.rates["control"].median())
     elif baseline is None and check.prior and check.prior.control_rate.informative:
         baseline = check.prior.control_rate.mean()
     if baseline is None or not _HIGH_BASELINE < baseline < 1:
