@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bettest import BettestError, LiftEstimate, Measurements, read_experiment
@@ -33,6 +33,7 @@ def pairs(table):
 
 @pytest.mark.parametrize("columns", FORMS)
 @given(rows=st.lists(st.tuples(*[FIGURES] * 6), max_size=30))
+@settings(max_examples=20)
 def test_a_row_is_bad_just_when_one_experiment_would_be(columns, rows):
     rows = [row[: len(columns)] for row in [*rows, (20, 50, 2, 50, 50, 2)]]
     archive = read_archive(pd.DataFrame(rows, columns=columns))

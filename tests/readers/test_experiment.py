@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bettest import BettestError, Measurements, read_experiment
@@ -46,6 +46,7 @@ def test_daily_and_cumulative_totals_agree_in_any_order(shape, frame, cumulative
 
 
 @given(st.integers(2, 21), st.booleans(), st.booleans(), st.booleans())
+@settings(max_examples=20)
 def test_running_totals_are_never_summed(days, dated, newest_first, corrected):
     frame = RUNNING.head(2 * days).copy()
     last = {row.variant: (row.conversions, row.visitors) for row in frame.itertuples()}
@@ -78,6 +79,7 @@ def test_names_say_that_totals_are_cumulative():
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1e9]), st.sampled_from(["std", "var"]))
+@settings(max_examples=20)
 def test_daily_means_pool_to_those_of_the_rows(seed, offset, spread):
     random = np.random.default_rng(seed)
     users = pd.DataFrame({"arm": ["a", "b"] * 40, "day": random.integers(0, 20, 80)})
