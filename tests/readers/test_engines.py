@@ -294,3 +294,19 @@ def test_a_table_may_grow_between_the_queries(postgres, monkeypatch):
     found = read_experiment(table, metric="is_new")
     assert {name: found[name] for name in added} == dict.fromkeys(added, (1, 1))
     assert found[ARMS[0]].visitors == (USERS.variant == ARMS[0]).sum()
+
+
+@pytest.mark.parametrize("kind", ["duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
+def test_the_zone_of_a_session_moves_no_time(kind, request):
+    ibis = pytest.importorskip("ibis")
+    connect = ibis.duckdb.connect if kind == "duckdb" else request.getfixturevalue(kind)
+    connection = connect()
+    zoned = LOG.assign(timestamp=LOG.timestamp.dt.tz_localize("UTC"))
+    tables = (
+        connection.create_table("zoned", arrow(zoned)),
+        connection.create_table("local", arrow(ASSIGNED)),
+    )
+    connection.raw_sql("SET TimeZone = 'Asia/Tokyo'")
+    metric = Metric("price", where="event=pay")
+    found = read_experiment(tables[0], assignments=tables[1], metric=metric, time_zone="UTC")
+    assert_moments(found.archive.arms, REVENUE)

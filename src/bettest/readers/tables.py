@@ -377,6 +377,9 @@ def _ibis_microseconds(time: Any, is_zoned: bool) -> Any:
     """By the calendar, since warehouses disagree on the Unix time of a time with no zone."""
     if time.type().is_string():
         time = time.cast("timestamp(6)")
+    if is_zoned and time.get_backend().name not in ("postgres", "clickhouse"):
+        # On DuckDB, `epoch_seconds` goes by the session's zone.
+        return time.delta(datetime.datetime.fromtimestamp(0, datetime.UTC), unit="microsecond")
     if is_zoned:
         seconds = time.truncate("s").epoch_seconds().cast("int64")
     else:
