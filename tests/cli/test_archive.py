@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import bettest as bt
+from bettest.cli import output
 from bettest.tasks.analyze.many import analyze_batch
-from bettest.views import tables
 
 IDS = ["058875", "=1+1", "-2+3", "@cmd", "-12"]
 
@@ -41,7 +41,7 @@ def test_json_is_strict_and_is_to_dict(cli, archive):
 
 
 def test_every_format_holds_the_same_figures(cli, archive, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK", 2)
+    monkeypatch.setattr(output, "_CHUNK", 2)
     expected = bt.analyze_many(archive, by="id")["lift_mean"].tolist()
     readers = {
         "csv": pd.read_csv,
@@ -67,7 +67,7 @@ def test_a_failed_write_leaves_the_old_table(cli, archive, tmp_path, monkeypatch
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setitem(tables._WRITERS, ".csv", full)
+    monkeypatch.setattr("pyarrow.csv.write_csv", full)
     path = tmp_path / "table.csv"
     path.write_text("old")
     assert "No space" in cli("analyze", archive, "--output", path).error

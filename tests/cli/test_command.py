@@ -50,7 +50,7 @@ def test_typed_means_may_be_negative(cli, names):
 
 @pytest.mark.parametrize("leave", [sys.exit, lambda code: click.get_current_context().exit(code)])
 def test_a_subcommand_sets_the_exit_code(cli, monkeypatch, leave):
-    monkeypatch.setattr(analyze.command, "callback", lambda **_: leave(1))
+    monkeypatch.setattr(analyze.analyze, "callback", lambda **_: leave(1))
     assert cli("analyze", *ARMS).code == 1
 
 

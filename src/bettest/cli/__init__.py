@@ -1,4 +1,4 @@
-"""The `bettest` command. Each subcommand is the `command` of the module of its name.
+"""The `bettest` command: its subcommands, and how it ends.
 
 It exits with 0 on success, 2 on bad input or output that cannot be written, and 130 when it is
 interrupted. A subcommand may exit with a code of its own.
@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
@@ -19,7 +19,16 @@ import bettest
 from bettest.values.errors import BettestError
 from bettest.values.words import printable
 
-_COMMANDS = ["elicit", "learn", "check", "plan", "power", "analyze", "impact"]
+# Each subcommand, in the order of the help, and the module that has the function of its name.
+_MODULES = {
+    "elicit": "check",
+    "learn": "learn",
+    "check": "check",
+    "plan": "plan",
+    "power": "plan",
+    "analyze": "analyze",
+    "impact": "learn",
+}
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
@@ -27,10 +36,14 @@ class _Commands(click.Group):
     """Imports only the subcommand that was asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -40,7 +53,7 @@ class _Commands(click.Group):
             _refuse_repeated_options(command, rest, ctx)
         return name, command, rest
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except BrokenPipeError as error:

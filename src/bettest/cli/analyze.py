@@ -1,54 +1,84 @@
-"""`bettest analyze`"""
+"""`bettest analyze`: one experiment, a scorecard of several metrics, or an archive."""
 
+import os
+import re
 import sys
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 import bettest
 from bettest.cli import options
-from bettest.cli.output import Output, with_output
-from bettest.cli.reading import with_columns
-from bettest.cli.scorecard import ScorecardRequest, with_scorecard
-from bettest.cli.typed import is_typed, typed_experiment
+from bettest.cli.output import (
+    Output,
+    check_table_path,
+    print_table_as_json,
+    with_output,
+    write_table,
+)
 from bettest.decision.verdicts import VERDICT_WORDS
-from bettest.evidence.arms import LiftEstimate
+from bettest.evidence.arms import LiftEstimate, Measurements
 from bettest.evidence.experiment import Data, Experiment
-from bettest.values.errors import BettestError
-from bettest.values.words import read_proportion
+from bettest.values.errors import BettestError, one_of
+from bettest.values.metric import Metric
+from bettest.values.words import read_count, read_number, read_proportion
 
-_FOR_ARCHIVES = ("prior", "rule", "lower_is_better", "split")
+if TYPE_CHECKING:
+    from bettest.tasks.analyze.analysis import Analysis
+    from bettest.tasks.scorecard.result import Scorecard
+
+_FOR_SCORECARDS = ("protocol", "guardrails", "margins", "lower")
+# The only options of an analysis that an archive takes, as they are when left out.
+_FOR_ARCHIVES: dict[str, Any] = {
+    "prior": None,
+    "rule": None,
+    "lower_is_better": False,
+    "split": None,
+}
 # Python itself exits with 1 on a crash, and bad input exits with 2.
 _CHOSEN_VERDICT_EXIT = 3
+_NUMBER = r"[-+−]?(?:\.?\d[\d.,_]*(?:e[-+]?\d+)?|nan|inf)"
+_ARM = re.compile(
+    rf"(?:(?P<name>.+)=)?(?P<value>{_NUMBER})(?:(?:\+-|\+/-|±)(?P<sd>{_NUMBER}))?/(?P<size>{_NUMBER})",
+    re.IGNORECASE | re.DOTALL,
+)
+# Meant as an arm, though not readable as one, such as 200/10k.
+_NEARLY = re.compile(r"(.+=)?\d[\d.,%a-z]*/\d[\d.,]*[%a-z]?", re.IGNORECASE)
 
 
 # Unknown options are let through so that -5/100 is refused as a count, not as an option.
 @click.command("analyze", context_settings={"ignore_unknown_options": True})
 @click.argument("sources", nargs=-1, metavar="ARMS_OR_FILES...")
 @options.prior
-@options.rule
-@options.lower_is_better
-@click.option(
-    "--split",
-    metavar="WEIGHTS",
-    help="The planned split, control first, as 90/10. Even unless given; 'any' takes any.",
-)
+@options.declared("rule", "lower_is_better", "split")
 @click.option("--lift", help="A lift from another tool, as 3.1%; or an archive's column of them.")
 @click.option("--standard-error", help="The standard error of --lift, or their column.")
-@click.option("--method", metavar="NAME", help="exact (the default), normal or pymc.")
-@click.option("--ci-prob", type=options.PROPORTION, help="The mass of the interval shown: 95%.")
-@click.option("--ci-kind", metavar="KIND", help="eti (equal tails, the default) or hdi.")
-@click.option("--worthwhile", type=options.PROPORTION, help="Show the chance to gain this much.")
-@click.option("--rope", type=options.PROPORTION, help="Show the chance of a lift within ± this.")
-@click.option("--per-day", type=options.COUNT, help="Visitors a day: should we keep running?")
-@click.option("--sensitivity", is_flag=True, help="Show the result under other priors.")
-@click.option("--cross-check", is_flag=True, help="Set the three methods side by side.")
-@click.option("--draws", type=options.COUNT, help="NUTS draws for each of 4 chains: 1000.")
-@options.random_seed
-@with_scorecard
-@with_columns
+@options.declared("method", "ci_prob", "ci_kind", "worthwhile", "rope", "per_day")
+@options.declared("sensitivity", "cross_check", "draws", "random_seed")
+@click.option("--protocol", metavar="FILE", help="Follow the analysis that this file lays down.")
+@click.option(
+    "--guardrail",
+    "guardrails",
+    metavar="COLUMN",
+    multiple=True,
+    help="A metric that must not be harmed, beside the goals of --metric. Repeatable.",
+)
+@click.option(
+    "--margin",
+    "margins",
+    metavar="[GUARDRAIL=]HARM",
+    multiple=True,
+    help="The harm that one guardrail accepts, as refunds=10%, or that all do. Repeatable.",
+)
+@click.option(
+    "--lower",
+    metavar="METRIC",
+    multiple=True,
+    help="One of several metrics for which lower is better. Repeatable.",
+)
+@options.with_reading
 @click.option("--output", "table_path", metavar="FILE", help="Save an archive's table of results.")
 @click.option(
     "--fail-on",
@@ -57,10 +87,9 @@ _CHOSEN_VERDICT_EXIT = 3
     help=f"Exit with {_CHOSEN_VERDICT_EXIT} on this verdict, for pipelines. Repeatable.",
 )
 @with_output
-def command(
+def analyze(
     sources: tuple[str, ...],
-    columns: dict[str, Any],
-    scorecard: ScorecardRequest,
+    reading: dict[str, Any],
     lift: str | None,
     standard_error: str | None,
     table_path: str | None,
@@ -82,82 +111,183 @@ def command(
       bettest analyze archive.csv --by experiment --output results.csv
     """
     _refuse_unknown_options(sources)
+    card = options.given({name: arguments.pop(name) for name in _FOR_SCORECARDS})
     # An option that was left out must not contradict a protocol.
-    source_of = click.get_current_context().get_parameter_source
-    given = {
-        name: arguments[name]
-        for name in arguments
-        if source_of(name) is not ParameterSource.DEFAULT
-    }
-    estimate = {"lift": lift, "standard_error": standard_error}
-    several = scorecard.is_asked_for or isinstance(columns.get("metric"), tuple)
-    several |= "aggregates" in columns
+    analysis = options.given(arguments)
+    estimate = options.given({"lift": lift, "standard_error": standard_error})
+    several = bool(card) or isinstance(reading.get("metric"), tuple) or "aggregates" in reading
 
-    if "by" in columns or table_path:
-        from bettest.cli.archive import analyze_archive
-
-        if any(map(is_typed, sources)):
-            raise BettestError("--by and --output are for files of many experiments: try --json.")
+    if "by" in reading or table_path:
         if several:
             raise BettestError("An archive is analyzed a metric at a time: give one --metric.")
-        _refuse([name for name in given if name not in _FOR_ARCHIVES], "an archive")
-        shared = {name: arguments[name] for name in _FOR_ARCHIVES}
-        found = analyze_archive(sources, columns | estimate, table_path, output, **shared)
-        _exit_if_chosen(found, fail_on)
-        return
-
-    result: Any
-    if several:
-        _refuse([name for name, value in estimate.items() if value], "a scorecard")
-        # A protocol may name its own tables.
-        source = _source(sources, columns) if sources or not scorecard.protocol else None
-        result = scorecard.run(source, columns, given)
+        verdicts = _analyze_archive(sources, reading | estimate, analysis, table_path, output)
     else:
-        data = _data(sources, columns, lift, standard_error)
-        result = bettest.analyze(data, **given, progressbar=options.on_terminal())
-    # The JSON holds all that the report shows, so that the two can be held against each other.
-    output.emit(result.in_full() if output.report and output.as_json else result)
-    _exit_if_chosen([result.verdict], fail_on)
-
-
-def _exit_if_chosen(verdicts: Iterable[str], chosen: Collection[str]) -> None:
-    if any(verdict in chosen for verdict in verdicts):
+        result: Analysis | Scorecard
+        if several:
+            _refuse(list(estimate), "a scorecard")
+            result = _scorecard(sources, reading, analysis, **card)
+        else:
+            data = _data(sources, reading, lift, standard_error)
+            result = bettest.analyze(data, **analysis, progressbar=_on_terminal())
+        # The JSON holds all that the report shows, so that the two can be held against each other.
+        output.emit(result.in_full() if output.report and output.as_json else result)
+        verdicts = [result.verdict]
+    if any(verdict in fail_on for verdict in verdicts):
         sys.exit(_CHOSEN_VERDICT_EXIT)
 
 
 def _refuse_unknown_options(sources: tuple[str, ...]) -> None:
     for source in sources:
-        if source.startswith("--") and not is_typed(source):
-            known = [flag for parameter in command.params for flag in parameter.opts]
+        if source.startswith("--") and not _is_typed(source):
+            known = [flag for parameter in analyze.params for flag in parameter.opts]
             raise click.NoSuchOption(source.partition("=")[0], possibilities=known)
 
 
 def _refuse(names: list[str], what: str) -> None:
     if names:
-        flag = next(option.opts[0] for option in command.params if option.name == names[0])
+        flag = next(option.opts[0] for option in analyze.params if option.name == names[0])
         raise BettestError(f"{flag} does not apply to {what}: drop it.")
 
 
+def _on_terminal() -> bool:
+    """Whether someone is watching, so that long work should show its progress."""
+    return sys.stderr is not None and sys.stderr.isatty() and sys.stdout.isatty()
+
+
 def _data(
-    sources: tuple[str, ...], columns: dict[str, Any], lift: str | None, error: str | None
+    sources: tuple[str, ...], reading: dict[str, Any], lift: str | None, error: str | None
 ) -> Data:
+    """What to analyze: a lift with its standard error, typed arms, or the table in the files."""
     if lift is not None or error is not None:
         if lift is None or error is None or sources:
             raise BettestError(
                 "Give --lift and --standard-error together, and no arms. For the columns of an "
                 "archive, add --by or --output."
             )
-        _refuse(list(columns), "a lift with its standard error")
+        _refuse(list(reading), "a lift with its standard error")
         return LiftEstimate(read_proportion(lift), read_proportion(error))
-    source = _source(sources, columns)
-    return source if isinstance(source, Experiment) else bettest.read_experiment(source, **columns)
+    source = _source(sources, reading)
+    return source if isinstance(source, Experiment) else bettest.read_experiment(source, **reading)
 
 
-def _source(sources: tuple[str, ...], columns: dict[str, Any]) -> Experiment | str | list[str]:
+def _source(sources: tuple[str, ...], reading: dict[str, Any]) -> Experiment | str | list[str]:
     """Typed arms, or the files to read."""
     if not sources:
         raise BettestError("Give the arms, as in 'bettest analyze 200/10000 350/10000', or a file.")
-    if any(map(is_typed, sources)):
-        _refuse([name for name in columns if name != "control"], "typed arms")
-        return typed_experiment(sources, columns.get("control"))
+    if any(map(_is_typed, sources)):
+        _refuse([name for name in reading if name != "control"], "typed arms")
+        return _typed_experiment(sources, reading.get("control"))
     return sources[0] if len(sources) == 1 else list(sources)
+
+
+def _is_typed(text: str) -> bool:
+    """Whether an argument is meant as an arm, and not as a file."""
+    # Path.exists would raise on a name that is too long for a file.
+    return bool(_ARM.fullmatch(text) or _NEARLY.fullmatch(text)) and not os.path.exists(text)  # noqa: PTH110
+
+
+def _typed_experiment(texts: Sequence[str], control: str | None) -> Experiment:
+    """Unnamed arms are the control and then the treatments, in the order typed."""
+    arms: dict[str, Measurements | tuple[float, float]] = {}
+    for index, text in enumerate(texts):
+        if not (parts := _ARM.fullmatch(text)):
+            raise BettestError(
+                f"Cannot read {text!r} as an arm: write conversions/visitors, as 200/10000, and "
+                "do not mix typed arms with files."
+            )
+        unnamed = "treatment" if len(texts) == 2 else f"treatment {index}"
+        name = parts["name"] or (unnamed if index else "control")
+        if name in arms:
+            raise BettestError(f"Two arms are called {name!r}: name each, as new=230/10000.")
+        size = read_count(parts["size"])
+        if parts["sd"]:
+            arms[name] = Measurements._make(
+                (size, read_number(parts["value"]), read_number(parts["sd"]))
+            )
+        else:
+            arms[name] = read_count(parts["value"]), size
+    return Experiment.of_arms(arms, control)
+
+
+def _scorecard(
+    sources: tuple[str, ...],
+    reading: dict[str, Any],
+    analysis: dict[str, Any],
+    protocol: str | None = None,
+    guardrails: Sequence[str] = (),
+    margins: Sequence[str] = (),
+    lower: Sequence[str] = (),
+) -> "Scorecard":
+    """Score the goals of --metric and the guardrails, or else the metrics of the protocol."""
+    from bettest.tasks.scorecard.scoring import scorecard_of
+    from bettest.values.protocol import load_protocol
+
+    # A protocol may name its own tables.
+    source = _source(sources, reading) if sources or not protocol else None
+    if guardrails and analysis.get("lower_is_better"):
+        raise BettestError("Lower is better for which metric? Name each with --lower METRIC.")
+    keywords = reading | analysis
+    goals, aggregates = keywords.pop("metric", ()), keywords.pop("aggregates", {})
+    metrics = list(goals) if isinstance(goals, tuple) else [goals]
+    metrics += [
+        Metric(column, role="guardrail", margin=margin, aggregate=aggregates.get(column))
+        for column, margin in _with_margins(guardrails, margins)
+    ]
+    columns = [metric.column for metric in metrics]
+    for name in aggregates:
+        one_of(name, "metric for --aggregate", columns)
+    for name in lower:
+        one_of(name, "metric for --lower", columns)
+    metrics = [replace(metric, lower_is_better=metric.column in lower) for metric in metrics]
+    agreed = None if protocol is None else load_protocol(protocol)
+    return scorecard_of(source, metrics, agreed, keywords)
+
+
+def _with_margins(
+    guardrails: Sequence[str], texts: Sequence[str]
+) -> list[tuple[str, float | None]]:
+    """Each guardrail with the harm that it accepts, from what was typed after --margin."""
+    if texts and not guardrails:
+        raise BettestError("--margin is the harm that a guardrail accepts: add --guardrail.")
+    margins: dict[str, float] = {}
+    for text in texts:
+        name, _, harm = text.rpartition("=")
+        for column in [one_of(name, "guardrail for --margin", guardrails)] if name else guardrails:
+            if column in margins:
+                raise BettestError(f"--margin is given twice for {column!r}: keep one.")
+            margins[column] = read_proportion(harm)
+    return [(column, margins.get(column)) for column in guardrails]
+
+
+def _analyze_archive(
+    sources: tuple[str, ...],
+    reading: dict[str, Any],
+    analysis: dict[str, Any],
+    table_path: str | None,
+    output: Output,
+) -> list[str]:
+    """Analyze and show an archive, and return the verdicts that occur in it."""
+    from bettest.tasks.analyze.many import analyze_batch
+
+    if any(map(_is_typed, sources)):
+        raise BettestError("--by and --output are for files of many experiments: try --json.")
+    _refuse([name for name in analysis if name not in _FOR_ARCHIVES], "an archive")
+    if output.plot:
+        raise BettestError(
+            "The table of an archive has no plot: drop --plot, or plot its lifts with "
+            "bettest learn."
+        )
+    if table_path:
+        check_table_path(table_path)
+    output.guard(sources, also=table_path)
+    batch = analyze_batch(list(sources), **_FOR_ARCHIVES | analysis, **reading)
+    output.guard(batch.inputs, also=table_path)
+    if table_path:
+        write_table(batch.table.to_arrow(), table_path)
+    if not output.as_json:
+        output.emit(batch, saved=table_path)
+    else:
+        if output.report:
+            bettest.write_report(batch, output.report)
+        print_table_as_json(batch.summary(), batch.table.to_arrow())
+    return [verdict for verdict, count in batch.verdicts.items() if count]

@@ -1,6 +1,5 @@
-"""`bettest learn`"""
+"""`bettest learn` and `bettest impact`: what an archive of experiments teaches, and gained."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -8,30 +7,20 @@ import click
 import bettest
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
-from bettest.cli.reading import with_columns
 from bettest.values.errors import BettestError
 
-_ARCHIVE_OPTIONS = (
-    options.rule,
-    options.lower_is_better,
-    click.option(
-        "--split",
-        metavar="WEIGHTS",
-        help="The planned split, as 50/50, to leave out tests that miss it; 'any' skips the check.",
+_archive = options.together(
+    options.declared("rule", "lower_is_better"),
+    options.reworded(
+        "split",
+        "The planned split, as 50/50, to leave out tests that miss it; 'any' skips the check.",
     ),
-    options.random_seed,
+    options.declared("random_seed"),
     click.option("--lift", metavar="COLUMN", help="The lifts, if they stand for the counts."),
     click.option("--standard-error", metavar="COLUMN", help="Their standard errors."),
-    with_columns,
+    options.with_reading,
     with_output,
 )
-
-
-def archive_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that `learn` and `impact` share."""
-    for option in reversed(_ARCHIVE_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.command("learn")
@@ -42,12 +31,12 @@ def archive_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--control-rate", is_flag=True, help="Learn a prior for the control's rate too.")
 @click.option("--backtest", is_flag=True, help="Show what the prior is worth on held-out tests.")
 @click.option("--prior", metavar="FILE", help="A prior of your own, for the backtest to compare.")
-@archive_options
-def command(
+@_archive
+def learn(
     sources: tuple[str, ...],
     path: str | None,
     backtest: bool,
-    columns: dict[str, Any],
+    reading: dict[str, Any],
     output: Output,
     **arguments: Any,
 ) -> None:
@@ -61,13 +50,44 @@ def command(
     """
     if not backtest:
         for name in ("prior", "rule", "lower_is_better"):
-            if arguments.pop(name):
+            if arguments[name] is not None:
                 flag = name.replace("_", "-")
                 raise BettestError(f"--{flag} applies only to the backtest: add --backtest.")
     output.guard(sources, also=path)
     task = bettest.backtest if backtest else bettest.learn_prior
-    result = task(list(sources), **arguments, **columns)
+    result = task(list(sources), **options.given(arguments), **reading)
     output.guard(result.inputs, also=path)
     if path:
         result.prior.save(path)
     output.emit(result, saved=path)
+
+
+@click.command("impact")
+@click.argument("sources", nargs=-1, required=True, metavar="FILES...")
+@click.option(
+    "--shipped",
+    metavar="COLUMN",
+    help="What shipped: yes or no, or the arm's name. By default, what the verdicts would ship.",
+)
+@click.option(
+    "--value",
+    type=options.COUNT,
+    metavar="AMOUNT",
+    help="What the metric was worth before, such as a year's revenue, to show money.",
+)
+@click.option("--prior", metavar="FILE", help="For the verdicts. The total learns its own.")
+@_archive
+def impact(
+    sources: tuple[str, ...], reading: dict[str, Any], output: Output, **arguments: Any
+) -> None:
+    """Total what the shipped experiments delivered.
+
+    Observed lifts claim too much, since winners are partly the tests that got lucky. Give every
+    experiment of one metric, the losers too.
+
+    \b
+      bettest impact archive.csv --by experiment --shipped shipped
+      bettest impact archive.csv --by experiment --value 12,000,000 --report impact.html
+    """
+    output.guard(sources)
+    output.emit(bettest.total_impact(list(sources), **options.given(arguments), **reading))

@@ -1,67 +1,145 @@
-"""Options that mean the same in every command."""
+"""The flags that commands share, made from the options that the library declares."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import click
 
+from bettest.readers.options import ArchiveOptions
 from bettest.values.errors import BettestError
+from bettest.values.metric import Metric
+from bettest.values.options import AnalysisOptions, Option, options_of
 from bettest.values.words import read_count, read_number, read_proportion
 
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
-class _Typed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+
+class _Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     """A kind of number, with the same reading and the same errors as in Python."""
 
     def __init__(self, name: str, read: Callable[[str], float]) -> None:
         self.name, self._read = name, read
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def convert(
+        self, value: str | float, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
         try:
             return self._read(value) if isinstance(value, str) else value
         except BettestError as error:
             self.fail(str(error), param, ctx)
 
 
-PROPORTION = _Typed("percent", read_proportion)
-COUNT = _Typed("n", read_count)
-NUMBER = _Typed("number", read_number)
+PROPORTION = _Number("percent", read_proportion)
+COUNT = _Number("n", read_count)
+NUMBER = _Number("number", read_number)
+
+_ANALYSIS = options_of(AnalysisOptions)
+# Python takes these as the arguments of a `Metric`.
+_OF_A_METRIC = {
+    "per": Option("The denominator of a ratio, or 'row' for the number of rows."),
+    "covariates": Option(
+        "Measured before assignment, to remove its noise (CUPED).", "texts", flag="--covariate"
+    ),
+    "cap": Option("Winsorise at this quantile, as 99.9%.", "proportion"),
+}
+_READING = {
+    "metric": Option("The outcome, or a condition on rows such as 'spent>0'.", "texts"),
+    **_OF_A_METRIC,
+    **options_of(ArchiveOptions),
+}
+# Each command says for itself what these two mean: `analyze` takes numbers for them too.
+del _READING["lift"], _READING["standard_error"]
 
 prior = click.option("--prior", metavar="FILE", help="A prior file, 'flat' or 'default'.")
-rule = click.option(
-    "--rule",
-    metavar="RULE",
-    help="When to ship: interval:0.95 (the default), prob:0.95, mean, loss:0.001 or rope:0.01.",
-)
-lower_is_better = click.option(
-    "--lower-is-better", is_flag=True, help="A fall is the gain, as for churn."
-)
-split = click.option(
-    "--split",
-    metavar="WEIGHTS",
-    help="The planned split, control first, as 90/10. Even unless given.",
-)
 baseline = click.option("--baseline", type=PROPORTION, help="The control's known rate, as 2.4%.")
-per_day = click.option("--per-day", type=COUNT, help="Visitors a day, in all arms.")
-random_seed = click.option(
-    "--random-seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds any sampling."
-)
-_within = click.option(
-    "--within",
-    type=PROPORTION,
-    default=0.1,
-    help="Your belief for the Bet Test: over half of true lifts are within ± this (10%).",
-)
-_within_mass = click.option(
-    "--within-mass", type=PROPORTION, help="The share of them that you believe to be, as 80%."
-)
 
 
-def on_terminal() -> bool:
-    """Whether someone is watching, so that long work should show its progress."""
-    return sys.stderr is not None and sys.stderr.isatty() and sys.stdout.isatty()
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator, in the order in which the help lists them."""
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
-def belief(command: Any) -> Any:
-    """Add the two options that state the belief of the Bet Test."""
-    return _within(_within_mass(command))
+def declared(*names: str) -> Decorator:
+    """The flags for these options of an analysis."""
+    return together(*(_click_option(name, _ANALYSIS[name]) for name in names))
+
+
+def reworded(name: str, text: str) -> Decorator:
+    """The flag for an option of an analysis, in a command that puts it to another use."""
+    return _click_option(name, replace(_ANALYSIS[name], help=text))
+
+
+def given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the options that were left out, so that the library's own defaults hold."""
+    return {name: value for name, value in arguments.items() if value not in (None, ())}
+
+
+def with_reading(command: Command) -> Command:
+    """Add the options that say how to read a table, and hand over those given as `reading`.
+
+    They are keyword arguments of `read_archive` and, but for `by`, of `read_experiment`. Its
+    `metric` is a `Metric`, or a tuple of them if `--metric` is repeated. Any `--aggregate` for a
+    column that `--metric` does not name is left under `aggregates`.
+    """
+
+    @wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        reading = given({name: arguments.pop(name) for name in _READING})
+        command(reading=_with_metrics(reading), **arguments)
+
+    return together(*(_click_option(name, one) for name, one in _READING.items()))(wrapper)
+
+
+def _with_metrics(reading: dict[str, Any]) -> dict[str, Any]:
+    """Gather the flags that describe a metric into a `Metric` for each `--metric`."""
+    texts = reading.pop("aggregate", ())
+    aggregates = dict(text.rpartition("=")[::2] for text in texts)
+    if len(aggregates) < len(texts):
+        raise BettestError("--aggregate is given more than once for one metric: keep one.")
+    if "" in aggregates:
+        reading["aggregate"] = aggregates.pop("")
+    settings = {name: reading.pop(name) for name in _OF_A_METRIC if name in reading}
+    if "metric" in reading:
+        metrics = tuple(
+            Metric(column, aggregate=aggregates.pop(column, None), **settings)
+            for column in reading["metric"]
+        )
+        reading["metric"] = metrics[0] if len(metrics) == 1 else metrics
+    elif settings:
+        name = next(iter(settings))
+        flag = _flag(name, _OF_A_METRIC[name])
+        raise BettestError(f"{flag} applies to a metric: name one with --metric.")
+    if aggregates:
+        reading["aggregates"] = aggregates
+    return reading
+
+
+def _click_option(name: str, option: Option) -> Decorator:
+    repeatable = option.kind == "texts" or name in ("where", "aggregate")
+    text = option.help.partition(" In Python")[0]
+    by_kind: dict[str, dict[str, Any]] = {
+        "switch": {"is_flag": True},
+        "proportion": {"type": PROPORTION},
+        "count": {"type": COUNT},
+        "seed": {"type": click.IntRange(0), "metavar": "N"},
+    }
+    return click.option(
+        _flag(name, option),
+        name,
+        default=None,
+        help=f"{text} Repeatable." if repeatable else text,
+        **by_kind.get(option.kind, {"metavar": option.metavar, "multiple": repeatable}),
+    )
+
+
+def _flag(name: str, option: Option) -> str:
+    return option.flag or f"--{name.replace('_', '-')}"

@@ -1,28 +1,16 @@
-"""`bettest plan`"""
+"""`bettest plan` and `bettest power`: how long to run a test, and what it would conclude."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+import bettest
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
-from bettest.tasks.plan.planning import plan
 from bettest.tasks.plan.protocol_file import stated_in
-from bettest.tasks.plan.setting import DEFAULT_DRAWS
 from bettest.values.errors import BettestError
 
-Command = TypeVar("Command", bound=Callable[..., None])
-
-
-def repeatable(name: str, kind: Any, text: str) -> Callable[[Command], Command]:
-    """An option that may be given several times, and is `None` if it is not given at all."""
-    return click.option(
-        name, type=kind, multiple=True, callback=lambda _, __, values: values or None, help=text
-    )
-
-
-_SHARED = [
+_setting = options.together(
     options.prior,
     options.baseline,
     click.option(
@@ -36,34 +24,28 @@ _SHARED = [
         type=options.PROPORTION,
         help="The share of the variance that covariates will remove, as 40%.",
     ),
-    repeatable("--visitors", options.COUNT, "In all arms. Repeat for a curve."),
-    options.per_day,
-    repeatable("--days", options.COUNT, "A length, with --per-day. Repeatable."),
-    options.rule,
-    options.lower_is_better,
+    click.option(
+        "--visitors", type=options.COUNT, multiple=True, help="In all arms. Repeat for a curve."
+    ),
+    options.reworded("per_day", "Visitors a day, in all arms."),
+    click.option(
+        "--days", type=options.COUNT, multiple=True, help="A length, with --per-day. Repeatable."
+    ),
+    options.declared("rule", "lower_is_better"),
     click.option("--arms", type=options.COUNT, help="How many, with the control: 2."),
-    options.split,
+    options.reworded("split", "The planned split, control first, as 90/10. Even unless given."),
     click.option(
         "--analysis-prior", metavar="FILE", help="Analyze under another prior, or 'flat'."
     ),
     click.option("--method", metavar="NAME", help="exact (the default), normal or simulate."),
     click.option("--analysis-method", metavar="NAME", help="For simulated tests: exact or normal."),
-    click.option(
-        "--draws", type=options.COUNT, default=DEFAULT_DRAWS, help="Simulated tests: 10,000."
-    ),
-    options.random_seed,
-]
-
-
-def with_setting(command: Command) -> Command:
-    """Add the options that `plan` and `power` share."""
-    for option in reversed(_SHARED):
-        command = option(command)
-    return command
+    options.reworded("draws", "Simulated tests: 10,000."),
+    options.declared("random_seed"),
+)
 
 
 @click.command("plan")
-@with_setting
+@_setting
 @click.option("--share", type=options.PROPORTION, help="Of the clairvoyant impact to reach: 80%.")
 @click.option(
     "--population", type=options.COUNT, help="Find the size that gains most over N visitors."
@@ -81,7 +63,7 @@ def with_setting(command: Command) -> Command:
 @click.option("--goal", metavar="NAME", help="The protocol's metric that the policy is for.")
 @click.option("--cross-check", is_flag=True, help="Show all three methods side by side.")
 @with_output
-def command(output: Output, protocol: str | None, goal: str | None, **arguments: Any) -> None:
+def plan(output: Output, protocol: str | None, goal: str | None, **arguments: Any) -> None:
     """Find how long to run a test, or when to stop it, by its expected impact.
 
     \b
@@ -89,18 +71,37 @@ def command(output: Output, protocol: str | None, goal: str | None, **arguments:
       bettest plan --baseline 2.4% --per-day 5000 --days 28 --sequential --output test.toml
       bettest plan --mean 31 --sd 80 --population 500000 --rule mean
     """
+    given = options.given(arguments)
     if protocol is None:
         if goal is not None:
             raise BettestError("--goal names a metric of a protocol: add --output.")
-        output.emit(plan(**arguments))
+        output.emit(bettest.plan(**given))
         return
-    if not arguments["sequential"]:
+    if not given["sequential"]:
         raise BettestError("--output writes a stopping policy: add --sequential.")
     stated = stated_in(protocol, goal)
     # A protocol's prior is that of the analysis, and the true one too unless another is given.
-    if "prior" in stated and arguments["analysis_prior"] is not None:
-        del stated["prior"]
-    result = plan(**arguments | {key: stated[key] for key in stated if not arguments[key]})
+    if "analysis_prior" in given:
+        stated.pop("prior", None)
+    result = bettest.plan(**stated | given)
     output.guard(result.inputs, also=protocol)
     result.save(protocol, goal=goal)
     output.emit(result, saved=protocol)
+
+
+@click.command("power")
+@click.option(
+    "--lift", type=options.PROPORTION, multiple=True, help="A true lift, as 5%. Repeatable."
+)
+@_setting
+@click.option("--daily-looks", is_flag=True, help="Also show what stopping at any verdict does.")
+@with_output
+def power(output: Output, **arguments: Any) -> None:
+    """Find the chance of each verdict at a true lift, A/A included.
+
+    \b
+      bettest power --baseline 2.4% --visitors 200000 --lift 5% --lift 10%
+      bettest power --baseline 2.4% --per-day 5000 --days 28 --daily-looks
+      bettest power --baseline 2.4% --visitors 1e6 --arms 4
+    """
+    output.emit(bettest.power(**options.given(arguments)))

@@ -51,7 +51,8 @@ class Option:
     """One option.
 
     Attributes:
-        help: What it does, in words that suit both Python and the command.
+        help: What it does, in words that suit both Python and the command. The command leaves out
+            a last sentence that starts with "In Python".
         kind: "text"; a list of "texts", of which one may stand alone; a "switch"; a "proportion",
             which may be written as "5%"; a "count"; a "seed"; or "other". Whatever uses an option
             checks its range, and all of one of the kind "other".

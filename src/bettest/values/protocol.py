@@ -9,6 +9,7 @@ from bettest.values.errors import BettestError, one_of
 from bettest.values.files import FilePath, expanded, load_toml
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric
+from bettest.values.options import AnalysisOptions, options_of
 from bettest.values.priors import PriorLike, prior_from_dict
 from bettest.values.rules import RuleLike
 from bettest.values.split import SplitLike
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
     from bettest.values.policy import StoppingPolicy
 
 FORMAT = 1
-# TOML has no percent sign, so these may be text such as "10%".
-_PROPORTIONS = ("cap", "margin", "ci_prob", "worthwhile", "rope")
+# TOML has no percent sign, so these keys of a metric may be text such as "10%".
+_PROPORTIONS = ("cap", "margin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,9 @@ def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
         raise BettestError(f"its kind is {kind!r}, not 'protocol'. Is it a prior file?")
     if not layout:
         raise BettestError("there is nothing: list a metric, as [[metric]] with column = '...'.")
+    for name, declared in options_of(AnalysisOptions).items():
+        if name in layout:
+            layout[name] = declared.check(layout[name], name)
     files = _files(layout.pop("tables", {}), file.parent)
     tables = layout.pop("metric", [])
     tables = tables if isinstance(tables, list) else [tables]
