@@ -1,5 +1,6 @@
 """What every subcommand shares: repeated options, typed numbers, streams and exit codes."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -8,7 +9,9 @@ from pathlib import Path
 import click
 import pytest
 
+import bettest as bt
 from bettest.cli import analyze, commands
+from bettest.values.options import AnalysisOptions, options_of
 
 ARMS = ["200/10000", "350/10000"]
 HUGE = ["1e999", "9" * 400]
@@ -79,3 +82,13 @@ def test_closed_standard_streams_get_a_message(cli, monkeypatch):
     assert "Standard input is closed" in cli("analyze", "-").error
     monkeypatch.setattr(sys, "stdout", None)
     assert "standard output is closed" in cli("analyze", *ARMS).error
+
+
+def test_the_declared_options_of_an_analysis_are_the_keywords_of_analyze():
+    assert set(options_of(AnalysisOptions)) <= set(inspect.signature(bt.analyze).parameters)
+
+
+@pytest.mark.parametrize("command", ["analyze", "learn", "impact"])
+def test_an_aggregate_for_a_column_that_is_no_metric_is_refused(cli, command):
+    error = cli(command, "examples/users.csv", "--aggregate", "revenue=sum").error
+    assert "--aggregate 'revenue'" in error

@@ -115,7 +115,7 @@ def analyze(
     # An option that was left out must not contradict a protocol.
     analysis = options.given(arguments)
     estimate = options.given({"lift": lift, "standard_error": standard_error})
-    several = bool(card) or isinstance(reading.get("metric"), tuple) or "aggregates" in reading
+    several = bool(card) or isinstance(reading.get("metric"), tuple)
 
     if "by" in reading or table_path:
         if several:
@@ -233,11 +233,8 @@ def _scorecard(
         Metric(column, role="guardrail", margin=margin, aggregate=aggregates.get(column))
         for column, margin in _with_margins(guardrails, margins)
     ]
-    columns = [metric.column for metric in metrics]
-    for name in aggregates:
-        one_of(name, "metric for --aggregate", columns)
     for name in lower:
-        one_of(name, "metric for --lower", columns)
+        one_of(name, "metric for --lower", [metric.column for metric in metrics])
     metrics = [replace(metric, lower_is_better=metric.column in lower) for metric in metrics]
     agreed = None if protocol is None else load_protocol(protocol)
     return scorecard_of(source, metrics, agreed, keywords)

@@ -1,6 +1,6 @@
 """The flags that commands share, made from the options that the library declares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from typing import Any
@@ -87,19 +87,19 @@ def with_reading(command: Command) -> Command:
     """Add the options that say how to read a table, and hand over those given as `reading`.
 
     They are keyword arguments of `read_archive` and, but for `by`, of `read_experiment`. Its
-    `metric` is a `Metric`, or a tuple of them if `--metric` is repeated. Any `--aggregate` for a
-    column that `--metric` does not name is left under `aggregates`.
+    `metric` is a `Metric`, or a tuple of them if `--metric` is repeated. Each `--aggregate` for a
+    guardrail is left under `aggregates`.
     """
 
     @wraps(command)
     def wrapper(**arguments: Any) -> None:
         reading = given({name: arguments.pop(name) for name in _READING})
-        command(reading=_with_metrics(reading), **arguments)
+        command(reading=_with_metrics(reading, arguments.get("guardrails", ())), **arguments)
 
     return together(*(_click_option(name, one) for name, one in _READING.items()))(wrapper)
 
 
-def _with_metrics(reading: dict[str, Any]) -> dict[str, Any]:
+def _with_metrics(reading: dict[str, Any], guardrails: Sequence[str]) -> dict[str, Any]:
     """Gather the flags that describe a metric into a `Metric` for each `--metric`."""
     texts = reading.pop("aggregate", ())
     aggregates = dict(text.rpartition("=")[::2] for text in texts)
@@ -118,6 +118,9 @@ def _with_metrics(reading: dict[str, Any]) -> dict[str, Any]:
         name = next(iter(settings))
         flag = _flag(name, _OF_A_METRIC[name])
         raise BettestError(f"{flag} applies to a metric: name one with --metric.")
+    for name in aggregates:
+        if name not in guardrails:
+            raise BettestError(f"Unknown metric for --aggregate {name!r}: name it with --metric.")
     if aggregates:
         reading["aggregates"] = aggregates
     return reading

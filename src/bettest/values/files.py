@@ -10,10 +10,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bettest.values.errors import BettestError
+from bettest.values.errors import BettestError, finite
 
 FilePath = str | PathLike[str]
 Built = TypeVar("Built")
+
+_DEEPEST = 10  # levels of tables and lists, of which no file needs over four
 
 
 def expanded(path: FilePath) -> Path:
@@ -27,7 +29,10 @@ def expanded(path: FilePath) -> Path:
 def load_toml(path: FilePath, what: str, build: Callable[[dict[str, Any]], Built]) -> Built:
     """Build something from a TOML file. Every error names the file, as "the {what} {path}"."""
     try:
-        return build(tomllib.loads(expanded(path).read_text(encoding="utf-8-sig")))
+        layout = tomllib.loads(expanded(path).read_text(encoding="utf-8-sig"))
+        for key, value in layout.items():
+            _refuse_unusable(value, key)
+        return build(layout)
     except OSError as error:
         raise BettestError(f"Cannot read the {what} {path}: {error.strerror}.") from None
     except BettestError as error:
@@ -36,6 +41,19 @@ def load_toml(path: FilePath, what: str, build: Callable[[dict[str, Any]], Built
         raise BettestError(f"The {what} {path} is not TOML in UTF-8: {error}.") from None
     except RecursionError:
         raise BettestError(f"The {what} {path} is nested too deeply to read.") from None
+
+
+def _refuse_unusable(value: object, key: str, depth: int = 0) -> None:
+    """Refuse what TOML allows, but Python cannot compute with, open, or quote in a message."""
+    if depth > _DEEPEST:
+        raise BettestError(f"{key} is nested too deeply to read.")
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            _refuse_unusable(part, key, depth + 1)
+    elif isinstance(value, int):
+        finite(int(value), f"A number in {key}")
+    elif isinstance(value, str) and "\0" in value:
+        raise BettestError(f"{key} cannot hold a NUL character, as {value!r} does.")
 
 
 def same_file(first: FilePath, second: FilePath) -> bool:

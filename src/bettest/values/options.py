@@ -76,7 +76,10 @@ class Option:
             case "switch":
                 return flag(value, name)
             case "proportion" if isinstance(value, str):
-                return read_proportion(value)
+                try:
+                    return read_proportion(value)
+                except BettestError as error:
+                    raise BettestError(f"For {name}, {error}") from None
             case "count":
                 finite(value, name)
             case "seed":
@@ -227,10 +230,10 @@ def summaries_for(
 
 
 def _rope_bounds(rope: float | Sequence[float]) -> tuple[float, float]:
-    if np.shape(rope) == ():
-        half_width = positive(cast(float, rope), "The half width of the ROPE")
+    if not np.iterable(rope):
+        half_width = positive(rope, "The half width of the ROPE")
         return -half_width, half_width
-    bounds = [finite(bound, "The ROPE") for bound in cast(Sequence[float], rope)]
+    bounds = [finite(bound, "The ROPE") for bound in rope]
     if len(bounds) != 2 or bounds[0] >= bounds[1]:
         raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
     return bounds[0], bounds[1]

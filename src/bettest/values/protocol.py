@@ -9,18 +9,21 @@ from bettest.values.errors import BettestError, one_of
 from bettest.values.files import FilePath, expanded, load_toml
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric
-from bettest.values.options import AnalysisOptions, options_of
+from bettest.values.options import AnalysisOptions, Option, options_of
 from bettest.values.priors import PriorLike, prior_from_dict
 from bettest.values.rules import RuleLike
 from bettest.values.split import SplitLike
-from bettest.values.words import read_proportion
 
 if TYPE_CHECKING:
     from bettest.values.policy import StoppingPolicy
 
 FORMAT = 1
-# TOML has no percent sign, so these keys of a metric may be text such as "10%".
-_PROPORTIONS = ("cap", "margin")
+# The keys that are checked as the file is read. The reader and `Metric` check the others.
+_DECLARED = options_of(AnalysisOptions) | {
+    "segments": Option("Columns, to which the caller may add.", "texts"),
+    "cap": Option("A metric's quantile.", "proportion"),
+    "margin": Option("A guardrail's accepted harm.", "proportion"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +72,10 @@ def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
         raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
     if (kind := layout.pop("kind", "protocol")) != "protocol":
         raise BettestError(f"its kind is {kind!r}, not 'protocol'. Is it a prior file?")
-    if not layout:
+    if all(value in ([], {}) for value in layout.values()):
         raise BettestError("there is nothing: list a metric, as [[metric]] with column = '...'.")
-    for name, declared in options_of(AnalysisOptions).items():
-        if name in layout:
-            layout[name] = declared.check(layout[name], name)
     files = _files(layout.pop("tables", {}), file.parent)
-    tables = layout.pop("metric", [])
-    tables = tables if isinstance(tables, list) else [tables]
+    tables = _listed(layout.pop("metric", []))
     tables = [table if isinstance(table, dict) else {"column": table} for table in tables]
     metrics = [_metric(table, file.parent) for table in tables]
     policy = None
@@ -99,16 +98,13 @@ def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
 
 
 def _files(tables: object, folder: Path) -> Mapping[str, list[Path]]:
-    wrong = BettestError(
-        '[tables] takes a path or a list of paths for each name, as log = "a.csv".'
-    )
-    if not isinstance(tables, dict):
-        raise wrong
-    listed = {name: paths if isinstance(paths, list) else [paths] for name, paths in tables.items()}
-    if not all(isinstance(path, str) for paths in listed.values() for path in paths):
-        raise wrong
+    if not (isinstance(tables, dict) and all(map(_is_texts, tables.values()))):
+        raise BettestError(
+            '[tables] takes a path or a list of paths for each name, as log = "a.csv".'
+        )
     return FrozenMapping(
-        (name, [folder / expanded(path) for path in paths]) for name, paths in listed.items()
+        (name, [folder / expanded(path) for path in _listed(paths)])
+        for name, paths in tables.items()
     )
 
 
@@ -120,11 +116,28 @@ def _metric(table: Mapping[str, Any], folder: Path) -> Metric:
     return Metric(**_values(table, folder))
 
 
+def _is_texts(value: object) -> bool:
+    """Whether it is text, or a list of texts."""
+    return all(isinstance(one, str) for one in _listed(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    """Wherever a protocol takes a list, one entry may stand alone."""
+    return value if isinstance(value, list) else [value]
+
+
 def _values(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The keys of the protocol or of a metric, as Python takes them."""
     values = dict(table)
     for key, value in table.items():
-        if key in _PROPORTIONS and isinstance(value, str):
-            values[key] = read_proportion(value)
+        if key in _DECLARED:
+            values[key] = _DECLARED[key].check(value, key)
+        elif key == "where" and not (isinstance(value, dict) or _is_texts(value)):
+            raise BettestError(
+                f"where takes a condition, a list of them or values by column, not {value!r:.60}."
+            )
+        elif key == "assignments" and not _is_texts(value):
+            raise BettestError(f"assignments takes a path or a list of paths, not {value!r:.60}.")
         elif key == "prior" and isinstance(value, dict):
             values[key] = prior_from_dict(value)
         elif (
