@@ -275,6 +275,19 @@ class ComparisonTable:
     def __len__(self) -> int:
         return len(self.problems)
 
+    def labels(self, rows: Index) -> list[str]:
+        """Each row's experiment and arm, with its number if those do not name it uniquely."""
+        if not self.keys:
+            return [f"row {row + 1:,}" for row in rows]
+        keys = self.table.select(self.keys)
+        chosen = keys[rows].iter_rows()
+        labels = [" / ".join("" if key is None else str(key) for key in row) for row in chosen]
+        if self.by:
+            return labels
+        repeated = keys.is_duplicated().to_numpy()
+        numbered = zip(rows, labels, strict=True)
+        return [f"row {row + 1:,} / {label}" if repeated[row] else label for row, label in numbered]
+
     def worded(self, experiment: int, fault: Fault) -> str:
         """The message of one of the archive's faults, with its arm's name."""
         control = self.archive.controls[experiment]

@@ -15,7 +15,7 @@ from bettest.evidence.archive import Archive
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.moments import Moments
 from bettest.inference.normal import Gaussian
-from bettest.tasks.scorecard.result import GUARDRAIL_PRIOR
+from bettest.tasks.scorecard.scoring import GUARDRAIL_PRIOR
 from bettest.values.distribution import Shifted
 from bettest.values.rules import DEFAULT_RULE
 

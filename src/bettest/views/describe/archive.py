@@ -8,7 +8,6 @@ from bettest.decision.case import Case
 from bettest.decision.findings import Row
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.many import Batch
-from bettest.tasks.labels import comparison_labels
 from bettest.values import words
 from bettest.values.distribution import Index
 from bettest.views.describe import description
@@ -49,7 +48,7 @@ def _batch(batch: Batch) -> Document:
     lead += [Notice(_flag(row, count)) for row, count in batch.flagged.items() if count]
     places = _winners_first(batch)[:PAGE_ROWS]
     rows = zip(
-        comparison_labels(batch.read, places),
+        batch.read.labels(places),
         batch.table[places].iter_rows(named=True),
         strict=True,
     )
@@ -91,7 +90,7 @@ def _figures(row: dict[str, Any]) -> list[str]:
 
 def _not_analyzed(batch: Batch) -> Section:
     bad = np.flatnonzero([bool(problem) for problem in batch.problems])[:_PROBLEMS_QUOTED]
-    labels = comparison_labels(batch.read, bad)
+    labels = batch.read.labels(bad)
     reasons = [f"{label}: {batch.problems[row]}" for label, row in zip(labels, bad, strict=True)]
     blocks: list[Block] = [Bullets(reasons)]
     if more := batch.bad_rows - len(bad):
