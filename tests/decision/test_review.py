@@ -102,10 +102,10 @@ def test_totals_added_over_labels_with_other_splits_cannot_make_up_a_winner(lift
             "conversions": (visitors * [0.05, 0.05 * lift, 0.1, 0.1 * lift]).round(),
         }
     )
-    for segments in (None, "platform"):
-        result = bt.analyze(bt.read_experiment(table, segments=segments))
+    for labels in ({"add_over": "platform"}, {"segments": "platform"}):
+        result = bt.analyze(bt.read_experiment(table, **labels))
         assert (result.verdict, codes(result)[0]) == (verdict, "split_differs_by_label")
-        trusted = bt.analyze(bt.read_experiment(table, segments=segments), split="any")
+        trusted = bt.analyze(bt.read_experiment(table, **labels), split="any")
         assert trusted.verdict == ("undecided" if lift == 1 else "ship")
         assert trusted.observed_lift == pytest.approx(lift - 1, abs=1e-9)
 
