@@ -39,6 +39,8 @@ _FOR_ARCHIVES: dict[str, Any] = {
 }
 # Python itself exits with 1 on a crash, and bad input exits with 2.
 _CHOSEN_VERDICT_EXIT = 3
+
+# A typed arm: 200/10000, new=230/10000 or mean+-sd/visitors.
 _NUMBER = r"[-+−]?(?:\.?\d[\d.,_]*(?:e[-+]?\d+)?|nan|inf)"
 _ARM = re.compile(
     rf"(?:(?P<name>.+)=)?(?P<value>{_NUMBER})(?:(?:\+-|\+/-|±)(?P<sd>{_NUMBER}))?/(?P<size>{_NUMBER})",

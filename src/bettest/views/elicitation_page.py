@@ -187,7 +187,7 @@ def _run_time(prior: Prior, traffic: _Traffic) -> str:
     return words.counted(1 + bisect_left(range(1, _MOST_WEEKS), True, key=enough), "week")
 
 
-def _axes(belief: Belief) -> dict[str, Any]:
+def _axes(belief: Belief) -> dict[str, object]:
     marked = np.clip(belief.within, _SIZES[0], _SIZES[-1])
     return {
         "box": (_LEFT, _RIGHT, _TOP, _BOTTOM),
