@@ -18,6 +18,7 @@ BAD_PROTOCOLS = {
     "huge": (f"control = {HUGE}" + GOAL, "control is too large"),
     "deep keys": (f"rule = {DEEP}" + GOAL, "rule is nested too deeply"),
     "deep lists": ("rule = " + "[" * 3000 + "]" * 3000, "nested too deeply"),
+    "split": ("split = {}" + GOAL, "split names no arms"),
     "rope": ("rope = [[1], 2]" + GOAL, "ROPE must be a number"),
     "percent": ('ci_prob = "high"' + GOAL, "For ci_prob, 'high' is not a number"),
     "switch": ('sensitivity = "no"' + GOAL, "sensitivity must be True or False"),

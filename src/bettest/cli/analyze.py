@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -24,10 +24,6 @@ from bettest.evidence.experiment import Data, Experiment
 from bettest.values.errors import BettestError, one_of
 from bettest.values.metric import Metric
 from bettest.values.words import read_count, read_number, read_proportion
-
-if TYPE_CHECKING:
-    from bettest.tasks.analyze.analysis import Analysis
-    from bettest.tasks.scorecard.result import Scorecard
 
 _FOR_SCORECARDS = ("protocol", "guardrails", "margins", "lower")
 # The only options of an analysis that an archive takes, as they are when left out.
@@ -124,7 +120,7 @@ def analyze(
             raise BettestError("An archive is analyzed a metric at a time: give one --metric.")
         verdicts = _analyze_archive(sources, reading | estimate, analysis, table_path, output)
     else:
-        result: Analysis | Scorecard
+        result: bettest.Analysis | bettest.Scorecard
         if several:
             _refuse(list(estimate), "a scorecard")
             result = _scorecard(sources, reading, analysis, **card)
@@ -219,7 +215,7 @@ def _scorecard(
     guardrails: Sequence[str] = (),
     margins: Sequence[str] = (),
     lower: Sequence[str] = (),
-) -> "Scorecard":
+) -> "bettest.Scorecard":
     """Score the goals of --metric and the guardrails, or else the metrics of the protocol."""
     from bettest.tasks.scorecard.scoring import scorecard_of
     from bettest.values.protocol import load_protocol

@@ -130,6 +130,8 @@ def _values(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """The keys of the protocol or of a metric, as Python takes them."""
     values = dict(table)
     for key, value in table.items():
+        if key == "split" and value == {}:
+            raise BettestError("split names no arms: give a weight for each, as [1, 1].")
         if key in _DECLARED:
             values[key] = _DECLARED[key].check(value, key)
         elif key == "where" and not (isinstance(value, dict) or _is_texts(value)):
