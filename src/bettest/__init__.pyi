@@ -30,8 +30,8 @@ from .tasks.plan.planning import plan as plan
 from .tasks.plan.power import Power as Power
 from .tasks.plan.power import power as power
 from .tasks.plan.sequential import SequentialPlan as SequentialPlan
-from .tasks.scorecard.scoring import Scorecard as Scorecard
-from .tasks.scorecard.scoring import scorecard as scorecard
+from .tasks.scorecard import Scorecard as Scorecard
+from .tasks.scorecard import scorecard as scorecard
 from .values.distribution import Distribution as Distribution
 from .values.errors import BettestError as BettestError
 from .values.findings import Finding as Finding

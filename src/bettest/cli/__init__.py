@@ -57,7 +57,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError as error:
-            # Click would exit with 1 and no word, and 1 is the code of a verdict.
+            # Click would exit with 1 and no word, as after a crash.
             _fail_to_write(error)
 
 

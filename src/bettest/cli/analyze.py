@@ -217,7 +217,7 @@ def _scorecard(
     lower: Sequence[str] = (),
 ) -> "bettest.Scorecard":
     """Score the goals of --metric and the guardrails, or else the metrics of the protocol."""
-    from bettest.tasks.scorecard.scoring import scorecard_of
+    from bettest.tasks.scorecard import scorecard_of
     from bettest.values.protocol import load_protocol
 
     # A protocol may name its own tables.

@@ -10,7 +10,7 @@ import numpy as np
 from bettest.decision.case import Case, Selection, solve
 from bettest.decision.criterion import Criterion
 from bettest.decision.findings import FINDINGS, Row
-from bettest.decision.review import review
+from bettest.decision.review import decide
 from bettest.decision.verdicts import SHIP, WITHHELD
 from bettest.evidence.archive import Archive
 from bettest.evidence.likelihood import Fault, Likelihood
@@ -149,7 +149,8 @@ def _decide(
                 part = Selection.of(group.likelihood, half, group.arms.shape[1])
                 _decide(criterion, part, shares, decided)
         return
-    reviewed = review(criterion, group, [lifts], None if shares is None else shares[group.arms])
+    planned = None if shares is None else shares[group.arms]
+    reviewed = decide(Case(criterion, group.pairs, group, [lifts], planned))
     rows, withheld = group.comparisons, reviewed.verdict == WITHHELD
     for name, figure in criterion.figures(lifts).items():
         decided.figures[name][rows.ravel()] = figure

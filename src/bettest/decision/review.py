@@ -3,23 +3,22 @@
 An analysis, a scorecard's metrics, an archive, a backtest and a plan all come to `decide`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bettest.decision.case import Case, Selection, solve
+from bettest.decision.case import Case
 from bettest.decision.findings import FINDINGS, OF_THE_PRIOR, Effect, Found, Row
 from bettest.decision.verdicts import UNDECIDED, WITHHELD, RuleResult
 from bettest.evidence.pairs import Pairs
-from bettest.values.distribution import Array, Distribution, Index, Mask
+from bettest.values.distribution import Array, Index, Mask
 from bettest.values.findings import Finding
 
 if TYPE_CHECKING:
     from bettest.decision.criterion import Criterion
 
-__all__ = ["WITHHOLDING_ON_PAIRS", "Review", "decide", "review", "ship_margin", "solve"]
 
 # All that can change the verdict on likelihoods that come from no data, as a plan's do.
 WITHHOLDING_ON_PAIRS = tuple(row for row in OF_THE_PRIOR if row.effect == "withholds")
@@ -69,13 +68,6 @@ def decide(case: Case, rows: Iterable[Row[Any]] = FINDINGS) -> Review:
     """Apply the rule to every experiment of a case, and look for these findings."""
     found = (row.find(case) for row in rows)
     return Review(case.result, tuple(one for one in found if one is not None))
-
-
-def review(
-    criterion: "Criterion", source: Selection, lifts: Sequence[Distribution], shares: Array | None
-) -> Review:
-    """`decide` experiments of an archive, whose posterior lifts are known."""
-    return decide(Case(criterion, source.pairs, source, lifts, shares))
 
 
 def ship_margin(criterion: "Criterion", pairs: Pairs) -> Array:

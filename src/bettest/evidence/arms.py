@@ -1,7 +1,4 @@
-"""One arm's totals as users give and see them, and their limits.
-
-Which arm is the control, going by the arms' names.
-"""
+"""Arms as users give and see them: their totals, their limits, and which is the control."""
 
 import re
 from collections.abc import Sequence
@@ -18,6 +15,19 @@ MAX_ARMS = 64
 CLEARLY_NONZERO = 3
 # Means and sds are squared and multiplied by counts, which must stay within floating point.
 _LARGEST_VALUE, _SMALLEST_SD = 1e100, 1e-100
+
+_CALLED_CONTROL = ("control", "baseline", r"control[ _](group|arm|\(.*\))|.*\((control|baseline)\)")
+_CONTROL_WORDS = (
+    "control|ctrl|baseline|original|hold[-_ ]?(?:out|back)|old|current|existing|legacy|placebo"
+    "|status[-_ ]?quo|untreated"
+)
+_LIKE_CONTROL = rf"({_CONTROL_WORDS})([-_ ]?(\d+|[a-z]|group|arm|page|flow|design|version))?"
+# A name with such a word hints at an arm's part, without settling it.
+_HINTS_CONTROL = re.compile(rf"(?<![a-z])({_CONTROL_WORDS}|default|before|off|none)(?![a-z])")
+_HINTS_TREATMENT = re.compile(
+    r"(?<![a-z])(treat(ment|ed)?|test|new|variant|variation|challenger|exposed|experiment(al)?"
+    r"|after|on)(?![a-z])"
+)
 
 
 class Counts(NamedTuple):
@@ -123,20 +133,6 @@ def checked_arm(name: str, arm: Any) -> Arm:
             f"({visitors:,}). Conversions come first, and a visitor converts at most once."
         )
     return Counts(conversions, visitors)
-
-
-_CALLED_CONTROL = ("control", "baseline", r"control[ _](group|arm|\(.*\))|.*\((control|baseline)\)")
-_CONTROL_WORDS = (
-    "control|ctrl|baseline|original|hold[-_ ]?(?:out|back)|old|current|existing|legacy|placebo"
-    "|status[-_ ]?quo|untreated"
-)
-_LIKE_CONTROL = rf"({_CONTROL_WORDS})([-_ ]?(\d+|[a-z]|group|arm|page|flow|design|version))?"
-# A name with such a word hints at an arm's part, without settling it.
-_HINTS_CONTROL = re.compile(rf"(?<![a-z])({_CONTROL_WORDS}|default|before|off|none)(?![a-z])")
-_HINTS_TREATMENT = re.compile(
-    r"(?<![a-z])(treat(ment|ed)?|test|new|variant|variation|challenger|exposed|experiment(al)?"
-    r"|after|on)(?![a-z])"
-)
 
 
 def find_control(names: Sequence[str], control: object = None, column: str = "") -> str | None:

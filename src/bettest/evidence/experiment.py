@@ -1,9 +1,4 @@
-"""One experiment: its arms by name, with what the reader learnt on the way.
-
-The days of a running test, and the visitors that they bring.
-
-A table of many experiments as it was read: a row for each treatment against its control.
-"""
+"""An archive with the names that users gave it: one experiment, or a table of many comparisons."""
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +31,7 @@ from bettest.values.metric import Metric
 
 Day = datetime.date | float
 _EPOCH = datetime.date(1970, 1, 1)
+_RECENT_DAYS = 7
 
 
 class Snapshot(NamedTuple):
@@ -220,9 +216,6 @@ def likelihood_for(data: Data) -> Likelihood:
 def pairs_of(data: Data) -> list[Pairs]:
     """Each treatment against the control, after every adjustment, as plain floats."""
     return single_pairs(likelihood_for(data).pairs)
-
-
-_RECENT_DAYS = 7
 
 
 def day_numbers(days: Sequence[Day]) -> list[float]:

@@ -1,1 +1,1 @@
-"""The exact, normal and PyMC methods, and the distributions that they return."""
+"""The exact and the normal methods, and the distributions that they return."""

@@ -14,7 +14,7 @@ from bettest.plots import style
 from bettest.plots.style import present, wrong_result
 from bettest.tasks.analyze.analysis import Analysis
 from bettest.tasks.analyze.segments import MOST_ROWS, Segment, Segments
-from bettest.tasks.scorecard.scoring import Scorecard
+from bettest.tasks.scorecard import Scorecard
 from bettest.values import words
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, one_of

@@ -153,6 +153,7 @@ def schema_of(
         unit is None and "unit" not in options and _are_totals(table, roles, metrics, options)
     ):
         return _totals(table, where, roles, metrics, options, many, carry)
+    roles.one("conversions", [])  # a name that is given must exist, even beside a metric
     measures = _measures({ASSIGNMENTS: table}, metrics, options, unit)
     outcomes = [one.column for measure in measures for one in measure.variables if one.column]
     keys = _keys(roles, options, outcomes, many, carry)

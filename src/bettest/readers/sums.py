@@ -195,7 +195,9 @@ def sum_units(units: Units, metrics: Sequence[MetricSums]) -> pd.DataFrame:
 
     # To flag outliers the engine must hold all units. Rows that need no combining, in a file or in
     # memory, are sooner summed without that, and again only if they may have any.
-    if schema.table.connection is None or units.repeats or schema.events:
+    # So are all rows in Spark, which would gather them on one machine.
+    is_read_once = schema.table.connection is None or units.repeats or schema.events
+    if is_read_once and not query.implementation.is_spark_like():
         return run([metric for metric in metrics if not metric.is_surely_a_flag])
     cells = run([])
     counted = cells[cells["fate"] <= Fate.MOVED]

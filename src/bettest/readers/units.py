@@ -111,7 +111,8 @@ class Units:
         }
         names = sorted(set(labels.values()) - footers - {""})
         if not names:
-            raise BettestError(f"No row has a {variant!r}.")
+            empty = "The table has a header but no rows of data."
+            raise BettestError(f"No row has a {variant!r}." if len(self._table.sample) else empty)
         if len(names) > (_ARM_CODES - 2 if self.schema.keys.by else 2 * MAX_ARMS):
             check_arm_count(len(names), names)
         codes = {name: place for place, name in enumerate(names, 1)}

@@ -1,1 +1,1 @@
-"""Distributions, priors, arms and rules: what every other layer speaks in."""
+"""Distributions, priors, rules, metrics and options: what every other layer speaks in."""

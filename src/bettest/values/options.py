@@ -13,7 +13,6 @@ from functools import cache
 from typing import (
     Annotated,
     Literal,
-    NamedTuple,
     TypedDict,
     TypeVar,
     cast,
@@ -21,21 +20,17 @@ from typing import (
     get_type_hints,
 )
 
-import numpy as np
-
-from bettest.values.distribution import INTERVAL_KINDS, IntervalKind
+from bettest.values.distribution import IntervalKind
 from bettest.values.errors import (
     BettestError,
     RandomSeed,
     finite,
     flag,
-    fraction,
     one_of,
     option,
-    positive,
     seeded,
 )
-from bettest.values.rules import IntervalRule, RopeRule, Rule, RuleLike
+from bettest.values.rules import RuleLike
 from bettest.values.split import SplitLike
 from bettest.values.words import read_proportion
 
@@ -133,7 +128,7 @@ def documented(group: type) -> Callable[[Function], Function]:
 
 def _text(value: object, name: str) -> str:
     # A column or a sheet may be called by a number.
-    if isinstance(value, bool) or not isinstance(value, str | int):
+    if isinstance(value, bool) or not isinstance(value, str | int) or "\0" in str(value):
         raise BettestError(f"{option(name)} must be text, not {value!r:.60}.")
     return str(value)
 
@@ -197,43 +192,3 @@ class AnalysisOptions(TypedDict, total=False):
     chains: Annotated[int, Option("For NUTS, the number of chains: 4.", "count")]
     random_seed: Annotated[RandomSeed, Option("Seeds any sampling.", "seed")]
     progressbar: Annotated[bool, Option("Whether NUTS shows its progress.", "switch")]
-
-
-class Summaries(NamedTuple):
-    """Which summaries of the lift to show."""
-
-    ci_prob: float
-    ci_kind: IntervalKind
-    worthwhile: float | None
-    rope: tuple[float, float] | None
-
-
-def summaries_for(
-    rule: Rule,
-    ci_prob: float | None,
-    ci_kind: IntervalKind | None,
-    worthwhile: float | None,
-    rope: float | Sequence[float] | None,
-) -> Summaries:
-    """Check the options. By default the interval shown is the one that the rule looks at."""
-    if ci_prob is None:
-        ci_prob = rule.mass if isinstance(rule, IntervalRule) else 0.95
-    if ci_kind is None:
-        ci_kind = "hdi" if isinstance(rule, RopeRule) else "eti"
-    one_of(ci_kind, "ci_kind", INTERVAL_KINDS)
-    return Summaries(
-        fraction(ci_prob, "ci_prob"),
-        ci_kind,
-        None if worthwhile is None else finite(worthwhile, "The worthwhile lift"),
-        None if rope is None else _rope_bounds(rope),
-    )
-
-
-def _rope_bounds(rope: float | Sequence[float]) -> tuple[float, float]:
-    if not np.iterable(rope):
-        half_width = positive(rope, "The half width of the ROPE")
-        return -half_width, half_width
-    bounds = [finite(bound, "The ROPE") for bound in rope]
-    if len(bounds) != 2 or bounds[0] >= bounds[1]:
-        raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
-    return bounds[0], bounds[1]

@@ -13,7 +13,6 @@ from bettest.values.split import Split, as_split
 MOST_LOOKS = 730
 _MOST = 10**12  # days or visitors: only a bound on typing errors
 _MOST_GROWTH = 1000  # of the visitors, from one look to the next
-_DEEPEST = 3  # tables within tables: [sequential], its prior, and that prior's lift
 _REQUIRED = ("per_day", "rule", "lower_is_better", "split", "looks", "prior")
 _OPTIONAL = ("goal", "baseline", "mean", "sd", "variance_reduction")
 
@@ -93,7 +92,6 @@ class StoppingPolicy:
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> Self:
         """Check and read what `to_dict` gave."""
-        _refuse_outsize(table, "[sequential]", _DEEPEST)
         _checked_table(table, "[sequential]", _REQUIRED, _OPTIONAL)
         baseline, sd = _metric(table)
         goal, split = table.get("goal"), as_split(table["split"], ["control", "treatment"])
@@ -149,17 +147,6 @@ def _within(value: float, name: str, lowest: float, highest: float) -> float:
 
 def _without_none(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if value is not None}
-
-
-def _refuse_outsize(value: object, name: str, depth: int) -> None:
-    """Refuse what is too large or too deeply nested for a message even to quote."""
-    if isinstance(value, int):
-        finite(int(value), f"A number in {name}")
-    elif isinstance(value, Mapping | list | tuple):
-        if depth == 0:
-            raise BettestError(f"{name} has tables or lists nested deeper than a policy's.")
-        for part in value.values() if isinstance(value, Mapping) else value:
-            _refuse_outsize(part, name, depth - 1)
 
 
 def _checked_table(

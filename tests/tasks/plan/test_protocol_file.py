@@ -1,5 +1,4 @@
 import tomllib
-from functools import reduce
 
 import pytest
 
@@ -137,9 +136,6 @@ def test_an_edited_policy_is_checked(plan, file, old, new, message):
         ("per_day", "many", "must be a number"),
         ("baseline", 1e-300, "baseline must lie between"),
         ("variance_reduction", 1 - 1e-15, "variance reduction must lie between"),
-        pytest.param("goal", 16**9000, "too large", id="a number too long to print"),
-        ("rule", reduce(lambda inner, _: {"a": inner}, range(5000), {}), "nested deeper"),
-        ("split", [[[[1]]], 1], "nested deeper"),
         ("prior", {"kind": "correlated", "lift": 3, "control_rate": []}, "must be"),
         ("looks", [{"day": 1, "visitors": 2}] * 1000, "1 to 730"),
         ("looks", [{"day": 1, "visitors": 2}, {"day": 2, "visitors": 10**12}], "typing error"),

@@ -15,7 +15,7 @@ from bettest.evidence.archive import Archive
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.moments import Moments
 from bettest.inference.normal import Gaussian
-from bettest.tasks.scorecard.scoring import GUARDRAIL_PRIOR
+from bettest.tasks.scorecard import GUARDRAIL_PRIOR
 from bettest.values.distribution import Shifted
 from bettest.values.rules import DEFAULT_RULE
 
@@ -312,3 +312,9 @@ def test_a_harmless_guardrail_is_breached_no_more_often_than_the_rule_allows(kin
         criterion = Criterion(GUARDRAIL_PRIOR, DEFAULT_RULE, lower_is_better)
         verdicts = decide(Case(criterion, source.pairs, source, is_guardrail=True)).verdict
         assert (verdicts == KEEP_CONTROL).sum() <= stats.binom.ppf(0.995, tests, 0.025)
+
+
+def test_arms_may_be_lists_as_well_as_tuples():
+    arms = {"control": (200, 10_000), "new": (290, 10_000)}
+    as_lists = {name: list(arm) for name, arm in arms.items()}
+    assert bt.scorecard(as_lists, ["paid"]).to_dict() == bt.scorecard(arms, ["paid"]).to_dict()

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
 
 from bettest.decision.bets import Bet, posterior_bets
 from bettest.decision.case import Case
@@ -36,14 +38,23 @@ from bettest.tasks.analyze.sensitivity import (
 )
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.distribution import Distribution, IntervalKind
-from bettest.values.errors import BettestError, RandomSeed, flag, positive, whole
+from bettest.values.distribution import INTERVAL_KINDS, Distribution, IntervalKind
+from bettest.values.errors import (
+    BettestError,
+    RandomSeed,
+    finite,
+    flag,
+    fraction,
+    one_of,
+    positive,
+    whole,
+)
 from bettest.values.findings import Finding
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric, MetricLike, as_metric
-from bettest.values.options import METHODS, Method, Summaries, summaries_for
+from bettest.values.options import METHODS, AnalysisOptions, Method, documented
 from bettest.values.priors import DEFAULT_PRIOR, Prior, PriorLike, as_prior, prior_files
-from bettest.values.rules import Rule, RuleLike, as_rule
+from bettest.values.rules import IntervalRule, RopeRule, Rule, RuleLike, as_rule
 from bettest.values.split import Split, SplitLike, as_split
 
 if TYPE_CHECKING:
@@ -53,6 +64,15 @@ if TYPE_CHECKING:
 
 _PARTS = ("sensitivity", "keep_running", "course", "cross_check")
 _SECOND_LOOKS = {"baseline_conflict": "flat_control_prior", "outliers": "without_outliers"}
+
+
+class Summaries(NamedTuple):
+    """Which summaries of the lift to show."""
+
+    ci_prob: float
+    ci_kind: IntervalKind
+    worthwhile: float | None
+    rope: tuple[float, float] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -396,6 +416,7 @@ class Analysis(Result):
         return fields | {name: part._fields() for name in _PARTS if (part := getattr(self, name))}
 
 
+@documented(AnalysisOptions)
 def analyze(
     data: DataLike | Trace,
     prior: PriorLike = None,
@@ -429,12 +450,6 @@ def analyze(
             `read_experiment` returned; a `LiftEstimate`; or what `pm.sample` returned for a model
             of your own.
         prior: A prior or a prior file. If left out, the metric's own or `DEFAULT_PRIOR`.
-        rule: When to ship: "interval:0.95" (the default), "prob:0.95", "mean", "loss:0.001",
-            "rope:0.01", or a function of the gain's distribution.
-        method: "exact", "normal" (the delta method) or "pymc" (NUTS).
-        split: The planned weights of the arms, control first; even if left out. "any" skips the
-            test for a sample ratio mismatch.
-        lower_is_better: Whether a fall is the gain, as for churn. The lift keeps its sign.
         metric: What the data measure, where they were not read from a table: a name, or a
             `Metric` with its direction and its role in a scorecard.
         control: Among arms by name, the control, if its name does not say so. For draws, the
@@ -443,18 +458,7 @@ def analyze(
         lift: For draws, in place of those two: the variable that holds the relative lift, or a
             function from the posterior's dataset to it.
         kind: For draws, "continuous" if `control` and `treatment` are means and not rates.
-        ci_prob: The mass of the interval to show. By default the rule's own, or else 95%.
-        ci_kind: "eti" for equal tails, or "hdi" for the shortest interval.
-        worthwhile: The smallest gain worth having, to get the chance of exceeding it.
-        rope: A region of practical equivalence, as a half width or two bounds of the lift.
-        per_day: Visitors a day in all arms, to learn what running longer would add.
-        sensitivity: Also analyze under narrower and wider priors.
-        cross_check: Also set the three methods side by side.
-        draws: For NUTS, the draws of each chain.
-        tune: For NUTS, the tuning steps of each chain.
-        chains: For NUTS, the number of chains.
-        random_seed: Seeds NUTS.
-        progressbar: Whether NUTS shows its progress.
+        **options:
 
     Returns:
         The verdict with its findings, and the posterior of each treatment's lift.
@@ -469,7 +473,7 @@ def analyze(
         ('ship', 0.069, 0.993)
     """
     decider = as_rule(rule)
-    summaries = summaries_for(decider, ci_prob, ci_kind, worthwhile, rope)
+    summaries = _summaries(decider, ci_prob, ci_kind, worthwhile, rope)
     measured = None if metric is None else as_metric(metric)
     if isinstance(data, Experiment) and data.metric is not None:
         if measured not in (None, data.metric):
@@ -524,6 +528,37 @@ def analyze(
         keep_running=keep_running_of(decision, per_day) if per_day else None,
         cross_check=cross_check_of(decision, METHODS, how) if cross_check else None,
     )
+
+
+def _summaries(
+    rule: Rule,
+    ci_prob: float | None,
+    ci_kind: IntervalKind | None,
+    worthwhile: float | None,
+    rope: float | Sequence[float] | None,
+) -> Summaries:
+    """Check the options. By default the interval shown is the one that the rule looks at."""
+    if ci_prob is None:
+        ci_prob = rule.mass if isinstance(rule, IntervalRule) else 0.95
+    if ci_kind is None:
+        ci_kind = "hdi" if isinstance(rule, RopeRule) else "eti"
+    one_of(ci_kind, "ci_kind", INTERVAL_KINDS)
+    return Summaries(
+        fraction(ci_prob, "ci_prob"),
+        ci_kind,
+        None if worthwhile is None else finite(worthwhile, "The worthwhile lift"),
+        None if rope is None else _rope_bounds(rope),
+    )
+
+
+def _rope_bounds(rope: float | Sequence[float]) -> tuple[float, float]:
+    if not np.iterable(rope):
+        half_width = positive(rope, "The half width of the ROPE")
+        return -half_width, half_width
+    bounds = [finite(bound, "The ROPE") for bound in rope]
+    if len(bounds) != 2 or bounds[0] >= bounds[1]:
+        raise BettestError(f"The ROPE takes a half width, or two rising bounds, not {rope}.")
+    return bounds[0], bounds[1]
 
 
 def _second_look(second: Case) -> dict[str, Any]:

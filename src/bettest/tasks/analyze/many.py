@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+import narwhals as nw
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from bettest.decision.archives import NO_VERDICT, ArchiveDecisions, decide_archive
@@ -18,7 +20,7 @@ from bettest.evidence.experiment import ComparisonTable
 from bettest.evidence.likelihood import likelihood_of
 from bettest.readers.archive import read_archive
 from bettest.readers.options import ArchiveOptions, Source
-from bettest.readers.tables import like
+from bettest.readers.tables import Frame, like
 from bettest.tasks.result import Result
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import flag
@@ -95,7 +97,7 @@ class Batch(Result):
 
     topic = "archive"
 
-    table: Any  # an eager Narwhals frame
+    table: Frame
     read: ComparisonTable
     criterion: Criterion
     verdicts: Mapping[str, int]
@@ -219,9 +221,7 @@ def _columns(
     verdict: Index,
     flags: Sequence[tuple[str, Mask]],
     problems: tuple[str | None, ...],
-) -> dict[str, Any]:
-    import pyarrow as pa
-
+) -> dict[str, pa.Array]:
     bad = verdict == NO_VERDICT
     # Rows share a few combinations of findings, so each is spelt out once.
     bits = sum((where << place for place, (_, where) in enumerate(flags)), 0 * verdict)
@@ -242,10 +242,7 @@ def _columns(
     }
 
 
-def _joined(table: Any, columns: dict[str, Any]) -> Any:
-    import narwhals as nw
-    import pyarrow as pa
-
+def _joined(table: Frame, columns: dict[str, pa.Array]) -> Frame:
     for name in columns.keys() & set(table.columns):
         spare = f"{name}_input"
         while spare in table.columns:

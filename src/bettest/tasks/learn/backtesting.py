@@ -10,8 +10,9 @@ import numpy as np
 from scipy import special
 
 from bettest.decision.archives import groups_of
+from bettest.decision.case import Case, solve
 from bettest.decision.criterion import Criterion
-from bettest.decision.review import review, solve
+from bettest.decision.review import decide
 from bettest.decision.verdicts import SHIP
 from bettest.evidence.pairs import Pairs, rows_of
 from bettest.inference import exact
@@ -224,7 +225,7 @@ class _Halves:
             places, lifts = decided[group.comparisons], solve(criteria[0], group.pairs)
             claimed[places.ravel()] = _point_estimate(lifts)
             for criterion, ships in zip(criteria, shipped, strict=True):
-                found = review(criterion, group, [lifts], None)
+                found = decide(Case(criterion, group.pairs, group, [lifts]))
                 candidates = places[np.arange(len(places)), found.result.candidate]
                 ships[candidates] = found.verdict == SHIP
         return claimed, shipped * self._weight[rows]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bettest import plots
 from bettest.decision.verdicts import central_lift
 from bettest.evidence.experiment import Experiment
-from bettest.tasks.scorecard.scoring import Line, Scorecard
+from bettest.tasks.scorecard import Line, Scorecard
 from bettest.values import words
 from bettest.views.describe import describe, description
 from bettest.views.describe.analysis import (

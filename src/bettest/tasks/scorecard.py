@@ -29,6 +29,7 @@ from bettest.values.policy import StoppingPolicy
 from bettest.values.priors import CorrelatedPrior, PriorLike, StudentT, as_prior
 from bettest.values.protocol import Protocol, load_protocol
 from bettest.values.rules import as_rule
+from bettest.values.split import split_weights
 
 MAX_METRICS = 100
 # A narrow prior hides harm, so a guardrail with no prior of its own gets this wide one.
@@ -441,7 +442,12 @@ def _with_tables(protocol: Protocol, source: Source, options: Mapping[str, Any])
 
 
 def _are_totals(source: Source) -> TypeGuard[Mapping[Any, Any]]:
-    return isinstance(source, Mapping) and all(isinstance(arm, tuple) for arm in source.values())
+    """Whether the source holds arms by name, and not tables or lists of files."""
+    return isinstance(source, Mapping) and all(
+        isinstance(arm, tuple | list | np.ndarray)
+        and not any(isinstance(part, str | PathLike) for part in arm)
+        for arm in source.values()
+    )
 
 
 def _as_list(value: Any) -> list[str]:
@@ -453,7 +459,11 @@ def _as_list(value: Any) -> list[str]:
 def _comparable(name: str, value: Any) -> object:
     if name == "prior":
         return as_prior(value)
-    return as_rule(value) if name == "rule" else str(value)
+    if name == "rule":
+        return as_rule(value)
+    if name == "split":
+        return split_weights(value)
+    return value if isinstance(value, int | float) else str(value)
 
 
 def _analyses(

@@ -1,1 +1,0 @@
-"""Several metrics of one experiment, and one verdict over them."""
