@@ -73,6 +73,11 @@ def declared(*names: str) -> Decorator:
     return together(*(_click_option(name, _ANALYSIS[name]) for name in names))
 
 
+def all_of(group: type) -> Decorator:
+    """The flags for every option of a group."""
+    return together(*(_click_option(name, one) for name, one in options_of(group).items()))
+
+
 def reworded(name: str, text: str) -> Decorator:
     """The flag for an option of an analysis, in a command that puts it to another use."""
     return _click_option(name, replace(_ANALYSIS[name], help=text))
@@ -133,6 +138,7 @@ def _click_option(name: str, option: Option) -> Decorator:
         "switch": {"is_flag": True},
         "proportion": {"type": PROPORTION},
         "count": {"type": COUNT},
+        "number": {"type": NUMBER},
         "seed": {"type": click.IntRange(0), "metavar": "N"},
     }
     return click.option(

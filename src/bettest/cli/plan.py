@@ -8,39 +8,18 @@ import bettest
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
 from bettest.tasks.plan.protocol_file import stated_in
+from bettest.tasks.plan.setting import PlanOptions
 from bettest.values.errors import BettestError
 
 _setting = options.together(
     options.prior,
-    options.baseline,
-    click.option(
-        "--mean", type=options.NUMBER, help="The control's mean, for a continuous metric."
-    ),
-    click.option(
-        "--sd", type=options.NUMBER, help="One visitor's standard deviation, beside --mean."
-    ),
-    click.option(
-        "--variance-reduction",
-        type=options.PROPORTION,
-        help="The share of the variance that covariates will remove, as 40%.",
-    ),
     click.option(
         "--visitors", type=options.COUNT, multiple=True, help="In all arms. Repeat for a curve."
     ),
-    options.reworded("per_day", "Visitors a day, in all arms."),
     click.option(
         "--days", type=options.COUNT, multiple=True, help="A length, with --per-day. Repeatable."
     ),
-    options.declared("rule", "lower_is_better"),
-    click.option("--arms", type=options.COUNT, help="How many, with the control: 2."),
-    options.reworded("split", "The planned split, control first, as 90/10. Even unless given."),
-    click.option(
-        "--analysis-prior", metavar="FILE", help="Analyze under another prior, or 'flat'."
-    ),
-    click.option("--method", metavar="NAME", help="exact (the default), normal or simulate."),
-    click.option("--analysis-method", metavar="NAME", help="For simulated tests: exact or normal."),
-    options.reworded("draws", "Simulated tests: 10,000."),
-    options.declared("random_seed"),
+    options.all_of(PlanOptions),
 )
 
 

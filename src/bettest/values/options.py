@@ -49,14 +49,16 @@ class Option:
         help: What it does, in words that suit both Python and the command. The command leaves out
             a last sentence that starts with "In Python".
         kind: "text"; a list of "texts", of which one may stand alone; a "switch"; a "proportion",
-            which may be written as "5%"; a "count"; a "seed"; or "other". Whatever uses an option
-            checks its range, and all of one of the kind "other".
+            which may be written as "5%"; a "count"; a "number"; a "seed"; or "other". Whatever uses
+            an option checks its range, and all of one of the kind "other".
         metavar: What the command's help calls its value, unless that is a number.
         flag: Its name in the command, if that is not its own with dashes.
     """
 
     help: str
-    kind: Literal["text", "texts", "switch", "proportion", "count", "seed", "other"] = "text"
+    kind: Literal["text", "texts", "switch", "proportion", "count", "number", "seed", "other"] = (
+        "text"
+    )
     metavar: str = "COLUMN"
     flag: str | None = None
 
@@ -75,7 +77,7 @@ class Option:
                     return read_proportion(value)
                 except BettestError as error:
                     raise BettestError(f"For {name}, {error}") from None
-            case "count":
+            case "count" | "number":
                 finite(value, name)
             case "seed":
                 seeded(value)

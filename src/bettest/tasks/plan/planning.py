@@ -31,6 +31,7 @@ from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, flag, fraction, option, positive, whole
 from bettest.values.files import FilePath
 from bettest.values.findings import Check, Finding, findings_of
+from bettest.values.options import documented
 from bettest.values.priors import CorrelatedPrior, PriorLike
 from bettest.values.progress import track
 
@@ -209,6 +210,7 @@ def _row(point: Point | None) -> dict[str, Any] | None:
     return None if point is None else {k: v for k, v in point._asdict().items() if v is not None}
 
 
+@documented(PlanOptions)
 def plan(
     prior: PriorLike = None,
     *,
@@ -247,8 +249,7 @@ def plan(
             most money net of that cost, in place of matching the fixed test.
         cross_check: Work out the answer by every method.
         progressbar: Whether long work shows its progress on a terminal.
-        **options: The metric (`baseline`, or `mean` and `sd`), `per_day`, `rule`, `arms`, `split`,
-            `lower_is_better`, `variance_reduction` and the other keywords of `PlanOptions`.
+        **options:
 
     Returns:
         The plan.

@@ -33,6 +33,7 @@ from bettest.values import words
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, finite, option
 from bettest.values.findings import Finding, findings_of
+from bettest.values.options import documented
 from bettest.values.priors import PriorLike
 from bettest.values.progress import track
 
@@ -119,6 +120,7 @@ class Power(Result):
         return [{k: v for k, v in row._asdict().items() if v is not None} for row in self.curve]
 
 
+@documented(PlanOptions)
 def power(
     prior: PriorLike = None,
     *,
@@ -140,8 +142,7 @@ def power(
         daily_looks: Also find what stopping on the first day with a verdict does. It needs
             `per_day`.
         progressbar: Whether long work shows its progress on a terminal.
-        **options: The metric (`baseline`, or `mean` and `sd`), `per_day`, `rule`, `arms`, `split`,
-            `lower_is_better`, `variance_reduction` and the other keywords of `PlanOptions`.
+        **options:
 
     Returns:
         The study.

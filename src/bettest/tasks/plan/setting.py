@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, cast, get_args
+from typing import Annotated, Any, Literal, Self, TypedDict, cast, get_args
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from bettest.values.errors import (
     whole,
 )
 from bettest.values.findings import Check
+from bettest.values.options import AnalysisOptions, Option, options_of
 from bettest.values.priors import (
     CorrelatedPrior,
     Normal,
@@ -56,43 +57,57 @@ _LIFTS, _OUTCOMES, DAILY_OUTCOMES = range(3)
 # Pananos's published plan, for conversions under a Normal lift and no prior on the rate, has more.
 _NORMAL_GAP, _PUBLISHED_FORMULA_GAP = 0.04, 0.08
 
+_OF_ANALYSIS = options_of(AnalysisOptions)
+
 
 class PlanOptions(TypedDict, total=False):
-    """The keywords that `plan` and `power` share.
+    """The keywords that `plan` and `power` share."""
 
-    Attributes:
-        baseline: The control's true rate. By default, the mean of an informative control prior.
-        mean: The control's mean, of either sign, for a continuous metric.
-        sd: One visitor's standard deviation, beside `mean`.
-        variance_reduction: The share of the variance that covariates will remove, such as 0.4.
-        per_day: The visitors a day, in all arms.
-        arms: How many arms, with the control: 2 unless given. More are simulated.
-        split: Weights for the arms, the control first, such as "90/10". Even unless given.
-        rule: When to ship, as in `analyze`.
-        lower_is_better: Whether a fall is the gain.
-        analysis_prior: The prior that the analysis will use, if it is not the true one.
-        method: "exact" (the default), "simulate" (the default for a rule that is a function, or
-            over two arms) or "normal", an approximation that is refused where it is far off.
-        analysis_method: How simulated tests are analyzed: "exact" (the default for two arms) or
-            "normal".
-        draws: The number of simulated tests: 10,000 unless given.
-        random_seed: For simulated tests: 0 unless given.
-    """
-
-    baseline: float | None
-    mean: float | None
-    sd: float | None
-    variance_reduction: float | None
-    per_day: float | None
-    arms: int | None
-    split: SplitLike
-    rule: RuleLike
-    lower_is_better: bool
-    analysis_prior: PriorLike
-    method: PlanMethod | None
-    analysis_method: AnalysisMethod | None
-    draws: int
-    random_seed: RandomSeed
+    baseline: Annotated[
+        float | None,
+        Option(
+            "The control's true rate, as 2.4%. By default, the mean of its prior.", "proportion"
+        ),
+    ]
+    mean: Annotated[
+        float | None,
+        Option("The control's mean, of either sign, for a continuous metric.", "number"),
+    ]
+    sd: Annotated[float | None, Option("One visitor's standard deviation, beside it.", "number")]
+    variance_reduction: Annotated[
+        float | None,
+        Option("The share of the variance that covariates will remove, as 40%.", "proportion"),
+    ]
+    per_day: Annotated[float | None, Option("Visitors a day, in all arms.", "count")]
+    arms: Annotated[
+        int | None, Option("How many, with the control: 2. More are simulated.", "count")
+    ]
+    split: Annotated[
+        SplitLike,
+        Option(
+            "The planned split, control first, as 90/10. Even unless given.", "other", "WEIGHTS"
+        ),
+    ]
+    rule: Annotated[RuleLike, _OF_ANALYSIS["rule"]]
+    lower_is_better: Annotated[bool, _OF_ANALYSIS["lower_is_better"]]
+    analysis_prior: Annotated[
+        PriorLike,
+        Option("The analysis's prior, if not the true one: a file, or 'flat'.", "other", "FILE"),
+    ]
+    method: Annotated[
+        PlanMethod | None,
+        Option(
+            "exact (the default), simulate (the default for over two arms) or normal, which is "
+            "refused where it is far off. In Python a rule that is a function is simulated too.",
+            metavar="NAME",
+        ),
+    ]
+    analysis_method: Annotated[
+        AnalysisMethod | None,
+        Option("For simulated tests: exact (the default for two arms) or normal.", metavar="NAME"),
+    ]
+    draws: Annotated[int, Option("Simulated tests: 10,000.", "count")]
+    random_seed: Annotated[RandomSeed, _OF_ANALYSIS["random_seed"]]
 
 
 @dataclass(frozen=True)
