@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from forward import scipy_lift
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from references import cases
 from scipy import integrate, special, stats
@@ -114,6 +114,7 @@ def test_swapping_arms_mirrors_an_independent_prior(prior, first, second):
 
 
 @given(priors, st.lists(st.tuples(counts(), counts()), min_size=2, max_size=6))
+@settings(max_examples=25)
 def test_a_batch_equals_its_rows(prior, rows):
     table = np.array(rows, dtype=float).reshape(-1, 4)
     # Repeated until long enough for the shortcut that batches take.

@@ -65,7 +65,7 @@ def test_chains_that_miss_a_mode_are_never_an_answer():
     [(bt.FlatPrior(), None), (ARTICLE, None), slow(bt.DEFAULT_PRIOR, 0.9), slow("flat", 0.2)],
 )
 def test_forward_samples_agree_with_exact(prior, baseline):
-    sampled = bt.check(prior, baseline=baseline, method="pymc", visitors=1000)
+    sampled = bt.check(prior, baseline=baseline, method="pymc", visitors=1000, draws=10_000)
     sizes = [0.01, 0.1, 0.2, 0.6]
     gaps = abs(sampled.share(sizes) - bt.check(prior, baseline=baseline).share(sizes))
     assert (gaps < 4 * sampled.share_error(sizes)).all()

@@ -26,7 +26,7 @@ def test_the_prior_lift_of_revenue_is_the_product_of_its_parts():
     rng, sizes = np.random.default_rng(0), np.array([0.02, 0.1, 0.3])
     control, treatment = true_rates(PRIOR, 10**6, rng)
     lifts = treatment / control * (1 + rng.normal(0.02, 0.05, 10**6)) - 1
-    check = bt.check(bt.revenue_model(PRIOR, value_lift=bt.Normal(0.02, 0.05)))
+    check = bt.check(bt.revenue_model(PRIOR, value_lift=bt.Normal(0.02, 0.05)), draws=6000)
     expected = (np.abs(lifts) >= sizes[:, None]).mean(axis=1)
     assert (np.abs(check.share(sizes) - expected) < 4 * check.share_error(sizes)).all()
     assert [driver.variable for driver in check.drivers[:2]] == [

@@ -84,8 +84,9 @@ def test_a_lift_averaged_over_rows_is_sampled_in_batches():
 )
 def test_the_builders_give_the_exact_shares(prior):
     model = bt.pymc_model(prior, {"control": (20, 1000), "new": (90, 1000)})
-    assert_shares(bt.check(model), bt.check(prior).share(SIZES))
-    known = bt.check(prior, baseline=0.3, method="pymc")
+    # PyMC takes a third of a millisecond for each draw of a truncated Normal.
+    assert_shares(bt.check(model, draws=8000), bt.check(prior).share(SIZES))
+    known = bt.check(prior, baseline=0.3, method="pymc", draws=8000)
     assert_shares(known, bt.check(prior, baseline=0.3).share(SIZES))
 
 
