@@ -34,6 +34,7 @@ def ranks_of(lifts, prior, pairs):
 @pytest.mark.parametrize("experiments", [3_000, FULL])
 @pytest.mark.parametrize("visitors", [30, 100_000])
 @pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.study
 def test_ranks_are_uniform_and_intervals_cover(name, visitors, experiments):
     rng = np.random.default_rng(visitors)
     rates = true_rates(PRIORS[name], experiments, rng)

@@ -92,6 +92,7 @@ WIDE = bt.CorrelatedPrior(lift=bt.Normal(0, 0.5))
         (WIDE, {"mean": 3, "sd": 1.5}, measurements, 6, 0.8),
     ],
 )
+@pytest.mark.study
 def test_a_plan_decides_as_analyses_of_simulated_data_do(
     prior, metric, draw, size, lift, method, tests
 ):

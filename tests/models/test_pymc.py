@@ -32,6 +32,7 @@ def test_models_have_the_fixed_names(prior):
         slow(ARTICLE, {"a": bt.Measurements(1000, -5, 10), "b": bt.Measurements(1000, -6, 10)}),
     ],
 )
+@pytest.mark.study
 def test_nuts_agrees_with_exact(prior, data):
     sampled, solved = bt.analyze(data, prior, method="pymc"), bt.analyze(data, prior)
     ess = sampled.to_dict()["diagnostics"]["ess"]
@@ -51,6 +52,7 @@ def test_a_failed_run_is_never_an_answer():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_chains_that_miss_a_mode_are_never_an_answer():
     prior = bt.CorrelatedPrior(lift=bt.StudentT(30, 0, 0.002))
     data = {"control": (20_000, 10**6), "treatment": (22_460, 10**6)}

@@ -18,6 +18,7 @@ MEANS = segmented.of_means(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("data", [CONVERSIONS, MEANS], ids=["conversions", "means"])
+@pytest.mark.study
 def test_nuts_agrees_with_the_quadrature(data):
     model = bt.segment_model(data=data)
     options = {
@@ -43,7 +44,9 @@ def test_nuts_agrees_with_the_quadrature(data):
 @pytest.mark.slow
 def test_the_bet_test_takes_the_model():
     prior = bt.CorrelatedPrior(lift=bt.Normal(0, 0.1))
-    found = bt.check(bt.segment_model(prior, segments=["web", "ios"]), lift="relative_lift")
+    found = bt.check(
+        bt.segment_model(prior, segments=["web", "ios"]), lift="relative_lift", draws=2000
+    )
     assert "ios" in str(found)
 
 

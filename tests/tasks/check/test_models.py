@@ -196,6 +196,7 @@ def test_the_calibrated_model_passes_and_the_answer_repeats():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_a_belief_with_no_mass_gets_the_widest_scale_that_passes_under_any_seed():
     scale = bt.calibrate(logistic, **ARMS).scale
     assert 0.47 < simulated_shares(scale)[2] < 0.495

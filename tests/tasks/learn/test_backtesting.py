@@ -41,6 +41,7 @@ def test_every_figure_matches_normal_theory():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_on_counts_the_true_prior_wins_and_an_experiment_ships_one_arm(simulate):
     archive = simulate(250, normal, visitors=(2e4, 2e5), arms=4)
     truth = bt.CorrelatedPrior(lift=bt.Normal(0, 0.02))

@@ -61,6 +61,7 @@ def test_with_a_known_prior_the_interval_is_the_closed_form():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_over_simulated_quarters_the_total_is_near_the_truth(simulate):
     found = []
     for seed in range(200):

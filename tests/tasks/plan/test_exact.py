@@ -100,6 +100,7 @@ def test_awkward_cases(case):
     st.sampled_from(RULES),
     st.booleans(),
 )
+@pytest.mark.study
 def test_any_small_test(prior, baseline, n0, n1, rule, lower_is_better):
     assert_meets_enumeration(prior, baseline, n0, n1, rule, lower_is_better)
 

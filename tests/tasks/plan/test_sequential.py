@@ -85,6 +85,7 @@ def test_a_weekly_policy_keeps_its_promises_on_a_negative_mean():
         ),
     ],
 )
+@pytest.mark.study
 def test_it_keeps_its_promises_on_binomial_data(changes, tests):
     assert_keeps_its_promises(sequential(**changes), tests)
 

@@ -47,9 +47,12 @@ class Calibration(Result):
 
     Examples:
         >>> import bettest as bt
+        >>> import pymc as pm
         >>> def build(scale):
-        ...     return bt.pymc_model(bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(0, scale)))
-        >>> bt.calibrate(build, bt.Belief(within=0.1, mass=0.8)).check.passed
+        ...     with pm.Model() as model:
+        ...         pm.Laplace("lift", 0, scale)
+        ...     return model
+        >>> bt.calibrate(build, bt.Belief(within=0.1, mass=0.8), lift="lift").check.passed
         True
     """
 
