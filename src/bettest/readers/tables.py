@@ -42,6 +42,7 @@ MICROSECONDS_A_DAY = 86_400_000_000
 # The queries are tested or compiled for these. A table of any other is copied, up to a limit.
 _IBIS_BACK_ENDS = ("duckdb", "postgres", "clickhouse", "bigquery", "snowflake")
 _MOST_COPIED = 10_000_000
+_ROWS_A_BATCH = 131_072
 _ENGINES = ("duckdb", "_duckdb", "narwhals", "pandas", "polars", "pyarrow", "ibis", "py4j")
 _SCRATCH_VIEW = "bettest_scratch_view"
 
@@ -134,10 +135,12 @@ class Table:
     def select(self, names: Iterable[str], most: int | None = None) -> Query:
         """A query of some columns, or of their first `most` rows. A frame's are not copied."""
         names = list(dict.fromkeys(names)) or self.plain_names[:1]
-        rows = self.frame.select(self.alias(name) for name in names)
-        rows = rows if most is None else rows.head(most)
+        aliases = list(map(self.alias, names))
+        rows = self.frame if most is None else self.frame.head(most)
         if self.connection is not None and not self.files_are_streamed:
-            rows = nw.from_native(self.connection.from_arrow(_to_arrow(rows)))
+            rows = nw.from_native(self.connection.from_arrow(_to_arrow(rows, aliases)))
+        else:
+            rows = rows.select(aliases)
         texts = [self.alias(name) for name in names if self.kind(name) == "text"]
         return (rows.with_columns(nw.col(texts).cast(nw.String)) if texts else rows).lazy()
 
@@ -330,21 +333,22 @@ def _flattened(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(index) if index else frame
 
 
-def _to_arrow(rows: Frame | Query) -> pa.Table:
-    """Rows in memory, in types that both DuckDB and PyArrow compute on."""
-    rows = rows.collect() if isinstance(rows, nw.LazyFrame) else rows
+def _to_arrow(rows: Frame | Query, names: Sequence[str]) -> pa.Table:
+    """Some columns of rows in memory, in types that both DuckDB and PyArrow compute on."""
     if rows.implementation.is_pandas():
-        native = rows.to_native()
-        objects = native.columns[native.dtypes == "object"]
-        native = native.astype(dict.fromkeys(objects, "string[pyarrow]"))
-        table = pa.table({name: pa.array(native[name]) for name in native.columns})
+        # One by one, since pandas copies to select several.
+        columns = [rows.to_native()[name] for name in names]
+        columns = [one.astype("string[pyarrow]") if one.dtype == object else one for one in columns]
+        table = pa.table(list(map(pa.array, columns)), names)
     else:
-        table = rows.to_arrow()
+        table = rows.select(names).lazy().collect().to_arrow()
     fields = (
         column.with_type(pa.large_string()) if column.type == pa.string_view() else column
         for column in table.schema
     )
-    return table.cast(pa.schema(fields))
+    # DuckDB gives each batch to one thread.
+    table = table.cast(pa.schema(fields))
+    return pa.Table.from_batches(table.to_batches(_ROWS_A_BATCH), table.schema)
 
 
 def fetch(query: Query) -> pd.DataFrame:

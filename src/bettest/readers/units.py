@@ -67,7 +67,6 @@ class Units:
         self._own = Columns(schema.table, options)
         self.columns = {name: Columns(one.table, options) for name, one in schema.events.items()}
         self.columns[ASSIGNMENTS] = self._own
-        self.names = {variable: f"v{place}" for place, variable in enumerate(schema.variables)}
         # A user is another unit in each experiment. Events may say which experiment they are of.
         shared = [name for events in schema.events.values() for name in events.shared]
         by = dict.fromkeys([*schema.keys.by, *shared])
@@ -78,6 +77,8 @@ class Units:
         self.arms, self.arm = self._arm_codes()
         self.time = read_time(self._own, schema.keys.date) if schema.keys.date else None
         self.repeats = schema.unit is not None and not self._has_distinct_ids(schema.unit)
+        alike = [self._plainest(variable) for variable in schema.variables]
+        self.names = {one: f"v{alike.index(self._plainest(one))}" for one in schema.variables}
         self._ids_are_text = any(_are_text(one, schema.table) for one in schema.events.values())
         units = self._hosted(schema.table, self._assigned())
         for number, name in enumerate(schema.events):
@@ -95,6 +96,11 @@ class Units:
     def is_combined(self, variable: Variable) -> bool:
         """Whether a unit may have several rows for it."""
         return self.repeats or variable.table != ASSIGNMENTS
+
+    def _plainest(self, variable: Variable) -> Variable:
+        """The sum of one row is that row, so an engine need add up only one of the two."""
+        is_single = variable.combine == "sum" and not self.is_combined(variable)
+        return variable._replace(combine="only") if is_single else variable
 
     def _arm_codes(self) -> tuple[list[str], nw.Expr]:
         """Arms as small numbers, which engines compare far faster than text, in any spelling."""
