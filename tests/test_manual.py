@@ -75,7 +75,11 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=[pytest.mark.study] * ("pymc" in path.name)) for path in NOTEBOOKS],
+    ids=lambda path: path.name,
+)
 def test_the_notebook_runs_and_was_committed_with_its_figures(path, tmp_path):
     import nbclient
     import nbformat

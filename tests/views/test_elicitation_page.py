@@ -54,6 +54,7 @@ def test_the_downloaded_prior_gives_the_bets_that_were_shown(browser, cli, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_run_times_are_those_of_a_plan(tmp_path):
     bt.write_elicitation_page(tmp_path / "page.html", baseline=0.024, per_day=5000)
     for answer in answers_in(tmp_path / "page.html")[::7]:
