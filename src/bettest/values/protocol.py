@@ -18,11 +18,19 @@ if TYPE_CHECKING:
     from bettest.values.policy import StoppingPolicy
 
 FORMAT = 1
+# What a metric's table may say for a plan, under the names of its options. Analyses ignore them.
+FIGURES = {
+    "baseline": Option("The control's rate.", "proportion"),
+    "mean": Option("The control's mean, or its ratio.", "number"),
+    "sd": Option("One user's standard deviation.", "number"),
+    "variance_reduction": Option("The share of the variance that covariates remove.", "proportion"),
+    "delay": Option("How long after assignment the outcomes come.", "other"),
+}
 # The keys that are checked as the file is read. The reader and `Metric` check the others.
 _DECLARED = options_of(AnalysisOptions) | {
     "segments": Option("Columns, to which the caller may add.", "texts"),
     "cap": Option("A metric's quantile.", "proportion"),
-    "margin": Option("A guardrail's accepted harm.", "proportion"),
+    "margin": Option("The accepted harm.", "proportion"),
 }
 
 
@@ -33,6 +41,7 @@ class Protocol:
     Attributes:
         path: Its file.
         metrics: The `[[metric]]` tables.
+        figures: What each of them says for a plan.
         policy: The `[sequential]` table, if there is one.
         tables: The `[tables]` table: the files of each table of events, and of the assignments.
         options: The other keys, with priors built and paths taken from the protocol's folder.
@@ -41,6 +50,7 @@ class Protocol:
 
     path: Path
     metrics: tuple[Metric, ...]
+    figures: tuple[Mapping[str, Any], ...]
     policy: "StoppingPolicy | None"
     tables: Mapping[str, list[Path]]
     options: Mapping[str, Any]
@@ -94,7 +104,7 @@ def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
         unstated = {key: value for key, value in defaults.items() if key not in tables[place]}
         metrics[place] = replace(metrics[place], **unstated)
     options = FrozenMapping(_values(layout, file.parent))
-    return Protocol(file, tuple(metrics), policy, files, options)
+    return Protocol(file, tuple(metrics), tuple(map(_figures, tables)), policy, files, options)
 
 
 def _files(tables: object, folder: Path) -> Mapping[str, list[Path]]:
@@ -110,10 +120,16 @@ def _files(tables: object, folder: Path) -> Mapping[str, list[Path]]:
 
 def _metric(table: Mapping[str, Any], folder: Path) -> Metric:
     for key in table:
-        one_of(key, "key of a metric", [field.name for field in fields(Metric)])
+        one_of(key, "key of a metric", [*(field.name for field in fields(Metric)), *FIGURES])
     if "column" not in table:
         raise BettestError(f"a metric needs the key 'column', and has only {', '.join(table)}.")
-    return Metric(**_values(table, folder))
+    return Metric(**_values({key: table[key] for key in table if key not in FIGURES}, folder))
+
+
+def _figures(table: Mapping[str, Any]) -> Mapping[str, Any]:
+    return FrozenMapping(
+        (key, figure.check(table[key], key)) for key, figure in FIGURES.items() if key in table
+    )
 
 
 def _is_texts(value: object) -> bool:
