@@ -78,6 +78,8 @@ class Experiment(Mapping[str, Arm]):
     breakdowns: tuple[Breakdown, ...] = ()
     # A scorecard goes on with a metric that has too little data, where an analysis refuses it.
     may_wait: bool = False
+    # Dated totals show the test as it stood on each day. Users' rows hold outcomes as known now.
+    has_history: bool = False
 
     def __post_init__(self) -> None:
         # Results work from these when they are first asked, so nobody may change them meanwhile.

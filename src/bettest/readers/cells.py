@@ -42,6 +42,7 @@ class Cells:
         counted: For a finding's code, the rows or units that it is about, by experiment and arm.
         doubt: The question to ask about the dates, if the day cannot be told from the month.
         comparisons: The table's own rows, if each is one comparison.
+        of_users: Whether they were summed from rows of users or events, and not from totals.
     """
 
     metric: Metric | None
@@ -58,6 +59,7 @@ class Cells:
     counted: Mapping[str, pd.Series] = field(default_factory=dict)
     doubt: str | None = None
     comparisons: Frame | None = None
+    of_users: bool = False
 
 
 def number_groups(frame: pd.DataFrame, keys: Sequence[str]) -> Index:

@@ -65,8 +65,14 @@ def read_experiments(
     experiments = []
     for cells in found:
         arms = Assembly(cells, given, many=False)
-        remarks = tuple(cells.notes), findings_of(cells, CHECKS)
-        experiments.append(
-            Experiment(tuple(arms.names), arms.archive(), *remarks, files, tuple(arms.breakdowns()))
+        experiment = Experiment(
+            tuple(arms.names),
+            arms.archive(),
+            tuple(cells.notes),
+            findings_of(cells, CHECKS),
+            files,
+            tuple(arms.breakdowns()),
+            has_history="day" in cells.frame and not cells.of_users,
         )
+        experiments.append(experiment)
     return experiments

@@ -59,6 +59,7 @@ def read_users(schema: UnitSchema, *, many: bool) -> list[Cells]:
         schema.unit,
         dated=units.time is not None and units.time.dated,
         doubt=units.time and units.time.doubt,
+        of_users=True,
     )
     return [_of_metric(shared, units, metric, found, counted) for metric in metrics]
 

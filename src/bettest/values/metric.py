@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from bettest.values.errors import BettestError, flag, fraction, one_of, positive
 from bettest.values.priors import PriorLike, as_prior
+from bettest.values.window import Window, as_window, days_in
 from bettest.values.words import stated
 
 Role = Literal["goal", "guardrail", "watch"]
@@ -40,13 +41,20 @@ class Metric:
         table: The table that holds the column, if several were given by name.
         per: The denominator of a ratio of sums: a column such as `"orders"`, a condition, or
             `"row"` for the number of each user's rows.
+        window: For how long each user is followed, from their assignment: `"72h"`, `"14d"`, or a
+            span such as `"7d..8d"`. Its end does not count. `"open"` counts every event so far.
+        after: A condition that an earlier event must meet, for a step of a funnel. The rate is
+            still over all users.
+        lookback: A length of time such as `"28d"`. The same figure for that long before each
+            user's assignment is a covariate.
         covariates: Columns measured before assignment, whose noise is removed (CUPED).
         cap: The quantile of the non-zero values, over all arms, at which users are winsorised.
         lower_is_better: Whether a fall is the gain, as for churn.
         name: What results call it. By default it is made from `column`, `per` and `where`.
         role: In a scorecard, a `"goal"` must win, a `"guardrail"` must not be harmed, and a
             `"watch"` metric is shown and decides nothing.
-        margin: For a guardrail, the relative harm that would be accepted, as 0.05 for 5%.
+        margin: The relative harm that would be accepted, as 0.05 for 5%. A goal with a margin
+            need only do no more harm than that.
         prior: A prior or a prior file for this metric alone.
 
     Examples:
@@ -55,6 +63,8 @@ class Metric:
         'refunds per orders'
         >>> bt.Metric("revenue", covariates=["pre_revenue"], cap=0.999).covariates
         ('pre_revenue',)
+        >>> bt.Metric("revenue", aggregate="sum", window="14d").measured
+        'total revenue a user within 14 days'
     """
 
     column: str
@@ -63,6 +73,9 @@ class Metric:
     aggregate: Aggregate | None = None
     table: str | None = None
     per: str | None = None
+    window: str | None = None
+    after: str | None = None
+    lookback: str | None = None
     covariates: Sequence[str] = ()
     cap: float | None = None
     lower_is_better: bool = False
@@ -81,8 +94,13 @@ class Metric:
             "lower_is_better": flag(self.lower_is_better, "lower_is_better"),
             "role": one_of(self.role, "role", get_args(Role)),
         }
-        if self.where is not None:
-            checked["where"] = _column_name(_joined(self.where), "where")
+        for field in ("where", "after"):
+            if (condition := getattr(self, field)) is not None:
+                checked[field] = _column_name(_joined(condition), field)
+        if self.window is not None:
+            checked["window"] = str(as_window(self.window))
+        if self.lookback is not None and not days_in(str(self.lookback), "lookback"):
+            raise BettestError(f"A lookback of {self.lookback} holds no events: give a longer one.")
         if self.aggregate is not None:
             one_of(self.aggregate, "aggregate", get_args(Aggregate))
         for field in ("table", "per", "name"):
@@ -96,10 +114,10 @@ class Metric:
                     f"mean {stated(1 - self.cap)}, which caps the top {stated(self.cap)}?"
                 )
         if self.margin is not None:
-            if self.role != "guardrail":
+            if self.role == "watch":
                 raise BettestError(
-                    f"Only a guardrail takes a margin, and {self.column!r} is a {self.role}: "
-                    "set its role to 'guardrail', or drop the margin."
+                    f"{self.column!r} is only watched, so it takes no margin: set its role to "
+                    "'guardrail', or drop the margin."
                 )
             checked["margin"] = _checked_margin(self.margin)
         if self.aggregate == "mean" and self.per is not None:
@@ -125,8 +143,19 @@ class Metric:
         return self.name or f"{what}{per or ''}{where or ''}"
 
     @property
+    def span(self) -> Window | None:
+        """The window's ages, if it has one."""
+        return as_window(self.window)
+
+    @property
     def measured(self) -> str:
         """What was measured, in words for a headline, as in "total revenue a user"."""
+        after = f" after {self.after}" if self.after and not self.name else ""
+        when = f" {self.span.in_words}" if self.span else ""
+        return self._figure.removesuffix(when) + after + when
+
+    @property
+    def _figure(self) -> str:
         if self.name or self.per or self.aggregate is None:
             return self.label
         what, how = self.column, str(self.aggregate)
@@ -145,6 +174,9 @@ class Metric:
             "aggregate": self.aggregate,
             "table": self.table,
             "per": self.per,
+            "window": self.window,
+            "after": self.after,
+            "lookback": self.lookback,
             "covariates": list(self.covariates),
             "cap": self.cap,
             "lower_is_better": self.lower_is_better,
