@@ -6,25 +6,31 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from bettest.values.errors import BettestError, finite, flag, fraction, one_of, positive, whole
+from bettest.values.metric import Metric
 from bettest.values.priors import Prior, prior_from_dict
 from bettest.values.rules import FunctionRule, Rule, as_rule
-from bettest.values.split import Split, as_split
+from bettest.values.split import Split, SplitLike, as_split, split_weights
+from bettest.values.window import Window, as_window
 
 MOST_LOOKS = 730
 _MOST = 10**12  # days or visitors: only a bound on typing errors
 _MOST_GROWTH = 1000  # of the visitors, from one look to the next
 _REQUIRED = ("per_day", "rule", "lower_is_better", "split", "looks", "prior")
-_OPTIONAL = ("goal", "baseline", "mean", "sd", "variance_reduction")
+_METRIC = ("goal", "baseline", "mean", "sd", "variance_reduction", "margin", "window")
+_OF_SEVERAL_ARMS = ("trail_below", "lead_above")
 
 
 class Look(NamedTuple):
     """One look at a running test. The thresholds are chances to beat the control.
 
+    With a margin, they are chances to be within it. With several treatments, they are each one's
+    chance by the data alone.
+
     Attributes:
-        day: When it falls, if traffic is as planned.
-        visitors: How many both arms have seen by then.
+        day: The days of planned traffic that it takes, with no arm dropped and no outcome to come.
+        visitors: The visitors of those days, in all arms. The look is due at their information.
         ship_above: Ship if the chance is above this. `None` if the test cannot ship yet.
-        stop_below: Keep the control if the chance is below this. `None` if it cannot stop yet.
+        stop_below: Drop the treatment if the chance is below this. `None` if it cannot stop yet.
     """
 
     day: int
@@ -41,13 +47,19 @@ class StoppingPolicy:
         looks: In order. The two thresholds of the last are equal, so every test ends there.
         baseline: The control's planned rate, or its mean for a continuous metric.
         sd: One visitor's standard deviation for a continuous metric, and `None` for conversions.
-        per_day: The planned visitors a day, in both arms.
+        per_day: The planned visitors a day, in all arms.
         prior: The prior under which the chances are computed.
         rule: It must hold as well for the test to ship.
         lower_is_better: Whether a fall is the gain.
-        split: The planned shares of the control and the treatment.
+        split: The planned shares of the arms, the control first.
         variance_reduction: The share of the variance that covariates are expected to remove.
         goal: The name of the metric that it is for, where a protocol has several.
+        margin: The harm that is accepted, in a test that only needs to do no harm.
+        window: For how long each user is followed.
+        trail_below: With several treatments, drop one whose chance to beat the leader is below
+            this.
+        lead_above: And until the last look, ship the leader only once its chance to beat each of
+            the others is above this.
 
     Examples:
         >>> import bettest as bt
@@ -67,6 +79,15 @@ class StoppingPolicy:
     split: Split
     variance_reduction: float = 0.0
     goal: str | None = None
+    margin: float = 0.0
+    window: Window | None = None
+    trail_below: float | None = None
+    lead_above: float | None = None
+
+    @property
+    def arms(self) -> int:
+        """How many arms the test starts with, counting the control."""
+        return len(self.split)
 
     def to_dict(self) -> dict[str, Any]:
         """The `[sequential]` table of a protocol. TOML has no null, so `None` is left out."""
@@ -80,10 +101,14 @@ class StoppingPolicy:
             "baseline" if self.sd is None else "mean": self.baseline,
             "sd": self.sd,
             "variance_reduction": self.variance_reduction or None,
+            "margin": self.margin or None,
+            "window": self.window and str(self.window),
             "per_day": self.per_day,
             "rule": str(self.rule),
             "lower_is_better": self.lower_is_better,
             "split": list(self.split),
+            "trail_below": self.trail_below,
+            "lead_above": self.lead_above,
             "prior": self.prior.to_dict(),
             "looks": [_without_none(look._asdict()) for look in self.looks],
         }
@@ -92,13 +117,16 @@ class StoppingPolicy:
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> Self:
         """Check and read what `to_dict` gave."""
-        _checked_table(table, "[sequential]", _REQUIRED, _OPTIONAL)
+        _checked_table(table, "[sequential]", _REQUIRED, _METRIC + _OF_SEVERAL_ARMS)
         baseline, sd = _metric(table)
-        goal, split = table.get("goal"), as_split(table["split"], ["control", "treatment"])
+        goal, split = table.get("goal"), planned_split(table["split"])
         if not isinstance(goal, str | None):
             raise BettestError(f"The goal of [sequential] must be a metric's name, not {goal!r}.")
-        if split is None:
-            raise BettestError("[sequential] needs a definite split, such as [1, 1], not 'any'.")
+        if any((key in table) != (len(split) > 2) for key in _OF_SEVERAL_ARMS):
+            raise BettestError(
+                f"The split of [sequential] has {len(split)} arms, and trail_below and lead_above "
+                "go with three or more: write the policy again with bettest plan --arms."
+            )
         if not isinstance(table["prior"], Mapping):
             raise BettestError("The prior of [sequential] must be a table, as in a prior file.")
         return cls(
@@ -112,7 +140,38 @@ class StoppingPolicy:
             split=split,
             variance_reduction=checked_variance_reduction(table.get("variance_reduction", 0.0)),
             goal=goal,
+            margin=checked_margin(table.get("margin")),
+            window=checked_window(table.get("window")),
+            **{key: fraction(table[key], key) for key in _OF_SEVERAL_ARMS if key in table},
         )
+
+
+def planned_split(split: SplitLike, arms: int | None = None) -> Split:
+    """Each arm's share, the control first. Unless given, the number of arms is the split's."""
+    if arms is None:
+        arms = 2 if split is None else len(split_weights(split) or (1, 1))
+    names = ["control", "treatment"]
+    if arms > 2:
+        names[1:] = [f"treatment {number}" for number in range(1, arms)]
+    if (shares := as_split(split, names)) is None:
+        raise BettestError("A plan needs a definite split, such as 90/10, not 'any'.")
+    return shares
+
+
+def checked_margin(margin: float | None) -> float:
+    """The harm that is accepted, or zero."""
+    return Metric("planned", margin=margin).margin or 0.0
+
+
+def checked_window(text: object) -> Window | None:
+    """A window that ends, if there is one."""
+    window = as_window(text)
+    if window is not None and window.is_open:
+        raise BettestError(
+            "An open window cannot be planned: what it measures changes as the test goes on. Give "
+            "one that ends, such as 14d."
+        )
+    return window
 
 
 def checked_baseline(baseline: float) -> float:
