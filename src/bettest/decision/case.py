@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from bettest.decision.checks import lift_without_prior
-from bettest.decision.verdicts import KEEP_CONTROL, SHIP, UNDECIDED, RuleResult
+from bettest.decision.multiplicity import ONE_COMPARISON, Multiplicity
+from bettest.decision.verdicts import KEEP_CONTROL, SHIP, UNDECIDED, RuleResult, best_of, merits
 from bettest.evidence.likelihood import Likelihood
 from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.inference import exact, normal
-from bettest.values.distribution import Array, Distribution, Index, Mask, Shifted
+from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.priors import Prior
 from bettest.values.rules import DEFAULT_RULE, MeanRule, Rule
 
@@ -72,14 +73,15 @@ class Case:
     """Experiments to decide. Arrays have a row an experiment and a column a treatment.
 
     Attributes:
-        criterion: The prior, rule and direction.
+        criterion: The prior, rule, direction and margin.
         pairs: The likelihoods.
         source: The experiments that they come from. A plan's are imagined, and have none.
         solved: Their posterior lifts, singly or in batches, if those are known already.
         shares: Each arm's planned share, the control first; `None` takes any split.
         names: For one experiment whose findings are to be worded, its arms' names.
-        is_guardrail: Whether a treatment wins by doing no harm.
-        margin: The harm that a guardrail accepts. With none, it holds unless it is breached.
+        is_guardrail: Whether a treatment wins by doing no harm. With no margin, it holds unless
+            the rule shows harm.
+        among: The guardrails, looks and any further arms that share its budget for luck.
     """
 
     criterion: "Criterion"
@@ -89,15 +91,39 @@ class Case:
     shares: Array | None = None
     names: tuple[str, ...] = ()
     is_guardrail: bool = False
-    margin: float | None = None
+    among: Multiplicity = ONE_COMPARISON
+
+    @property
+    def multiplicity(self) -> Multiplicity:
+        """All the chances that luck gets."""
+        return replace(self.among, treatments=max(self.among.treatments, self.shape[1]))
 
     @property
     def rule(self) -> Rule:
-        """The rule that every comparison is held to, with or without the prior.
+        """The bound to win: the criterion's rule, made stricter for many arms or looks."""
+        return self.multiplicity.to_win(self.criterion.rule)
 
-        It makes no allowance for the number of arms, guardrails or looks. One belongs here.
-        """
+    @property
+    def rule_to_lose(self) -> Rule:
+        """The bound to lose. In one look a goal must lose in every arm, which luck cannot help."""
+        if self.is_guardrail or self.among.last_day > 1:
+            return self.multiplicity.to_breach(self.criterion.rule)
         return self.criterion.rule
+
+    @property
+    def holds_by_default(self) -> bool:
+        """Whether it is a guardrail with no margin, which claims nothing by holding."""
+        return self.is_guardrail and not self.criterion.accepted_harm
+
+    @property
+    def needs_data_alone(self) -> bool:
+        """Whether a treatment must be within the margin with no prior too.
+
+        A prior pulls harm at the margin towards zero, and so into safety. A guardrail's wide prior
+        does so little that only repeated looks make it count.
+        """
+        pulls = not self.is_guardrail or self.among.last_day > 1
+        return self.criterion.accepted_harm > 0 and self.criterion.claims_evidence and pulls
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -123,20 +149,22 @@ class Case:
         """The posterior lifts, singly or in batches."""
         return self.solved or [solve(self.criterion, self.pairs)]
 
-    def apply(self, rule: Rule, lifts: Sequence[Distribution]) -> RuleResult:
-        """What a rule says of the gains of these lifts, plus any margin."""
-        gains = [self.criterion.gain(lift) for lift in lifts]
-        if self.margin:
-            gains = [Shifted(gain, self.margin) for gain in gains]
-        return RuleResult.of(rule, gains, self.shape[1])
+    def apply(self, lifts: Sequence[Distribution], rule: Rule | None = None) -> RuleResult:
+        """What the case's bounds, or else this rule, say of these lifts."""
+        leads = [self.criterion.lead(lift) for lift in lifts]
+        return RuleResult.of(rule or self.rule, rule or self.rule_to_lose, leads, self.shape[1])
 
     @cached_property
     def by_posterior(self) -> RuleResult:
-        """What the rule says of the posterior."""
-        found = self.apply(self.rule, self.lifts)
-        if self.is_guardrail and self.margin is None:
-            return found._replace(wins=~found.loses)
-        return found
+        """What the bounds say of the posterior."""
+        return self.apply(self.lifts)
+
+    @cached_property
+    def by_rule(self) -> RuleResult:
+        """What the rule would say of the posterior, with no allowance for luck."""
+        if self.rule == self.rule_to_lose == self.criterion.rule:
+            return self.by_posterior
+        return self.apply(self.lifts, self.criterion.rule)
 
     @cached_property
     def by_data_alone(self) -> Index:
@@ -147,8 +175,9 @@ class Case:
         """
         if not self.is_guardrail:
             return np.full(self.shape, UNDECIDED)
-        lifts = self.without_prior().lifts
-        own, usual = (self.apply(rule, lifts).by_treatment for rule in (self.rule, DEFAULT_RULE))
+        bare = self.without_prior()
+        own = bare.by_posterior.by_treatment
+        usual = bare.under_rule(DEFAULT_RULE).by_posterior.by_treatment
         shown = np.where(own == usual, own, UNDECIDED)
         trimmed = self.source and self.source.likelihood.without_outliers
         if not trimmed:
@@ -156,23 +185,33 @@ class Case:
         # One huge value blunts any test. Where there is no posterior, the other units may then
         # settle it, if all the data point the same way.
         of_the_rest = self.read_as(trimmed.likelihood).by_data_alone
-        agreed = of_the_rest == self.apply(MeanRule(), lifts).by_treatment
+        agreed = of_the_rest == self.apply(bare.lifts, MeanRule()).by_treatment
         blunted = trimmed.dominant[self.data.experiments, None] & (shown == UNDECIDED)
         return np.where(blunted & agreed & ~self.informative, of_the_rest, shown)
 
     @cached_property
     def result(self) -> RuleResult:
         """Who wins and who loses, before any finding."""
-        if not self.is_guardrail:
-            return self.by_posterior
-        shown = self.by_data_alone
-        verdicts = np.where(shown == UNDECIDED, self.by_posterior.by_treatment, shown)
-        return self.by_posterior._replace(wins=verdicts == SHIP, loses=verdicts == KEEP_CONTROL)
+        wins, loses, candidate = self.by_posterior
+        if self.holds_by_default:
+            # Harm that meets the rule, but not the stricter bound, leaves it undecided.
+            bare = self.without_prior()
+            usual = bare.under_rule(DEFAULT_RULE)
+            wins = ~(loses | self.by_rule.loses | bare.by_rule.loses & usual.by_rule.loses)
+        elif self.needs_data_alone:
+            wins = wins & self.without_prior().by_posterior.wins
+            if self.shape[1] > 1:
+                gains = [self.criterion.gain(lift) for lift in self.lifts]
+                candidate = best_of(merits(gains, self.shape[1]), wins)
+        if self.is_guardrail:
+            shown = self.by_data_alone
+            wins = np.where(shown == UNDECIDED, wins, shown == SHIP)
+            loses = np.where(shown == UNDECIDED, loses, shown == KEEP_CONTROL)
+        return RuleResult(wins, loses, candidate)
 
     def with_no_data(self) -> tuple[Mask | bool, Mask | bool]:
         """Where the prior alone makes a treatment win, and where it makes it lose."""
-        conversions = isinstance(self.pairs, CountPairs)
-        return self.criterion.verdicts_without_data(conversions, self.margin or 0.0)
+        return self.criterion.verdicts_without_data(isinstance(self.pairs, CountPairs))
 
     def select(self, rows: Mask) -> Self:
         """Some of the experiments."""
@@ -191,6 +230,12 @@ class Case:
         """The same data under another prior."""
         return replace(self, criterion=replace(self.criterion, prior=prior), solved=None)
 
+    def under_rule(self, rule: Rule) -> Self:
+        """The same posterior under another rule."""
+        if rule == self.criterion.rule:
+            return self
+        return replace(self, criterion=replace(self.criterion, rule=rule), solved=self.lifts)
+
     def read_as(self, likelihood: Likelihood) -> Self:
         """The same experiments with another likelihood of their archive."""
         source = self.data._replace(likelihood=likelihood)
@@ -201,5 +246,5 @@ class Case:
         pairs = self.pairs
         if self.source is not None:
             pairs = rows_of(self.source.likelihood.for_testing, self.source.comparisons)
-        accepted_lift = -self.criterion.gain_sign * (self.margin or 0.0)
+        accepted_lift = -self.criterion.gain_sign * self.criterion.accepted_harm
         return replace(self, solved=[lift_without_prior(pairs, accepted_lift)])

@@ -16,7 +16,7 @@ from bettest.inference import exact, normal
 from bettest.inference.joint import lift_given
 from bettest.values.distribution import Array, Distribution, Index, Mask, Shifted
 from bettest.values.priors import CorrelatedPrior, Prior
-from bettest.values.rules import ChanceRule, RopeRule, Rule
+from bettest.values.rules import EvidenceRule, Rule
 
 AnalysisMethod = Literal["exact", "normal"]
 
@@ -29,16 +29,21 @@ class Criterion:
 
     Data that an analysis would refuse, or whose verdict it would withhold, neither ship nor keep
     the control.
+
+    With `accepted_harm`, a metric's margin, the rule is applied to the gain plus that margin.
     """
 
     prior: Prior
     rule: Rule
     lower_is_better: bool
     method: AnalysisMethod = "exact"
+    accepted_harm: float = 0.0
 
     def reversed(self) -> "Criterion":
         """The criterion that ships where this one keeps the control."""
-        return replace(self, lower_is_better=not self.lower_is_better)
+        return replace(
+            self, lower_is_better=not self.lower_is_better, accepted_harm=-self.accepted_harm
+        )
 
     @property
     def gain_sign(self) -> int:
@@ -48,6 +53,11 @@ class Criterion:
     def gain(self, lift: Distribution) -> Distribution:
         """The lift with the sign that makes more better."""
         return -lift if self.lower_is_better else lift
+
+    def lead(self, lift: Distribution) -> Distribution:
+        """What the rule is applied to: the gain, plus any harm that is accepted."""
+        gain = self.gain(lift)
+        return Shifted(gain, self.accepted_harm) if self.accepted_harm else gain
 
     def figures(self, lift: Distribution) -> dict[str, Array]:
         """The figures that every result gives of a lift or a batch, under their names in JSON."""
@@ -65,15 +75,15 @@ class Criterion:
     @property
     def claims_evidence(self) -> bool:
         """Whether the rule says that the data have shown something, as `mean` and `loss` do not."""
-        return isinstance(self.rule, ChanceRule | RopeRule)
+        return isinstance(self.rule, EvidenceRule)
 
     def ships_without_data(self, conversions: bool) -> bool:
         """Whether the prior alone meets the rule."""
-        return self.verdicts_without_data(conversions, 0.0)[0]
+        return self.verdicts_without_data(conversions)[0]
 
-    def verdicts_without_data(self, conversions: bool, margin: float) -> tuple[bool, bool]:
-        """Whether the prior alone ships, and whether it keeps the control, with this margin."""
-        return _verdicts_without_data(self, conversions, margin)
+    def verdicts_without_data(self, conversions: bool) -> tuple[bool, bool]:
+        """Whether the prior alone ships, and whether it keeps the control."""
+        return _verdicts_without_data(self, conversions)
 
     def verdicts(self, pairs: Pairs) -> tuple[Mask, Mask]:
         """Whether each comparison of a batch ships, and whether it keeps the control."""
@@ -93,9 +103,9 @@ class Criterion:
         return margins
 
     def gains(self, pairs: Pairs) -> Iterator[tuple[Index, Distribution]]:
-        """The rows that have a posterior, some at a time, with the posteriors of their gains."""
+        """The rows that have a posterior, some at a time, with the posteriors of their leads."""
         for rows, batch in self._batches(pairs):
-            yield rows, self.gain(solve(self, batch))
+            yield rows, self.lead(solve(self, batch))
 
     def _batches(self, pairs: Pairs) -> Iterator[tuple[Index, Pairs]]:
         """The rows that an analysis could decide, some at a time, as experiments of two arms."""
@@ -121,19 +131,17 @@ def lift_before_data(prior: Prior, conversions: bool) -> Distribution:
 
 
 @lru_cache(maxsize=256)
-def _verdicts_without_data(
-    criterion: Criterion, conversions: bool, margin: float
-) -> tuple[bool, bool]:
+def _verdicts_without_data(criterion: Criterion, conversions: bool) -> tuple[bool, bool]:
     prior = criterion.prior
     if not isinstance(prior, CorrelatedPrior):
         # Either arm is as likely to lead, but the mean of their ratio is above one.
         lift = lift_between_rates(prior.control_rate)
-    elif margin:
+    elif criterion.accepted_harm:
         lift = lift_before_data(prior, conversions)
     elif prior.lift.mu:
         # A flat control prior reaches baselines near 100%, whose ceiling would hide the lean.
         lift = lift_before_data(prior, conversions and prior.control_rate.informative)
     else:
         return False, False
-    gain = Shifted(criterion.gain(lift), margin) if margin else criterion.gain(lift)
-    return bool(criterion.rule.ships(gain)), bool(criterion.rule.ships(-gain))
+    lead = criterion.lead(lift)
+    return bool(criterion.rule.ships(lead)), bool(criterion.rule.ships(-lead))

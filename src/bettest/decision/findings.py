@@ -546,7 +546,10 @@ _TOO_LITTLE_DATA = Row(
 def _is_settled_by_data_alone(case: Case) -> Mask | bool:
     if not case.is_guardrail:
         return False
-    by_posterior = np.where(case.informative, case.by_posterior.by_treatment, UNDECIDED)
+    by_posterior = case.by_posterior.by_treatment
+    if case.holds_by_default:
+        by_posterior = np.where(case.by_rule.loses, by_posterior, SHIP)
+    by_posterior = np.where(case.informative, by_posterior, UNDECIDED)
     settled: Mask = (case.by_data_alone != UNDECIDED) & (case.by_data_alone != by_posterior)
     return settled
 
@@ -618,8 +621,8 @@ _BASELINE_CONFLICT = Row(
 def _is_given_by_prior(case: Case) -> Mask | bool:
     """Where a treatment's verdict is the one that the prior gives with no data."""
     wins, loses = case.with_no_data()
-    if case.is_guardrail and case.margin is None:
-        wins = False  # it claims nothing by holding
+    if case.holds_by_default:
+        wins = False
     if not np.any(wins | loses):
         return False
     return (wins & case.result.wins | loses & case.result.loses) & case.informative

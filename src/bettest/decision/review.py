@@ -88,7 +88,11 @@ def ship_margin(criterion: "Criterion", pairs: Pairs) -> Array:
 
 
 def _rule_margin(case: Case) -> Array:
-    return np.array(case.rule.margin(case.criterion.gain(case.lifts[0])))
+    margin = np.array(case.rule.margin(case.criterion.lead(case.lifts[0])))
+    if case.needs_data_alone:
+        bare = case.without_prior().lifts[0]
+        margin = np.minimum(margin, case.rule.margin(case.criterion.lead(bare)))
+    return margin
 
 
 class _SupposedToShip(Case):

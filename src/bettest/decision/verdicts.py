@@ -31,10 +31,12 @@ class RuleResult(NamedTuple):
     candidate: Index  # the best of the treatments that win, or of all if none does
 
     @classmethod
-    def of(cls, rule: Rule, gains: Sequence[Distribution], treatments: int) -> "RuleResult":
-        """Apply a rule to single gains or batches, which in turn hold each experiment's."""
-        wins = by_experiment([rule.ships(gain) for gain in gains], treatments)
-        loses = by_experiment([rule.ships(-gain) for gain in gains], treatments) & ~wins
+    def of(
+        cls, to_win: Rule, to_lose: Rule, gains: Sequence[Distribution], treatments: int
+    ) -> "RuleResult":
+        """Apply two bounds to single gains or batches, which in turn hold each experiment's."""
+        wins = by_experiment([to_win.ships(gain) for gain in gains], treatments)
+        loses = by_experiment([to_lose.ships(-gain) for gain in gains], treatments) & ~wins
         candidate = np.zeros(len(wins), dtype=np.intp)
         if treatments > 1:
             candidate = best_of(merits(gains, treatments), wins)

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeGuard, Unpack, get_args
 import numpy as np
 
 from bettest.decision.review import Review
+from bettest.decision.scorecards import prior_of
 from bettest.decision.verdicts import Verdict, best_of, merits
 from bettest.evidence.experiment import Experiment
 from bettest.lookahead.following import PolicyStatus, follow
@@ -26,14 +27,12 @@ from bettest.values.findings import Finding
 from bettest.values.metric import Metric, MetricLike, Role, as_metric
 from bettest.values.options import AnalysisOptions
 from bettest.values.policy import StoppingPolicy
-from bettest.values.priors import CorrelatedPrior, PriorLike, StudentT, as_prior
+from bettest.values.priors import PriorLike, as_prior
 from bettest.values.protocol import Protocol, load_protocol
 from bettest.values.rules import as_rule
 from bettest.values.split import split_weights
 
 MAX_METRICS = 100
-# A narrow prior hides harm, so a guardrail with no prior of its own gets this wide one.
-GUARDRAIL_PRIOR = CorrelatedPrior(lift=StudentT(3, 0, 0.3))
 
 Status = Literal["wins", "loses", "holds", "breached", "undecided", "withheld"]
 ScorecardVerdict = Literal[Verdict, "continue"]
@@ -93,7 +92,14 @@ def line_of(analysis: Analysis) -> Line:
     """Judge a metric by its role, which is that of a goal unless its `Metric` says otherwise."""
     metric = analysis.definition or Metric(analysis.metric)
     if metric.role == "guardrail":
-        review, names = analysis.decision.review(analysis.split, True, metric.margin), _OF_GUARDRAIL
+        case, split = analysis.decision.case, analysis.split
+        case = replace(
+            case,
+            criterion=replace(case.criterion, accepted_harm=metric.margin or 0.0),
+            shares=None if split is None else np.array([split]),
+            is_guardrail=True,
+        )
+        review, names = analysis.decision.review_as(case), _OF_GUARDRAIL
     else:
         review, names = analysis.review, _OF_GOAL
     statuses = tuple(names[verdict] for verdict in review.by_treatment[0])
@@ -493,16 +499,14 @@ def _analyses(
         own = dict(analysis)
         if data.metric is not None and data.metric.role != "goal":
             own.pop("lower_is_better", None)
-        done.append(analyze(replace(data, may_wait=True), _prior_of(data.metric, options), **own))
+        done.append(
+            analyze(
+                replace(data, may_wait=True), prior_of(data.metric, options.get("prior")), **own
+            )
+        )
     if not entries:
         return done
     return [entry if isinstance(entry, Analysis) else done.pop(0) for entry in entries]
-
-
-def _prior_of(metric: Metric | None, options: Mapping[str, Any]) -> PriorLike:
-    if metric is not None and metric.prior is not None:
-        return metric.prior
-    return GUARDRAIL_PRIOR if metric and metric.role == "guardrail" else options.get("prior")
 
 
 def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> list[Experiment]:

@@ -1,8 +1,10 @@
 """When to ship. A rule sees the distribution of the gain, for one test or a batch of them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -14,6 +16,7 @@ from bettest.values.errors import BettestError, fraction, one_of, positive
 # Identical arms can sit exactly on a threshold, where rounding must not pick a winner.
 _TIE = 1e-7
 _LEAST_CHANCE = 1e-16  # keeps the probit of a certainty finite
+_LEAST_TAIL = 1e-15  # any less, and a level would round to one
 _EXAMPLES = {"interval": "0.95", "prob": "0.95", "mean": "", "loss": "0.001", "rope": "0.01"}
 
 
@@ -34,11 +37,31 @@ class Rule(ABC):
         return self.margin(gain) > 0
 
 
+class EvidenceRule(Rule):
+    """A rule that says that the data have shown something, as `mean` and `loss` do not."""
+
+    @property
+    @abstractmethod
+    def tail(self) -> float:
+        """The chance that it leaves for being wrong. Luck meets it that often in a large test."""
+
+    @abstractmethod
+    def with_tail(self, tail: float) -> Self:
+        """The same kind of rule, leaving another chance."""
+
+
 @dataclass(frozen=True)
-class ChanceRule(Rule):
+class ChanceRule(EvidenceRule):
     """Ship when the chance of a gain is above `level`."""
 
     level: float
+
+    @property
+    def tail(self) -> float:
+        return 1 - self.level
+
+    def with_tail(self, tail: float) -> Self:
+        return replace(self, level=1 - _rounded_down(tail))
 
     def margin(self, gain: Distribution) -> Array:
         # On the probit scale it is close to linear in the data, which suits root finders.
@@ -107,20 +130,28 @@ class LossRule(Rule):
 
 
 @dataclass(frozen=True)
-class RopeRule(Rule):
-    """Ship when the 95% highest-density interval clears a region of ±`half_width`."""
+class RopeRule(EvidenceRule):
+    """Ship when the highest-density interval of this `mass` clears a region of ±`half_width`."""
 
     half_width: float
+    mass: float = 0.95
+
+    @property
+    def tail(self) -> float:
+        return (1 - self.mass) / 2
+
+    def with_tail(self, tail: float) -> Self:
+        return replace(self, mass=1 - 2 * _rounded_down(tail))
 
     def margin(self, gain: Distribution) -> Array:
-        lower: Array = gain.interval(0.95, "hdi")[0]
+        lower: Array = gain.interval(self.mass, "hdi")[0]
         return lower - self.half_width
 
     @property
     def condition(self) -> str:
         return (
-            "the whole 95% highest-density interval shows an improvement of over "
-            f"{words.stated(self.half_width)}"
+            f"the whole {words.stated(self.mass)} highest-density interval shows an improvement of "
+            f"over {words.stated(self.half_width)}"
         )
 
     def __str__(self) -> str:
@@ -154,6 +185,12 @@ class FunctionRule(Rule):
 
     def __str__(self) -> str:
         return getattr(self.function, "__name__", "custom")
+
+
+def _rounded_down(tail: float) -> float:
+    """To two digits, so that the bound that is shown is the one that is applied."""
+    step = 10.0 ** (math.floor(math.log10(tail)) - 1)
+    return max(math.floor(tail / step + 1e-6) * step, _LEAST_TAIL)
 
 
 RuleLike = Rule | str | Callable[[Distribution], object] | None

@@ -10,12 +10,12 @@ import bettest as bt
 from bettest.decision.case import Case, Selection
 from bettest.decision.criterion import Criterion
 from bettest.decision.review import decide
+from bettest.decision.scorecards import GUARDRAIL_PRIOR
 from bettest.decision.verdicts import KEEP_CONTROL
 from bettest.evidence.archive import Archive
 from bettest.evidence.likelihood import likelihood_of
 from bettest.evidence.moments import Moments
 from bettest.inference.normal import Gaussian
-from bettest.tasks.scorecard import GUARDRAIL_PRIOR
 from bettest.values.distribution import Shifted
 from bettest.values.rules import DEFAULT_RULE
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from bettest.decision.case import Case, Selection
 from bettest.decision.criterion import AnalysisMethod, Criterion
+from bettest.decision.findings import GUARDRAIL_ON_PRIOR
 from bettest.decision.review import Review, decide
-from bettest.decision.verdicts import VERDICTS, RuleResult, Verdict
+from bettest.decision.verdicts import VERDICTS, Verdict
 from bettest.evidence.experiment import Data, likelihood_for
 from bettest.inference.posterior import ExactPosterior, NormalPosterior, Posterior, Sampling
+from bettest.tasks.analyze.own_draws import CHECKS as OF_THE_SAMPLER
 from bettest.tasks.analyze.own_draws import OwnPosterior
 from bettest.values.distribution import Distribution
 from bettest.values.errors import one_of
@@ -57,52 +59,47 @@ class Decision:
         criterion = replace(self.criterion, prior=prior)
         return Decision.fit(criterion, self.posterior.data, self.names, criterion.method)
 
-    def review(
-        self, split: Split | None, is_guardrail: bool = False, margin: float | None = None
-    ) -> Review:
-        """The verdict with the findings that may hold it back, for a goal or for a guardrail."""
+    @cached_property
+    def case(self) -> Case:
+        """The experiment as the only goal of a test with one look."""
         posterior = self.posterior
         if isinstance(posterior, OwnPosterior):
-            return posterior.review(self.criterion, is_guardrail, margin)
+            return posterior.case(self.criterion)
         arms = np.arange(len(self.names))
         source = Selection(likelihood_for(posterior.data), arms[:1], arms[None])
-        shares = None if split is None else np.array([split])
-        return decide(
-            Case(
-                self.criterion,
-                source.pairs,
-                source,
-                posterior.lifts,
-                shares,
-                self.names,
-                is_guardrail,
-                margin,
-            )
+        return Case(self.criterion, source.pairs, source, posterior.lifts, names=self.names)
+
+    def review(self, split: Split | None) -> Review:
+        """The verdict with the findings that may hold it back."""
+        return self.review_as(
+            replace(self.case, shares=None if split is None else np.array([split]))
         )
+
+    def review_as(self, case: Case) -> Review:
+        """That of a variant of `case`, such as the one that a guardrail of a scorecard is."""
+        if isinstance(self.posterior, OwnPosterior):
+            return decide(case, (*OF_THE_SAMPLER, GUARDRAIL_ON_PRIOR))
+        return decide(case)
 
     @property
     def gains(self) -> list[Distribution]:
         """Each treatment's gain."""
         return [self.criterion.gain(lift) for lift in self.posterior.lifts]
 
-    @cached_property
-    def _result(self) -> RuleResult:
-        return RuleResult.of(self.criterion.rule, self.gains, len(self.names) - 1)
-
     @property
     def candidate(self) -> int:
         """The candidate's place among the treatments."""
-        return int(self._result.candidate[0]) if len(self.names) > 2 else 0
+        return int(self.case.result.candidate[0]) if len(self.names) > 2 else 0
 
     @property
     def verdict(self) -> Verdict:
         """The rule's verdict."""
-        return VERDICTS[int(self._result.verdict[0])]
+        return VERDICTS[int(self.case.result.verdict[0])]
 
     @property
     def action(self) -> int:
         """What would be done: two decisions agree if this is equal."""
-        return int(self._result.action[0])
+        return int(self.case.result.action[0])
 
     @property
     def name(self) -> str:

@@ -10,8 +10,7 @@ import numpy as np
 
 from bettest.decision.case import Case
 from bettest.decision.criterion import Criterion
-from bettest.decision.findings import GUARDRAIL_ON_PRIOR, Fields, Found, Row
-from bettest.decision.review import Review, decide
+from bettest.decision.findings import Fields, Found, Row
 from bettest.evidence.pairs import MeanPairs
 from bettest.inference.draws import Draws
 from bettest.inference.posterior import Diagnostics, Posterior, Ranking, ranking_of_draws
@@ -114,19 +113,11 @@ class OwnPosterior(Posterior):
             return Convergence("the lift", self.diagnostics.r_hat, HIGHEST_R_HAT)
         return Convergence(*_least_converged(self.trace), _HIGHEST_R_HAT_ELSEWHERE)
 
-    def review(self, criterion: Criterion, is_guardrail: bool, margin: float | None) -> Review:
-        """The rule's verdict, which any fault of the sampler withholds."""
+    def case(self, criterion: Criterion) -> "DrawsCase":
+        """The draws as a case to decide."""
         # Draws do not show their data, so those can never confirm what a guardrail's prior says.
         unknown = MeanPairs(*np.full((4, 1, len(self.lifts)), np.nan))
-        case = DrawsCase(
-            criterion,
-            unknown,
-            solved=self.lifts,
-            is_guardrail=is_guardrail,
-            margin=margin,
-            posterior=self,
-        )
-        return decide(case, (*CHECKS, GUARDRAIL_ON_PRIOR))
+        return DrawsCase(criterion, unknown, solved=self.lifts, posterior=self)
 
 
 def _refuse_unusable(lifts: Array) -> None:
@@ -153,10 +144,15 @@ class DrawsCase(Case):
 
     posterior: OwnPosterior = field(kw_only=True)
 
+    @property
+    def needs_data_alone(self) -> bool:
+        """Draws do not show their data."""
+        return False
+
     def with_no_data(self) -> tuple[Mask | bool, Mask | bool]:
         """Where the model's prior draws make a treatment win. A loss is never doubted."""
         before = self.posterior.prior_lifts
-        return before is not None and self.apply(self.rule, before).wins, False
+        return before is not None and self.apply(before).wins, False
 
     @cached_property
     def share_changed(self) -> float:
@@ -168,8 +164,8 @@ class DrawsCase(Case):
         verdicts = []
         for chosen in resamples:
             again = [Draws(draws) for draws in np.hstack([blocks[place] for place in chosen])]
-            verdicts.append(self.apply(self.rule, again).verdict)
-        return float((np.array(verdicts) != self.apply(self.rule, self.lifts).verdict).mean())
+            verdicts.append(self.apply(again).verdict)
+        return float((np.array(verdicts) != self.apply(self.lifts).verdict).mean())
 
 
 def _has_diverged(case: DrawsCase) -> bool:
