@@ -11,6 +11,7 @@ from scipy import special
 from bettest.decision.checks import lift_without_prior
 from bettest.evidence.pairs import Pairs
 from bettest.lookahead.looks import probit
+from bettest.lookahead.thresholds import thresholds_at
 from bettest.values.distribution import Array, Index, Mask
 from bettest.values.policy import StoppingPolicy
 
@@ -57,22 +58,6 @@ def advise(policy: StoppingPolicy, pairs: Pairs, visitors: Array, running: Mask)
     drop = running & (scores < probit(stop_below)[:, None])
     drop |= trails & ~np.isnan(stop_below)[:, None] | rivals & is_last[:, None]
     return Advice(scores, leader, drop, ships, is_last)
-
-
-def thresholds_at(policy: StoppingPolicy, visitors: Array) -> tuple[Array, Array]:
-    """`ship_above` and `stop_below` between the looks too: NaN where the exit is closed."""
-    _, sizes, *columns = np.array(policy.looks, dtype=float).T
-    nearest = sizes.searchsorted(visitors).clip(max=len(sizes) - 1)
-    at_a_look = visitors >= sizes[nearest]
-    ship_above, stop_below = (
-        np.where(
-            at_a_look,
-            column[nearest],
-            special.ndtr(np.interp(visitors, sizes, probit(column), left=np.nan)),
-        )
-        for column in columns
-    )
-    return ship_above, stop_below
 
 
 def _scores(policy: StoppingPolicy, pairs: Pairs) -> Array:

@@ -106,7 +106,7 @@ def normal_chance(design: Design, criterion: Criterion, visitors: float) -> Ship
     trial = MeanTrial(1.0, 0.0, error, (1e9, 1e9))
     criterion = replace(criterion, prior=CorrelatedPrior(lift=lift), method="normal")
     conjugate = isinstance(lift, Normal) and not criterion.ships_without_data(False)
-    if not (conjugate and isinstance(criterion.rule, ChanceRule)):
+    if not (conjugate and isinstance(criterion.rule, ChanceRule)) or criterion.accepted_harm:
         return _chance_in(trial, criterion, 1.0)
     sign, precision = criterion.gain_sign, lift.sigma**-2 + error**-2
     needed = sign * special.ndtri(criterion.rule.level) * precision**0.5 - lift.mu / lift.sigma**2
@@ -154,15 +154,16 @@ class Impact(NamedTuple):
     expected_impact: float  # E[gain × shipped]
     capped_impact: float  # the same with each gain capped at CAP
     ship_probability: float
-    harm_probability: float  # ships, and the gain is negative
-    winners_shipped: float  # the chance to ship, given that the gain is positive
+    harm_probability: float  # ships, and the gain is negative, or below minus the margin
+    winners_shipped: float  # the chance to ship, given that the gain is above that
 
 
-def impact_of(truth: Distribution, chance: ShipChance, gain_sign: int) -> Impact:
+def impact_of(truth: Distribution, chance: ShipChance, criterion: Criterion) -> Impact:
     """Average the chance to ship over the true lifts."""
-    lifts, weights = lift_nodes(truth, chance.breaks())
+    gain_sign, margin = criterion.gain_sign, criterion.accepted_harm
+    lifts, weights = lift_nodes(truth, np.r_[chance.breaks(), -gain_sign * margin])
     ships, gains = chance(lifts), gain_sign * lifts
-    shipped, wins = weights * ships, gains > 0
+    shipped, wins = weights * ships, gains > -margin
     if isinstance(truth, Gaussian):
         probability, mean = _in_closed_form(truth, chance)
     else:
@@ -171,7 +172,7 @@ def impact_of(truth: Distribution, chance: ShipChance, gain_sign: int) -> Impact
         gain_sign * mean,
         float(shipped @ np.minimum(gains, CAP)),
         min(probability, 1.0),
-        float(shipped[gains < 0].sum()),
+        float(shipped[gains < -margin].sum()),
         float(shipped[wins].sum() / weights[wins].sum()) if wins.any() else math.nan,
     )
 

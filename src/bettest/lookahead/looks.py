@@ -8,6 +8,7 @@ analysis itself. `score_suffices` says which to use.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -67,14 +68,16 @@ class Truths(NamedTuple):
     weights: "csr_array"  # a row for each lift, and four columns for each distribution
 
     @classmethod
-    def of(cls, distributions: Sequence[tuple[Array, Array]], gain_sign: int) -> "Truths":
-        """From each distribution's lifts and their chances."""
+    def of(
+        cls, distributions: Sequence[tuple[Array, Array]], gain_sign: int, margin: float = 0.0
+    ) -> "Truths":
+        """From each distribution's lifts and their chances. Harm counts from the margin."""
         from scipy import sparse
 
         blocks = []
         for lifts, chances in distributions:
             gains = gain_sign * lifts
-            figures = np.c_[np.ones(len(gains)), gains, np.minimum(gains, CAP), gains < 0]
+            figures = np.c_[np.ones(len(gains)), gains, np.minimum(gains, CAP), gains < -margin]
             blocks.append(sparse.csr_array(chances[:, None] * figures))
         every_lift = np.concatenate([lifts for lifts, _ in distributions])
         return cls(every_lift, sparse.block_diag(blocks, format="csr"))
@@ -126,10 +129,39 @@ def probit(chance: Array) -> Array:
 
 @dataclass(frozen=True)
 class ScoreScale:
-    """A design as a criterion sees it. Scores here are signed so that higher is better."""
+    """A design as a criterion sees it. Scores here are signed so that higher is better.
+
+    With a margin, they count from the lift that does exactly that much harm.
+    """
 
     design: Design
     criterion: Criterion
+
+    @property
+    def lift_at_margin(self) -> float:
+        """The true lift at which scores are zero on average."""
+        return -self.criterion.gain_sign * self.criterion.accepted_harm
+
+    def drift(self, lifts: Array) -> Array:
+        """The mean score at each true lift, over the square root of the information."""
+        origin, unit = self._origin_and_unit
+        return (self.design.effect_size(lifts) - origin) / unit
+
+    def lift_with(self, drift: Array) -> Array:
+        """The inverse of `drift`."""
+        origin, unit = self._origin_and_unit
+        return self.design.lift_of(origin + unit * drift)
+
+    @cached_property
+    def _origin_and_unit(self) -> tuple[float, float]:
+        design, lift = self.design, np.array(self.lift_at_margin)
+        # The margin is a share of the control's level, so it scales the control's noise too.
+        level = float(design.level_at(lift))
+        slope = level / design.level
+        if design.sd is None:
+            slope = math.sqrt(slope * (1 - design.level) / (1 - level))
+        noise = math.sqrt(1 + design.split[1] * (slope**2 - 1))
+        return float(design.effect_size(lift)), self.criterion.gain_sign * noise
 
     def chance(self, visitors: Array, score: Array) -> Array:
         """The chance to beat the control at each score."""
@@ -152,6 +184,10 @@ class ScoreScale:
         return self.criterion.margin(self._pairs(visitors, score))
 
     def _pairs(self, visitors: Array, score: Array) -> Pairs:
+        if self.criterion.accepted_harm:
+            origin, unit = self._origin_and_unit
+            from_zero = origin * np.sqrt(self.design.information(visitors)) + unit * score
+            return self.design.pairs_at(visitors, from_zero, np.ones(1))
         spread = as_lift_prior(self.criterion.prior, self.design.level).sigma
         real_share = 1 / (1 + (self.design.lift_error(visitors) / spread) ** 2)
         return self.design.pairs_at(visitors, self.criterion.gain_sign * score, real_share)
@@ -211,21 +247,20 @@ class ScoreWalk:
         farthest = (np.abs(self.grids[0]).max() + _REACH) / math.sqrt(self._information[0])
         panels = math.ceil(math.log(farthest / nearest, _PANEL_GROWTH))
         edges = np.geomspace(nearest, farthest, panels + 1)
-        return lift_nodes(lift, self._scale.design.lift_of(np.r_[-edges, edges]))
+        return lift_nodes(lift, self._scale.lift_with(np.r_[-edges, 0, edges]))
 
     def masses(self, truths: Truths) -> list[Array]:
         """For each look, the chance of each cell in a test that never stops, times the weights."""
-        scale, weights = self._scale, truths.weights.toarray()
-        effect_sizes = scale.criterion.gain_sign * scale.design.effect_size(truths.lifts)
+        drifts, weights = self._scale.drift(truths.lifts), truths.weights.toarray()
         masses = []
         for grid, step, information in zip(self.grids, self.steps, self._information, strict=True):
-            means = effect_sizes * math.sqrt(information)
+            means = drifts * math.sqrt(information)
             near = (means > grid[0] - 2 * _REACH) & (means < grid[-1] + 2 * _REACH)
             density = np.exp(-0.5 * (grid[:, None] - means[near]) ** 2)
             masses.append(density @ weights[near] * (step / math.sqrt(math.tau)))
         # Large effects are off the grid at the first look, where its end cells take them.
         grid, half = self.grids[0], self.steps[0] / 2
-        means = effect_sizes * math.sqrt(self._information[0])
+        means = drifts * math.sqrt(self._information[0])
         masses[0][0] += special.ndtr(grid[0] - half - means) @ weights
         masses[0][-1] += special.ndtr(means - grid[-1] - half) @ weights
         return masses
@@ -277,16 +312,16 @@ def score_suffices(
     It does not if conversions are rare, if arms are small, or if the prior on the control's rate
     still counts. A few looks are tried, each on its own, under `truth` and at each of `lifts`.
     """
-    design, sign = scale.design, scale.criterion.gain_sign
+    design = scale.design
 
     def agrees(size: float, decision: Decision, score: float, side: int) -> bool:
         def gaussian(lift: Array) -> Array:
-            mean = sign * design.effect_size(lift) * math.sqrt(design.information(size))
+            mean = scale.drift(lift) * math.sqrt(design.information(size))
             return np.asarray(special.ndtr(side * (mean - score)))
 
         exact = exact_chance(design, decision, size)
         return (
-            exact.gap_from(gaussian, None, [0.0]) < _GAP_AT_NO_LIFT
+            exact.gap_from(gaussian, None, [scale.lift_at_margin]) < _GAP_AT_NO_LIFT
             and exact.gap_from(gaussian, truth, lifts) < _GAP
         )
 

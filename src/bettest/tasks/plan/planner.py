@@ -176,7 +176,7 @@ class Planner:
             # Against the ceiling of the same draws, most of the noise cancels.
             ceiling, capped_ceiling = (float(best.clip(0, top).mean()) for top in (None, CAP))
         else:
-            found = impact_of(setting.truth, setting.chance(visitors), setting.criterion.gain_sign)
+            found = impact_of(setting.truth, setting.chance(visitors), setting.criterion)
 
         total = gain = money = None
         if self.population is not None and visitors <= self.population:

@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bettest.lookahead.design import SmallMeanTrial
-from bettest.lookahead.following import exits_of
 from bettest.lookahead.impact import shipped_mean
 from bettest.lookahead.looks import (
     SMALLEST_CHANCE,
@@ -23,6 +22,7 @@ from bettest.lookahead.looks import (
     simulate_looks,
 )
 from bettest.lookahead.stopping import DECISIVE_SCORE, StoppingProblem
+from bettest.lookahead.thresholds import exits_of
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.setting import Setting
 from bettest.values import words
