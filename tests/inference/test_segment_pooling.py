@@ -8,9 +8,14 @@ from scipy import stats
 
 import bettest as bt
 from bettest.evidence.pairs import CountPairs, MeanPairs
-from bettest.inference.segments import overall_lift_prior, pool
+from bettest.inference import segments
+from bettest.inference.segments import overall_lift_prior
 
 DEFAULT = bt.DEFAULT_PRIOR.lift
+
+
+def pool(prior, pairs, scale=0.0):
+    return segments.pool(prior, max(scale, prior.sigma / 2), pairs)
 
 
 def counts(*rows):
@@ -35,13 +40,13 @@ def summed_over_means(row, lifts):
     return (density * np.sqrt(1 / v0 + (np.sign(control) + lifts) ** 2 / v1)).sum(axis=0)
 
 
-def importance_sample(prior, pairs):
+def importance_sample(prior, scale, pairs):
     """Sobol draws of the prior, with their weights."""
     rows, is_count = np.array(pairs).T, isinstance(pairs, CountPairs)
     uniform = stats.qmc.Sobol(2 + len(rows), seed=0).random(2**17).T
     lost = prior.cdf(-1.0) * is_count
     overall = prior.quantile(lost + (1 - lost) * uniform[0])
-    spread = stats.halfnorm.ppf(uniform[1], scale=prior.sigma / 2)
+    spread = stats.halfnorm.ppf(uniform[1], scale=scale)
     lifts = overall + spread * stats.t.ppf(uniform[2:], 3)
     if is_count:
         lifts = np.maximum(lifts, -1)
@@ -55,28 +60,31 @@ def importance_sample(prior, pairs):
 
 
 @pytest.mark.parametrize(
-    ("prior", "pairs"),
+    ("prior", "scale", "pairs"),
     [
-        (DEFAULT, counts([300, 9e3, 345, 9e3], [40.5, 900.2, 3.3, 99.5], [0, 4, 0, 0])),
-        (bt.Normal(0.02, 0.3), counts([4, 80, 0, 70], [0, 50, 3, 50], [30, 200, 38, 200])),
-        (DEFAULT, counts([180, 200, 188, 200], [12, 12, 9, 9], [95, 100, 88, 100])),
+        (DEFAULT, 0.25, counts([300, 9e3, 345, 9e3], [40.5, 900.2, 3.3, 99.5], [0, 4, 0, 0])),
+        (bt.Normal(0.02, 0.3), 0.25, counts([4, 80, 0, 70], [0, 50, 3, 50], [30, 200, 38, 200])),
+        (DEFAULT, 0.025, counts([180, 200, 188, 200], [12, 12, 9, 9], [95, 100, 88, 100])),
         (
             bt.StudentT(4, 0, 0.2),
+            0.1,
             MeanPairs(
                 *np.array([[5, 0.1, 6, 0.2], [-2, 0.02, -2.2, 0.03], [0.1, 0.04, 0.4, 0.04]]).T
             ),
         ),
     ],
 )
-def test_agrees_with_importance_sampling(prior, pairs):
-    overall, lifts, weights = importance_sample(prior, pairs)
-    found = pool(prior, pairs)
+def test_agrees_with_importance_sampling(prior, scale, pairs):
+    overall, lifts, weights = importance_sample(prior, scale, pairs)
+    found = pool(prior, pairs, scale)
     width = found.quantile(found.lifts, 0.975) - found.quantile(found.lifts, 0.025)
     assert np.abs((found.mean(found.lifts) - lifts @ weights) / width).max() < 0.003
-    assert found.prob_above_overall == pytest.approx((lifts > overall) @ weights, abs=0.004)
+    assert (overall < found.quantile(found.overall, 0.5)) @ weights == pytest.approx(0.5, abs=0.004)
     for share in (0.1, 0.5, 0.975):
-        below = lifts <= found.quantile(found.lifts, share)[:, None]
-        assert below @ weights == pytest.approx(share, abs=0.004)
+        # A quantile may fall on the mass that is held at -100%.
+        quantiles = found.quantile(found.lifts, share)[:, None]
+        assert ((lifts < quantiles) @ weights < share + 0.004).all()
+        assert ((lifts <= quantiles) @ weights > share - 0.004).all()
 
 
 def test_huge_segments_keep_their_own_intervals_beside_tiny_ones():
@@ -121,17 +129,18 @@ def test_is_calibrated_on_draws_of_its_own_prior():
 
 
 ARM = st.tuples(st.sampled_from([0, 1e-3, 0.3, 0.999, 1]), st.sampled_from([0, 1, 7.5, 1e3, 1e7]))
+SCALES = st.sampled_from([0.0, 0.25])
 PRIORS = [DEFAULT, bt.Normal(0, 1e-6), bt.Normal(0.5, 0.01), bt.StudentT(1, -0.5, 100)]
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(ARM, ARM), min_size=1, max_size=4), st.sampled_from(PRIORS))
-def test_any_counts_give_distributions_whatever_their_order(rows, prior):
+@given(st.lists(st.tuples(ARM, ARM), min_size=1, max_size=4), st.sampled_from(PRIORS), SCALES)
+def test_any_counts_give_distributions_whatever_their_order(rows, prior, scale):
     rows = [(p * n, n, q * m, m) for (p, n), (q, m) in rows]
-    found, backwards = pool(prior, counts(*rows)), pool(prior, counts(*rows[::-1]))
+    found, backwards = (pool(prior, counts(*order), scale) for order in (rows, rows[::-1]))
     assert found.lifts.sum(axis=1) == pytest.approx(1)
     assert found.edges.min() == -1
-    assert found.prob_above_overall == pytest.approx(backwards.prob_above_overall[::-1], abs=1e-6)
+    assert found.lifts == pytest.approx(backwards.lifts[::-1], abs=1e-6)
 
 
 MEAN = st.tuples(st.sampled_from([-1e6, -1, 0, 1e-4, 1, 1.01]), st.sampled_from([1e-12, 1e-2, 1e4]))
@@ -144,7 +153,7 @@ def test_any_means_give_distributions_whatever_their_unit(rows, prior):
     found = pool(prior, MeanPairs(*columns))
     doubled = pool(prior, MeanPairs(*columns * np.c_[[2, 4, 2, 4]]))
     assert found.lifts.sum(axis=1) == pytest.approx(1)
-    assert found.prob_above_overall == pytest.approx(doubled.prob_above_overall, abs=1e-6)
+    assert found.lifts == pytest.approx(doubled.lifts, abs=1e-6)
 
 
 def test_a_prior_on_rates_gives_a_lift_prior_of_its_own_width():

@@ -61,6 +61,14 @@ def test_the_model_can_be_transformed_and_drawn_from(data):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("sizes", "scale"), [([500, 500], 0.25), ([990, 10], 0.025)])
+def test_the_spread_is_wider_for_a_few_large_segments(sizes, scale):
+    model = bt.segment_model(data=segmented.of_counts([[1, 1]] * 2, np.c_[sizes]))
+    drawn = pm.draw(model["spread"], 2000, random_seed=0)
+    assert np.sqrt(np.mean(drawn**2)) == pytest.approx(scale, rel=0.05)
+
+
+@pytest.mark.slow
 def test_the_data_can_be_replaced():
     model = bt.segment_model(data=CONVERSIONS)
     pm.set_data({"visitors_control": np.zeros(6, int)}, model=model)

@@ -1,7 +1,7 @@
 """Partial pooling of the lifts of an experiment's segments, by quadrature.
 
     overall lift ~ the lift prior
-    spread       ~ HalfNormal(half the lift prior's scale)
+    spread       ~ HalfNormal(`spread_scale`)
     segment lift = overall lift + spread × StudentT(3), held at -100% for conversions
 
 Given the overall lift and the spread, segments are independent. All lifts share one grid of cells,
@@ -30,7 +30,6 @@ from bettest.values.distribution import Array, Index, Mask
 from bettest.values.priors import CorrelatedPrior, LiftFamily, Prior, StudentT
 
 DEVIATION_DEGREES = 3  # `_student_tail` is the closed form for these
-SPREAD_SHARE = 0.5  # of the lift prior's scale
 
 # The widest cell, in standard deviations of any posterior once it is transformed to a Gaussian.
 _LIFT_STEP = 0.15
@@ -51,14 +50,13 @@ _FEWEST_CONVERSIONS = 0.5
 
 
 class PooledLifts(NamedTuple):
-    """Posteriors as the mass in each cell of a grid."""
+    """Posteriors as the mass in each cell of a grid, and the likelihoods behind them."""
 
     edges: Array
     lifts: Array  # (segments, cells)
     overall: Array  # (cells,)
-    prob_above_overall: Array  # (segments,)
-    spread_edges: Array
-    spread: Array
+    has_data: Mask
+    likelihoods: LiftLikelihoods  # of the segments that have data
 
     def mean(self, masses: Array) -> Array:
         """The mean of each row of `masses`."""
@@ -78,27 +76,41 @@ def overall_lift_prior(prior: Prior) -> LiftFamily:
     return StudentT(DEVIATION_DEGREES, 0, (2 * beta / (alpha * (alpha + beta + 1))) ** 0.5)
 
 
-def pool(lift_prior: LiftFamily, pairs: Pairs) -> PooledLifts:
-    """The posterior of each segment's lift, from a row of `pairs` for each."""
+def spread_scale(lift_prior: LiftFamily, visitors: Array) -> float:
+    """The scale of the spread's prior, for segments of these sizes.
+
+    Many segments show their own spread, and need a narrow prior to quieten the small ones. A few
+    cannot, so such a prior would force them together. It is therefore wider where the second
+    largest segment has much of the traffic: 25 points of lift for two halves, 5 for ten tenths.
+    """
+    second_share = np.sort(visitors)[-2] / visitors.sum() if len(visitors) > 1 else 0.0
+    return float(max(lift_prior.sigma, second_share) / 2)
+
+
+def pool(lift_prior: LiftFamily, scale: float, pairs: Pairs) -> PooledLifts:
+    """The posterior of each segment's lift, from the spread's `scale` and its row of `pairs`."""
     has_data = informative(pairs)
     own = rows_of(pairs, has_data)
     if isinstance(own, CountPairs):
         floor, table = -1.0, LiftLikelihoods.of_counts(own, control_alpha=0.0)
     else:
         floor, table = -np.inf, LiftLikelihoods.of_means(own, _log_likelihood_of_means)
-    edges, spread_edges = _first_grids(lift_prior, table, floor)
+    edges, spread_edges = _first_grids(lift_prior, scale, table, floor)
     overall_range = floor, np.inf
     for rounds in range(_MOST_ROUNDS):
         likelihood = np.ones((len(has_data), len(edges) - 1))
         likelihood[has_data] = table.at(_middles(edges))
-        found = _on_grid(lift_prior, likelihood, edges, spread_edges, overall_range)
-        finer = _split(edges, np.vstack([found.overall, found.lifts]), floor)
-        if rounds and len(finer) == len(edges) and found.spread.max() < _FULLEST_SPREAD_CELL:
+        lifts, overall, spread = _on_grid(
+            lift_prior, scale, likelihood, edges, spread_edges, overall_range
+        )
+        found = PooledLifts(np.maximum(edges, floor), lifts, overall, has_data, table)
+        finer = _split(edges, np.vstack([overall, lifts]), floor)
+        if rounds and len(finer) == len(edges) and spread.max() < _FULLEST_SPREAD_CELL:
             break
-        lowest, highest = _support(edges, found.overall)
+        lowest, highest = _support(edges, overall)
         overall_range = max(lowest, floor), highest
-        edges, spread_edges = finer, _zoomed(spread_edges, found.spread)
-    return found._replace(edges=np.maximum(found.edges, floor))
+        edges, spread_edges = finer, _zoomed(spread_edges, spread)
+    return found
 
 
 def informative(pairs: Pairs) -> Mask:
@@ -140,7 +152,7 @@ def _log_likelihood_of_means(pairs: MeanPairs, lifts: Array) -> Array:
 
 
 def _first_grids(
-    lift_prior: LiftFamily, table: LiftLikelihoods, floor: float
+    lift_prior: LiftFamily, scale: float, table: LiftLikelihoods, floor: float
 ) -> tuple[Array, Array]:
     """Edges of lifts and of spreads, coarse but with a few cells on every peak."""
     of_data = table.edges_of_peaks()
@@ -154,7 +166,6 @@ def _first_grids(
     edges = np.unique(np.r_[edges[edges >= floor], of_prior[0] - 2])
 
     # A segment's likelihood grows at most as the cube of the spread, which bounds the posterior.
-    scale = SPREAD_SHARE * lift_prior.sigma
     widest = scale * (np.sqrt(DEVIATION_DEGREES * len(table.starts)) + 7)
     doublings = int(np.log2(widest / narrowest)) + 1
     return edges, np.r_[0.0, np.geomspace(narrowest, widest, doublings)]
@@ -162,28 +173,26 @@ def _first_grids(
 
 def _on_grid(
     lift_prior: LiftFamily,
+    scale: float,
     likelihood: Array,
     edges: Array,
     spread_edges: Array,
     overall_range: tuple[float, float],
-) -> PooledLifts:
+) -> tuple[Array, Array, Array]:
     """The midpoint rule over the spread, and over the overall lift within its range.
 
-    `likelihood` is by (segment, cell).
+    `likelihood` is by (segment, cell). Gives the masses of the lifts, overall lift and spread.
     """
     middles = _middles(edges)
     cells = np.arange(*middles.searchsorted(overall_range))
     offsets = edges - middles[cells, None]
     is_own = np.arange(len(middles)) == cells[:, None]
-    share_above = (offsets[:, :-1] > 0) + is_own / 2
     log_prior = lift_prior.logpdf(middles[cells]) + np.log(np.diff(edges)[cells])
 
     spreads = _middles(spread_edges)
-    log_spread = (
-        np.log(np.diff(spread_edges)) - (spreads / SPREAD_SHARE / lift_prior.sigma) ** 2 / 2
-    )
+    log_spread = np.log(np.diff(spread_edges)) - (spreads / scale) ** 2 / 2
     overall = np.zeros((len(spreads), len(middles)))
-    lifts, above = np.zeros_like(likelihood), np.zeros(len(likelihood))
+    lifts = np.zeros_like(likelihood)
     log_total = -np.inf
     for place, spread in enumerate(spreads):
         # The prior mass of a segment's lift, by (overall lift, cell), and then its evidence.
@@ -199,11 +208,8 @@ def _on_grid(
         log_total = np.logaddexp(log_total, log_spread[place])
         share = np.exp(log_spread[place] - log_total)
         lifts += share * (weight @ mass - lifts)
-        above += share * ((weight * (likelihood @ (mass * share_above).T)).sum(axis=1) - above)
     of_spread = np.exp(log_spread - log_total)
-    return PooledLifts(
-        edges, lifts * likelihood, of_spread @ overall, above, spread_edges, of_spread
-    )
+    return lifts * likelihood, of_spread @ overall, of_spread
 
 
 def _student_tail(x: Array) -> Array:
@@ -253,6 +259,17 @@ def is_stratified(data: Experiment) -> bool:
     """Whether the split changed, so that the whole experiment was compared within days."""
     stratified = data.likelihood.stratified
     return stratified is not None and bool(stratified[0])
+
+
+def arm_sizes(breakdown: Breakdown) -> Array:
+    """By (segment, arm)."""
+    return breakdown.archive.arms.count.reshape(len(breakdown.values), -1)
+
+
+def segment_visitors(breakdown: Breakdown, treatment: int) -> Array:
+    """In the control and one treatment together."""
+    visitors: Array = arm_sizes(breakdown)[:, [0, 1 + treatment]].sum(axis=1)
+    return visitors
 
 
 def segment_pairs(data: Experiment, breakdown: Breakdown, treatment: int) -> Pairs:

@@ -14,11 +14,12 @@ from bettest.evidence.pairs import CountPairs, MeanPairs, rows_of
 from bettest.inference.draws import LIFT, level_names
 from bettest.inference.segments import (
     DEVIATION_DEGREES,
-    SPREAD_SHARE,
     control_signs,
     informative,
     overall_lift_prior,
     segment_pairs,
+    segment_visitors,
+    spread_scale,
 )
 from bettest.inference.stack import pm
 from bettest.models.experiment import add_binomial, add_lift
@@ -55,6 +56,7 @@ def segment_model(
         column: The column of segments, if the data have several.
         treatment: The arm to set against the control, if the data have several.
         segments: The segments' names, for a model with no data; "a", "b" and "c" if left out.
+            They count as equally large.
 
     Returns:
         A model with `overall_lift` and `spread`, and by the dimension `segment`, `relative_lift`,
@@ -72,18 +74,20 @@ def segment_model(
         if column is not None or treatment is not None:
             raise BettestError("A column or a treatment is chosen from data: give data= as well.")
         names = _checked_names(("a", "b", "c") if segments is None else segments)
+        visitors = np.ones(len(names))
     elif segments is not None:
         raise BettestError("The data name their own segments: give data= or segments=, not both.")
     else:
         data, breakdown, place = _chosen(data, column, treatment)
         names, pairs = breakdown.values, segment_pairs(data, breakdown, place)
+        visitors = segment_visitors(breakdown, place)
 
     continuous = isinstance(pairs, MeanPairs)
     family = lift_prior(prior) if continuous else overall_lift_prior(prior)
     with pm.Model(coords={SEGMENT_DIM: names}) as model:
         lower, upper = (None, None) if continuous else (-1, _LARGEST_LIFT)
         overall = add_lift("overall_lift", family, lower=lower, upper=upper)
-        spread = pm.HalfNormal("spread", SPREAD_SHARE * family.sigma)
+        spread = pm.HalfNormal("spread", spread_scale(family, visitors))
         deviation = pm.StudentT("deviation", DEVIATION_DEGREES, mu=0, sigma=1, dims=SEGMENT_DIM)
         lift = overall + spread * deviation
         if isinstance(pairs, MeanPairs):

@@ -4,10 +4,13 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from segmented import of_counts, of_means
 
 import bettest as bt
+from bettest.views.describe.segments import harm_beside_verdict
 
 
 def differing(data, *arguments, **options):
@@ -49,6 +52,94 @@ def test_two_segments_that_plainly_disagree_differ(prior):
     assert differing(data, prior) == ["s0", "s1"]
 
 
+def two_halves(lifts, tests):
+    rng, rates = np.random.default_rng(0), 0.1 * np.c_[[1, 1], 1 + np.array(lifts)]
+    return [
+        bt.analyze(of_counts(rng.binomial(30_000, rates), 30_000)).segments for _ in range(tests)
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.study
+def test_two_large_segments_are_told_apart_and_covered():
+    apart, alike = two_halves([0, 0.12], 1000), two_halves([0, 0], 1000)
+    found = [one.comparison("country") for one in apart]
+    assert found.count("differs") > 700 and "about_the_same" not in found
+    assert sum(bool(one.differing) for one in alike) <= 50
+    assert sum(bool(one.harmed) for one in alike) <= 50
+    for place, lift in enumerate([0, 0.12]):
+        own = [one.segments[place] for one in apart]
+        assert sum(one.lift_lower < lift < one.lift_upper for one in own) > 920
+
+
+@pytest.mark.parametrize("prior", [None, "flat", bt.CorrelatedPrior(lift=bt.Normal(0, 0.005))])
+def test_no_prior_forces_two_large_segments_together(prior):
+    found = bt.analyze(of_counts([[3000, 3000], [3000, 3360]], 30_000), prior)
+    assert [one.code for one in found.segments.findings] == ["segment_differs"]
+    for segment, lift in zip(found.segments.segments, [0, 0.12], strict=True):
+        assert segment.differs
+        assert segment.lift_mean == pytest.approx(lift, abs=0.012)
+
+
+@pytest.mark.parametrize(
+    ("conversions", "comparison", "sentence"),
+    [
+        ([[3000, 3000], [3000, 3030]], "cannot_tell", "The data cannot tell whether"),
+        ([[90_000, 90_000], [90_000, 90_900]], "about_the_same", "The lift is about the same"),
+        ([[90_000, 90_000], [90_000, 90_900], [9, 9]], "cannot_tell", 'by country in "s2". In'),
+        ([[90_000, 90_000]], "cannot_tell", "differs by country."),
+    ],
+)
+def test_about_the_same_needs_data_that_bound_the_difference(conversions, comparison, sentence):
+    found = bt.analyze(of_counts(conversions, 10 * np.array(conversions)[:, :1])).segments
+    assert found.comparison("country") == comparison
+    assert sentence in " ".join(str(found).split("\n\n")[0].split())
+    assert not found.findings
+
+
+def test_a_narrow_prior_does_not_make_segments_about_the_same():
+    prior = bt.CorrelatedPrior(lift=bt.Normal(0, 0.001))
+    found = bt.analyze(of_counts([[300, 300]] * 30, 3000), prior).segments
+    assert {one.comparison for one in found.segments} == {"cannot_tell"}
+
+
+def test_the_interval_of_a_difference_is_that_of_the_delta_method():
+    conversions = np.array([[30_000, 30_900], [20_000, 20_200]])
+    first = bt.analyze(of_counts(conversions, 300_000)).segments.segments[0]
+    ratios = conversions[:, 1] / conversions[:, 0]
+    reach = 1.96 * np.sqrt(ratios**2 @ (1 / conversions - 1 / 300_000).sum(axis=1))
+    ends = [first.difference_lower, first.difference_upper]
+    assert ends == pytest.approx([0.02 - reach, 0.02 + reach], abs=0.05 * reach)
+
+
+@pytest.mark.parametrize(("lower_is_better", "harmed"), [(False, "s2"), (True, "s0")])
+def test_harm_has_a_direction(lower_is_better, harmed):
+    data = of_counts([[3000, 3600], [3000, 3000], [1000, 800]], 30_000)
+    found = bt.analyze(data, lower_is_better=lower_is_better)
+    assert [one.value for one in found.segments.harmed] == [harmed]
+    assert found.findings[0].code == "segment_harmed"
+    assert f'But it harms country = "{harmed}"' in harm_beside_verdict("ship", [found.segments])
+    assert harm_beside_verdict("withheld", [found.segments]) == ""
+
+
+SEGMENT = st.tuples(
+    st.sampled_from([0, 3, 1e3, 1e6]), st.sampled_from([0, 0.1, 1]), st.sampled_from([0, 0.1, 0.12])
+)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(SEGMENT, max_size=3))
+def test_what_is_said_of_a_segment_agrees_with_its_figures(rows):
+    rows = np.array([(1e4, 0.1, 0.1), *rows])
+    found = bt.analyze(of_counts((rows[:, :1] * rows[:, 1:]).round(), rows[:, :1])).segments
+    for one in found.segments:
+        assert one.difference_lower < one.difference_upper
+        assert not one.harmed or one.lift_upper < 0
+        if one.comparison == "about_the_same":
+            assert one.difference_lower > -0.05 and one.difference_upper < 0.05
+    assert "nan" not in str(found)
+
+
 def test_a_prior_on_the_control_rate_does_not_bend_a_segment_with_another_rate():
     prior = bt.CorrelatedPrior(control_rate=bt.Beta(1500, 60_000))
     data = of_counts([[2400, 2400], [300, 300]], [[100_000] * 2, [1000] * 2])
@@ -78,7 +169,7 @@ def test_means_of_either_sign_share_a_lift_and_faulty_segments_do_no_harm():
         [[9, 9], [2, 2], [4, 4], [0, 0], [0, 1], [0, 0]],
     )
     found = bt.analyze(data).segments
-    lifts, typical = [one.lift_mean for one in found.segments], found.segments[0].typical_lift
+    lifts, typical = [one.lift_median for one in found.segments], found.segments[0].typical_lift
     assert lifts == pytest.approx([0.1] * 2 + [typical] * 4, abs=0.01)
     assert not found.differing
 
@@ -194,10 +285,9 @@ def test_the_result_is_plain_and_leads_with_one_sentence():
     assert [row["differs"] for row in rows] == [False, True, False, False]
     assert rows[3]["observed_lift"] is None
     assert pickle.loads(pickle.dumps(found.segments)).segments[:3] == found.segments.segments[:3]
-    assert str(found.segments).startswith(
-        'This segment differs from the overall lift: country = "s1"'
-    )
-    assert str(bt.analyze(of_counts([[9, 9]] * 2, 99)).segments).startswith("The lift is about the")
+    assert [row["harmed"] for row in rows] == [False, True, False, False]
+    assert {row["column_comparison"] for row in rows} == {"differs"}
+    assert str(found.segments).startswith("The lift differs by country: -49.")
 
 
 @pytest.mark.parametrize("count", [3, 40])

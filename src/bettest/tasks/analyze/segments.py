@@ -1,10 +1,11 @@
-"""Whether the lift is different in some segment, by partial pooling.
+"""Whether the lift is different in some segment, and whether any is harmed.
 
 The split is tested within each segment too, since a fault on one platform hides in the total.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,23 +14,30 @@ from bettest.decision.checks import MISMATCH_BELOW
 from bettest.decision.criterion import Criterion
 from bettest.evidence.archive import Archive
 from bettest.evidence.experiment import Breakdown, Experiment
-from bettest.evidence.pairs import Pairs, observed_lift
+from bettest.evidence.pairs import observed_lift
+from bettest.inference.contrasts import TAIL, contrasts
 from bettest.inference.segments import (
-    PooledLifts,
-    informative,
+    arm_sizes,
     is_stratified,
     overall_lift_prior,
     pool,
     segment_pairs,
+    segment_visitors,
+    spread_scale,
 )
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.distribution import Array, Mask
+from bettest.values.errors import one_of
 from bettest.values.findings import Check, Finding, findings_of
 from bettest.values.split import Split
 
-# The chance beyond each end of a 95% interval, and of the other side for a segment that differs.
-_TAIL = 0.025
+Comparison = Literal["differs", "cannot_tell", "about_the_same"]
+
+# The most tests in which luck makes any segment differ. Half as many show a false harm.
+_FALSE_ALARMS = 0.05
+# Lifts within this, and within the lift prior's scale, are about the same.
+_ABOUT_THE_SAME = 0.05
 MOST_NAMED = 5  # in a sentence
 MOST_ROWS = 30  # in a chart that names each segment
 
@@ -46,14 +54,27 @@ class Segment(NamedTuple):
     lift_lower: float  # with `lift_upper`, the 95% equal-tailed interval
     lift_upper: float
     prob_beats_control: float
-    typical_lift: float  # what the column's segments are pooled towards, and differ from
-    differs: bool
+    typical_lift: float  # what the column's segments are pooled towards
+    difference_lower: float  # with the next, the unpooled 95% interval of its lift minus the rest's
+    difference_upper: float
+    comparison: Comparison  # with the rest
+    harmed: bool
     split_mismatch: bool
+
+    @property
+    def differs(self) -> bool:
+        """Whether its lift has been shown to differ from that of the rest."""
+        return self.comparison == "differs"
 
     @property
     def label(self) -> str:
         """The value, or "(blank)"."""
         return self.value or "(blank)"
+
+    @property
+    def shown_lift(self) -> str:
+        """The pooled lift, to the digits that its interval warrants."""
+        return words.lift(self.lift_mean, self.lift_upper - self.lift_lower)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,7 +85,7 @@ class Segments(Result):
         treatment: The arm that is compared with the control.
         lower_is_better: Whether a fall is the gain.
         segments: Each value of each column in turn. `to_frame` gives them as a table.
-        findings: The segments in which the split is off.
+        findings: The segments that are harmed, that differ, or in which the split is off.
         metric: What was measured, if it has a name.
 
     Examples:
@@ -73,6 +94,8 @@ class Segments(Result):
         >>> result = bt.analyze(data)
         >>> [segment.value for segment in result.segments.differing]
         ['ios']
+        >>> result.segments.comparison("platform")
+        'differs'
     """
 
     topic = "segments"
@@ -90,16 +113,33 @@ class Segments(Result):
 
     @property
     def differing(self) -> tuple[Segment, ...]:
-        """The segments whose lift differs from the overall one."""
+        """The segments whose lift differs from that of the rest."""
         return tuple(segment for segment in self.segments if segment.differs)
 
+    @property
+    def harmed(self) -> tuple[Segment, ...]:
+        """The segments in which the treatment is clearly worse than the control, worst first."""
+        return _harmed(self.segments)
+
     def of_column(self, column: str) -> tuple[Segment, ...]:
-        """One column's segments: those that differ first, and then the largest."""
+        """One column's segments: those that differ or are harmed first, and then the largest."""
+        column = one_of(column, "column", self.columns)
         own = (segment for segment in self.segments if segment.column == column)
-        return tuple(sorted(own, key=lambda segment: (not segment.differs, -segment.visitors)))
+        return tuple(sorted(own, key=lambda one: (not one.differs, not one.harmed, -one.visitors)))
+
+    def comparison(self, column: str) -> Comparison:
+        """Says "differs" if any segment does, "about_the_same" if all are, or "cannot_tell"."""
+        found = {segment.comparison for segment in self.of_column(column) if segment.visitors}
+        if "differs" in found:
+            return "differs"
+        return "about_the_same" if found == {"about_the_same"} else "cannot_tell"
 
     def _rows(self) -> list[dict[str, Any]]:
-        return [segment._asdict() for segment in self.segments]
+        of_column = {column: self.comparison(column) for column in self.columns}
+        return [
+            one._asdict() | {"differs": one.differs, "column_comparison": of_column[one.column]}
+            for one in self.segments
+        ]
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -111,77 +151,111 @@ class Segments(Result):
 
 
 def segments_of(
-    data: Experiment, criterion: Criterion, treatment: int, split: Split | None
+    data: Experiment, criterion: Criterion, treatment: int, split: Split | None, metrics: int = 1
 ) -> Segments:
-    """Pool the segments of each column for one treatment, given by its place among them."""
-    # Bonferroni's correction keeps false alarms as rare as for the whole experiment's split.
-    level = MISMATCH_BELOW / sum(len(breakdown.values) for breakdown in data.breakdowns)
+    """Pool the segments of each column for one treatment, given by its place among them.
+
+    The `metrics` of a scorecard share one budget of false alarms.
+    """
+    # Bonferroni's correction keeps false alarms as rare as they are in a single test.
+    count = sum(len(breakdown.values) for breakdown in data.breakdowns)
+    level = _FALSE_ALARMS / (metrics * len(data.breakdowns))
     segments: list[Segment] = []
     findings: list[Finding] = []
     for breakdown in data.breakdowns:
-        mismatch = _off_split(breakdown.archive, split, is_stratified(data), level)
-        pairs = segment_pairs(data, breakdown, treatment)
-        pooled = pool(overall_lift_prior(criterion.prior), pairs)
-        own = _summarised(breakdown, treatment, pairs, pooled, criterion, mismatch)
+        mismatch = _off_split(breakdown.archive, split, is_stratified(data), MISMATCH_BELOW / count)
+        own = _of_column(data, breakdown, treatment, criterion, level, mismatch)
         segments += own
         findings += findings_of((breakdown, own), CHECKS)
     name, metric = data.names[1 + treatment], data.metric.label if data.metric else None
     return Segments(name, criterion.lower_is_better, tuple(segments), tuple(findings), metric)
 
 
-def _summarised(
+def _of_column(
+    data: Experiment,
     breakdown: Breakdown,
     treatment: int,
-    pairs: Pairs,
-    pooled: PooledLifts,
     criterion: Criterion,
+    level: float,
     mismatch: Mask,
 ) -> list[Segment]:
-    counts = _arm_sizes(breakdown)
-    visitors = counts[:, 0] + counts[:, 1 + treatment]
-    mean = pooled.mean(pooled.lifts)
-    lower, median, upper = (pooled.quantile(pooled.lifts, q) for q in (_TAIL, 0.5, 1 - _TAIL))
+    prior, visitors = overall_lift_prior(criterion.prior), segment_visitors(breakdown, treatment)
+    pairs = segment_pairs(data, breakdown, treatment)
+    pooled = pool(prior, spread_scale(prior, visitors), pairs)
+    found = contrasts(pooled, visitors, level)
+    is_close = np.maximum(-found.lower, found.upper) < min(_ABOUT_THE_SAME, prior.sigma)
     is_gain = (pooled.edges[1:] > 0) == (criterion.gain_sign > 0)
-    above = pooled.prob_above_overall
-    differs = np.minimum(above, 1 - above) <= _TAIL
-    overall = pooled.quantile(pooled.overall, 0.5).item()
-    if not differs.any() and lower.max() > upper.min():
-        # Two or three segments can plainly disagree while the model cannot tell which is the odd
-        # one out. The overall lift is then their average over visitors.
-        overall = float(np.average(mean, weights=visitors))
-        differs = (lower > overall) | (upper < overall)
     figures = {
-        "observed_lift": np.where(informative(pairs), observed_lift(pairs), np.nan),
-        "lift_mean": mean,
-        "lift_median": median,
-        "lift_lower": lower,
-        "lift_upper": upper,
+        "observed_lift": np.where(pooled.has_data, observed_lift(pairs), np.nan),
+        "lift_mean": pooled.mean(pooled.lifts),
+        "lift_median": pooled.quantile(pooled.lifts, 0.5),
+        "lift_lower": pooled.quantile(pooled.lifts, TAIL),
+        "lift_upper": pooled.quantile(pooled.lifts, 1 - TAIL),
         "prob_beats_control": np.minimum(pooled.lifts @ is_gain, 1.0),
-        "differs": differs,
+        "difference_lower": found.lower,
+        "difference_upper": found.upper,
+        "comparison": np.select(
+            [found.differs, is_close], ["differs", "about_the_same"], "cannot_tell"
+        ),
+        "harmed": found.sign * criterion.gain_sign < 0,
         "split_mismatch": mismatch,
     }
+    typical = pooled.quantile(pooled.overall, 0.5).item()
     return [
         Segment(
             breakdown.column,
             value,
             visitors=round(visitors[place]),
-            typical_lift=overall,
+            typical_lift=typical,
             **{name: column[place].item() for name, column in figures.items()},
         )
         for place, value in enumerate(breakdown.values)
     ]
 
 
-def _arm_sizes(breakdown: Breakdown) -> Array:
-    """By (segment, arm)."""
-    return breakdown.archive.arms.count.reshape(len(breakdown.values), -1)
+def differing_lifts(column: Sequence[Segment]) -> str:
+    """As in '-30% in "ios", against +5% in the rest', for a column in which some differ."""
+    largest_first = sorted(column, key=lambda segment: -segment.visitors)
+    named = [
+        f"{one.shown_lift} in {words.quoted(one.label)}" for one in largest_first if one.differs
+    ]
+    rest = [(one.lift_mean, one.visitors) for one in column if one.visitors and not one.differs]
+    if not rest:
+        return words.listed(named, MOST_NAMED)
+    lifts, visitors = np.array(rest).T
+    average = words.lift(np.average(lifts, weights=visitors))
+    return f"{words.listed(named, MOST_NAMED)}, against {average} in the rest"
+
+
+def _harmed(segments: Sequence[Segment]) -> tuple[Segment, ...]:
+    harmed = (segment for segment in segments if segment.harmed)
+    return tuple(sorted(harmed, key=lambda segment: -abs(segment.lift_mean)))
+
+
+def _harm(column: tuple[Breakdown, list[Segment]]) -> dict[str, object] | None:
+    breakdown, segments = column
+    named = [
+        f"{words.quoted(one.label)} "
+        f"(95% interval {words.lift_range(one.lift_lower, one.lift_upper)})"
+        for one in _harmed(segments)
+    ]
+    if not named:
+        return None
+    return {"column": breakdown.column, "segments": words.listed(named, MOST_NAMED)}
+
+
+def _difference(column: tuple[Breakdown, list[Segment]]) -> dict[str, object] | None:
+    breakdown, segments = column
+    if not any(segment.differs and not segment.harmed for segment in segments):
+        return None
+    return {"column": breakdown.column, "lifts": differing_lifts(segments)}
 
 
 def _split_mismatch(column: tuple[Breakdown, list[Segment]]) -> dict[str, object] | None:
     breakdown, segments = column
     named = [
         f"{words.quoted(segment.label)} ({' to '.join(f'{size:,.0f}' for size in sizes)} visitors)"
-        for segment, sizes in zip(segments, _arm_sizes(breakdown), strict=True)
+        for segment, sizes in zip(segments, arm_sizes(breakdown), strict=True)
         if segment.split_mismatch
     ]
     if not named:
@@ -190,6 +264,19 @@ def _split_mismatch(column: tuple[Breakdown, list[Segment]]) -> dict[str, object
 
 
 CHECKS = (
+    Check(
+        "segment_harmed",
+        "the treatment is clearly worse than the control in a segment",
+        _harm,
+        "The treatment does harm in {column} = {segments}. The verdict is for all users together: "
+        "look for a fault there, or leave those users out of a launch.",
+    ),
+    Check(
+        "segment_differs",
+        "the lift in a segment that is not harmed differs from that of the rest",
+        _difference,
+        "The lift differs by {column}: {lifts}. The overall lift is an average over them.",
+    ),
     Check(
         "segment_split_mismatch",
         "an arm's share of a segment is off the split",
