@@ -66,9 +66,10 @@ _NEARLY = re.compile(r"(.+=)?\d[\d.,%a-z]*/\d[\d.,]*[%a-z]?", re.IGNORECASE)
 @click.option(
     "--margin",
     "margins",
-    metavar="[GUARDRAIL=]HARM",
+    metavar="[METRIC=]HARM",
     multiple=True,
-    help="The harm that one guardrail accepts, as refunds=10%, or that all do. Repeatable.",
+    help="The harm that one metric accepts, as refunds=10%, or that all guardrails do. With no "
+    "guardrails, that the goals do. Repeatable.",
 )
 @click.option(
     "--lower",
@@ -225,12 +226,19 @@ def _scorecard(
     if guardrails and analysis.get("lower_is_better"):
         raise BettestError("Lower is better for which metric? Name each with --lower METRIC.")
     keywords = reading | analysis
-    goals, aggregates = keywords.pop("metric", ()), keywords.pop("aggregates", {})
+    goals, own = keywords.pop("metric", ()), keywords.pop("of_guardrails", {})
     metrics = list(goals) if isinstance(goals, tuple) else [goals]
-    metrics += [
-        Metric(column, role="guardrail", margin=margin, aggregate=aggregates.get(column))
-        for column, margin in _with_margins(guardrails, margins)
-    ]
+    if margins and not (metrics or guardrails or protocol):
+        # Typed arms and a table of one outcome need not name it.
+        source = _data(sources, reading, None, None)
+        keywords = analysis
+        assert isinstance(source, Experiment)
+        metrics = [
+            source.metric or Metric("conversion" if source.kind == "conversions" else "mean")
+        ]
+        source = replace(source, archive=replace(source.archive, metric=None))
+    metrics += [Metric(name, role="guardrail", **own.get(name, {})) for name in guardrails]
+    metrics = _with_margins(metrics, margins)
     for name in lower:
         one_of(name, "metric for --lower", [metric.column for metric in metrics])
     metrics = [replace(metric, lower_is_better=metric.column in lower) for metric in metrics]
@@ -238,20 +246,20 @@ def _scorecard(
     return scorecard_of(source, metrics, agreed, keywords)
 
 
-def _with_margins(
-    guardrails: Sequence[str], texts: Sequence[str]
-) -> list[tuple[str, float | None]]:
-    """Each guardrail with the harm that it accepts, from what was typed after --margin."""
-    if texts and not guardrails:
-        raise BettestError("--margin is the harm that a guardrail accepts: add --guardrail.")
+def _with_margins(metrics: Sequence[Metric], texts: Sequence[str]) -> list[Metric]:
+    """Each metric with the harm that it accepts, from what was typed after --margin."""
+    columns = [metric.column for metric in metrics]
+    if texts and not columns:
+        raise BettestError("The protocol lists its metrics and their margins: drop --margin.")
+    by_default = [metric.column for metric in metrics if metric.role == "guardrail"] or columns
     margins: dict[str, float] = {}
     for text in texts:
         name, _, harm = text.rpartition("=")
-        for column in [one_of(name, "guardrail for --margin", guardrails)] if name else guardrails:
+        for column in [one_of(name, "metric for --margin", columns)] if name else by_default:
             if column in margins:
                 raise BettestError(f"--margin is given twice for {column!r}: keep one.")
             margins[column] = read_proportion(harm)
-    return [(column, margins.get(column)) for column in guardrails]
+    return [replace(metric, margin=margins.get(metric.column)) for metric in metrics]
 
 
 def _analyze_archive(

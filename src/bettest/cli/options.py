@@ -43,8 +43,14 @@ _OF_A_METRIC = {
     "covariates": Option(
         "Measured before assignment, to remove its noise (CUPED).", "texts", flag="--covariate"
     ),
+    "after": Option("Count only events that follow one like this.", metavar="CONDITION"),
+    "lookback": Option(
+        "Remove noise with the same events before assignment, as 28d.", metavar="TIME"
+    ),
     "cap": Option("Winsorise at this quantile, as 99.9%.", "proportion"),
 }
+# These are for all metrics or, as revenue=sum, for one.
+_FOR_ONE_OR_ALL = ("aggregate", "window")
 _READING = {
     "metric": Option("The outcome, or a condition on rows such as 'spent>0'.", "texts"),
     **_OF_A_METRIC,
@@ -92,8 +98,8 @@ def with_reading(command: Command) -> Command:
     """Add the options that say how to read a table, and hand over those given as `reading`.
 
     They are keyword arguments of `read_archive` and, but for `by`, of `read_experiment`. Its
-    `metric` is a `Metric`, or a tuple of them if `--metric` is repeated. Each `--aggregate` for a
-    guardrail is left under `aggregates`.
+    `metric` is a `Metric`, or a tuple of them if `--metric` is repeated. What was given for one
+    guardrail alone is left under `of_guardrails`.
     """
 
     @wraps(command)
@@ -106,33 +112,37 @@ def with_reading(command: Command) -> Command:
 
 def _with_metrics(reading: dict[str, Any], guardrails: Sequence[str]) -> dict[str, Any]:
     """Gather the flags that describe a metric into a `Metric` for each `--metric`."""
-    texts = reading.pop("aggregate", ())
-    aggregates = dict(text.rpartition("=")[::2] for text in texts)
-    if len(aggregates) < len(texts):
-        raise BettestError("--aggregate is given more than once for one metric: keep one.")
-    if "" in aggregates:
-        reading["aggregate"] = aggregates.pop("")
+    own: dict[str, dict[str, Any]] = {}  # by metric
+    for name in _FOR_ONE_OR_ALL:
+        texts = reading.pop(name, ())
+        values = dict(text.rpartition("=")[::2] for text in texts)
+        if len(values) < len(texts):
+            raise BettestError(f"--{name} is given more than once for one metric: keep one.")
+        if "" in values:
+            reading[name] = values.pop("")
+        for column, value in values.items():
+            if column not in (*reading.get("metric", ()), *guardrails):
+                raise BettestError(
+                    f"Unknown metric for --{name} {column!r}: add it as --metric."
+                )
+            own.setdefault(column, {})[name] = value
     settings = {name: reading.pop(name) for name in _OF_A_METRIC if name in reading}
     if "metric" in reading:
         metrics = tuple(
-            Metric(column, aggregate=aggregates.pop(column, None), **settings)
-            for column in reading["metric"]
+            Metric(column, **own.pop(column, {}), **settings) for column in reading["metric"]
         )
         reading["metric"] = metrics[0] if len(metrics) == 1 else metrics
     elif settings:
         name = next(iter(settings))
         flag = _flag(name, _OF_A_METRIC[name])
         raise BettestError(f"{flag} applies to a metric: name one with --metric.")
-    for name in aggregates:
-        if name not in guardrails:
-            raise BettestError(f"Unknown metric for --aggregate {name!r}: name it with --metric.")
-    if aggregates:
-        reading["aggregates"] = aggregates
+    if own:
+        reading["of_guardrails"] = own
     return reading
 
 
 def _click_option(name: str, option: Option) -> Decorator:
-    repeatable = option.kind == "texts" or name in ("where", "aggregate")
+    repeatable = option.kind == "texts" or name in ("where", *_FOR_ONE_OR_ALL)
     text = option.help.partition(" In Python")[0]
     by_kind: dict[str, dict[str, Any]] = {
         "switch": {"is_flag": True},

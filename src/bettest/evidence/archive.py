@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import Moments
 from bettest.values.distribution import Array, Index, Mask
 from bettest.values.metric import Metric
@@ -59,6 +60,10 @@ class Archive:
         parts: The same units by their segments or other labels and their day, if they have any.
         with_movers: The same experiments with the units that were seen in two arms, in no known
             order: first all in one of their arms, and then all in the other.
+        cohorts: The units by how much of the metric's window they have completed, if it has one.
+            Where an open window says nothing, they include units that `arms` leaves out.
+        trigger_differs: If only units that met a trigger were kept: for each experiment, whether
+            the arms met it at different rates, beyond chance.
     """
 
     kind: Kind
@@ -70,6 +75,8 @@ class Archive:
     without_outliers: "Archive | None" = None
     parts: Parts | None = None
     with_movers: tuple["Archive", ...] = ()
+    cohorts: Cohorts | None = None
+    trigger_differs: Mask | None = None
 
     @classmethod
     def of_estimates(cls, lift: ArrayLike, standard_error: ArrayLike) -> Self:
@@ -111,12 +118,15 @@ class Archive:
         chosen[experiments] = True
         kept = chosen[self.experiment]
 
+        place = kept.cumsum() - 1
+
         def renumbered(days: Days) -> Days:
-            return days._replace(arm=(kept.cumsum() - 1)[days.arm])
+            return days._replace(arm=place[days.arm])
 
         days = self.days and self.days.select(kept[self.days.arm])
         parts = self.parts and self.parts.select(kept[self.parts.cells.arm])
-        trimmed = self.without_outliers
+        cohorts = self.cohorts and self.cohorts.select(kept[self.cohorts.arm])
+        trimmed, differs = self.without_outliers, self.trigger_differs
         return replace(
             self,
             arms=self.arms[kept],
@@ -125,6 +135,8 @@ class Archive:
             without_outliers=None if trimmed is None else trimmed.select(experiments),
             parts=parts and parts._replace(cells=renumbered(parts.cells)),
             with_movers=tuple(other.select(experiments) for other in self.with_movers),
+            cohorts=cohorts and replace(cohorts, arm=place[cohorts.arm]),
+            trigger_differs=None if differs is None else differs[experiments],
         )
 
     def between(self, first: float, last: float) -> "Archive":
@@ -133,6 +145,7 @@ class Archive:
         days = self.days.select((self.days.day >= first) & (self.days.day <= last))
         arms, parts = days.moments.pool(days.arm, len(self.arms)), self.parts
         parts = parts and parts.select((parts.day >= first) & (parts.day <= last))
-        return Archive(
-            self.kind, arms, self.experiment, self.metric, self.covariates, days, None, parts
-        )
+        cohorts = self.cohorts
+        cohorts = cohorts and cohorts.select((cohorts.day >= first) & (cohorts.day <= last))
+        whole = replace(self, without_outliers=None, with_movers=())
+        return replace(whole, arms=arms, days=days, parts=parts, cohorts=cohorts)

@@ -22,12 +22,14 @@ from bettest.evidence.arms import (
 )
 from bettest.evidence.likelihood import Fault, Likelihood, likelihood_of, unit_values
 from bettest.evidence.moments import Moments
+from bettest.evidence.open_windows import day_of_first_verdict
 from bettest.evidence.pairs import Pairs, single_pairs
 from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, finite, positive
 from bettest.values.findings import Finding
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric
+from bettest.values.window import Window
 
 Day = datetime.date | float
 _EPOCH = datetime.date(1970, 1, 1)
@@ -49,6 +51,24 @@ class Breakdown(NamedTuple):
     archive: Archive
 
 
+class FollowUp(NamedTuple):
+    """How far an experiment's users are through its metric's window."""
+
+    window: Window
+    as_of: str | None
+    closed: tuple[int, ...]  # in each arm, the users who have completed it
+    still_open: tuple[int, ...]
+    first_verdict: Day  # the day by whose end enough had completed it, or will have
+    days_to_verdict: float  # zero once they have
+
+
+class Trigger(NamedTuple):
+    """What users did to meet the change, and the same metric over all who were assigned."""
+
+    condition: str
+    everyone: "Experiment"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Experiment(Mapping[str, Arm]):
     """The data of one experiment on one metric, as `read_experiment` returns them.
@@ -62,6 +82,8 @@ class Experiment(Mapping[str, Arm]):
         findings: Rows and users that were left out, and why.
         files: The files that it was read from.
         breakdowns: The same data by each column of segments.
+        as_of: The end of the data, if the metric has a window or one was given.
+        trigger: If only users who met a trigger were kept, that and the data of all users.
 
     Examples:
         >>> import bettest as bt
@@ -80,6 +102,8 @@ class Experiment(Mapping[str, Arm]):
     may_wait: bool = False
     # Dated totals show the test as it stood on each day. Users' rows hold outcomes as known now.
     has_history: bool = False
+    as_of: str | None = None
+    trigger: Trigger | None = None
 
     def __post_init__(self) -> None:
         # Results work from these when they are first asked, so nobody may change them meanwhile.
@@ -128,7 +152,7 @@ class Experiment(Mapping[str, Arm]):
 
     @cached_property
     def history(self) -> tuple[Snapshot, ...]:
-        """The running totals at the end of each day; empty if the data have no dates."""
+        """The totals of those who had joined by each day; empty if the data have no dates."""
         return tuple(
             Snapshot(self.day_named(day), self._totals(self.archive.between(-np.inf, day)))
             for day in self.days
@@ -139,6 +163,21 @@ class Experiment(Mapping[str, Arm]):
         """The archive's days, in order."""
         days = self.archive.days
         return () if days is None else tuple(np.unique(days.day[~np.isnan(days.day)]).tolist())
+
+    @cached_property
+    def follow_up(self) -> FollowUp | None:
+        """Who has completed the metric's window, if it has one with an end."""
+        cohorts, window = self.archive.cohorts, self.metric and self.metric.span
+        if cohorts is None or window is None:
+            return None
+        closed = cohorts.closed_units(len(self))
+        still_open = np.bincount(cohorts.arm, cohorts.moments.count, len(self)) - closed
+        day = day_of_first_verdict(cohorts, len(self))
+        assert self.likelihood.open_windows is not None
+        waiting = self.likelihood.open_windows.waiting
+        wait = max(np.ceil(day + 1 - cohorts.as_of), 1.0) * (waiting[0] or waiting[1:].all())
+        done, rest = (tuple(units.astype(int).tolist()) for units in (closed, still_open))
+        return FollowUp(window, self.as_of, done, rest, self.day_named(day), float(wait))
 
     def day_named(self, day: float) -> Day:
         """One of the archive's days as a date, if it is one."""
@@ -198,7 +237,11 @@ def as_data(data: object, control: object = None) -> Data:
         )
     experiment = data if isinstance(data, Experiment) else Experiment.of_arms(data, control)
     fault = experiment.likelihood.faults.get(0)
-    if fault and not (fault.needs_more_data and experiment.may_wait):
+    # With a window, to wait is the normal course of a test.
+    may_wait = experiment.may_wait or (
+        experiment.follow_up and any(experiment.follow_up.still_open)
+    )
+    if fault and not (fault.needs_more_data and may_wait):
         raise BettestError(fault.worded(experiment.names))
     return experiment
 

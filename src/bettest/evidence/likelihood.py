@@ -16,7 +16,9 @@ from scipy import special
 from bettest.evidence.adjustment import Adjustment, ArmMeans, LinearForm, adjust
 from bettest.evidence.archive import Archive
 from bettest.evidence.arms import is_clearly_nonzero
+from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import TINY, sum_by
+from bettest.evidence.open_windows import FEWEST_CLOSED, OpenWindows, Use
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.evidence.strata import Strata
 from bettest.values.distribution import Array, Mask
@@ -84,6 +86,7 @@ class Likelihood:
         dispersion: For each experiment, the factor on its variances for daily lifts that disagree.
         variance_removed: For each treatment, the share of noise that the covariates removed.
         balance_p_value: For each experiment and covariate, that all arms have one mean.
+        open_windows: What was done with the units whose window is still open.
     """
 
     archive: Archive
@@ -98,13 +101,27 @@ class Likelihood:
     dispersion: Array | None = None
     variance_removed: Array | None = None
     balance_p_value: Array | None = None
+    open_windows: OpenWindows | None = None
 
     @property
     def is_adjusted(self) -> bool:
-        """Whether covariates or strata make any likelihood another than that of the totals."""
+        """Whether any likelihood is another than that of the totals."""
         by_strata = np.any(self.stratified) or np.any(self.within_labels)
         widened = self.dispersion is not None and (self.dispersion > 1).any()
-        return bool(self.archive.covariates or by_strata or widened)
+        is_open = self.open_windows is not None and self.open_windows.use.any()
+        return bool(self.archive.covariates or by_strata or widened or is_open)
+
+    def by_age(self) -> list[Estimates]:
+        """The metric at each of the cohorts' ages, with no covariates. Unknown has a size of 0."""
+        archive, windows = self.archive, self.open_windows
+        assert archive.cohorts is not None and windows is not None
+        by_day, by_label = (_or_none(archive, x) for x in (self.stratified, self.within_labels))
+        found = []
+        for parts in range(1, len(archive.cohorts.ages) + 1):
+            means = windows.means(by_day, by_label, parts)
+            form = LinearForm.of_metric(means, archive.is_ratio)
+            found.append(Estimates(form.value(means), form.variance(means), means.size))
+        return found
 
     @property
     def informative(self) -> Mask:
@@ -167,7 +184,7 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
         return Likelihood(
             archive, _paired(MeanPairs, archive, arms.total[:, 0], arms.comoment[:, 0, 0])
         )
-    has_strata = archive.days is not None or archive.parts is not None
+    has_strata = bool(archive.days or archive.parts or archive.cohorts)
     if archive.kind == "conversions" and not (has_strata or archive.covariates):
         pairs = _paired(CountPairs, archive, arms.total[:, 0], arms.count)
         return Likelihood(archive, pairs, _without_visitors(archive))
@@ -186,6 +203,9 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
     widening = np.ones(len(arms)) if dispersion is None else dispersion[archive.experiment]
 
     faults, faulty = _faults_of(archive, means, plain.variance(means), found, adjustment)
+    if strata.open_windows is not None:
+        faults |= _still_waiting(archive, strata.open_windows.waiting)
+        faulty |= strata.open_windows.waiting
     estimates = None
     if archive.kind == "conversions":
         altered = strata.standardised | (form.weights != plain.weights).any(axis=1)
@@ -209,6 +229,7 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
         dispersion=dispersion,
         variance_removed=removed,
         balance_p_value=adjustment and adjustment.balance_p_value,
+        open_windows=strata.open_windows,
     )
 
 
@@ -234,6 +255,10 @@ class _Stratification:
         if self._labels is not None:
             self.differs_by_label = self._labels.split_differs_within_days()
             self.within_labels = self._standardise(self._labels, self.differs_by_label)
+        self.open_windows = None
+        if archive.cohorts is not None:
+            self.open_windows = OpenWindows(archive, archive.cohorts, whole and whole.open_windows)
+            self._weight(self.open_windows, archive.cohorts)
 
     def _standardise(self, strata: Strata, wanted: Mask) -> Mask:
         """Compare the wanted experiments within these strata, and say which could be."""
@@ -241,12 +266,36 @@ class _Stratification:
             return wanted
         within = strata.standardised()
         matched = wanted & (within.size[self._archive.controls] > 0)
-        arms = matched[self._archive.experiment]
-        fields = zip(within, self.means, strict=True)
-        self.means = ArmMeans(*(np.where(arms, new.T, old.T).T for new, old in fields))
-        self.compared = np.where(arms, within.size, self.compared)
-        self.standardised |= arms
+        self._take(within, matched)
         return matched
+
+    def _take(self, means: ArmMeans, experiments: Mask) -> None:
+        arms = experiments[self._archive.experiment]
+        fields = zip(means, self.means, strict=True)
+        self.means = ArmMeans(*(np.where(arms, new.T, old.T).T for new, old in fields))
+        self.compared = np.where(arms, means.size, self.compared)
+        self.standardised |= arms
+
+    def _weight(self, windows: OpenWindows, cohorts: Cohorts) -> None:
+        """Allow for open windows, whose outcomes so far favour a change that hurries people."""
+        archive, is_open = self._archive, windows.use != Use.NONE_IS_OPEN
+        if not is_open.any():
+            return
+        by_day, by_label = (_or_none(archive, x) for x in (self.split_changed, self.within_labels))
+        compared, means = self.compared, windows.means(by_day, by_label)
+        self._take(means, is_open)
+        # Arms that are only waiting have days in common all the same.
+        is_waiting = sum_by(archive.experiment, windows.waiting, len(archive)) > 0
+        self.compared = np.where(is_waiting[archive.experiment], compared, self.compared)
+        # Nor can such days' lifts be expected to agree with the others'.
+        first_open, still_open = np.full(len(archive), np.inf), cohorts.select(~cohorts.is_closed)
+        np.minimum.at(first_open, archive.experiment[still_open.arm], still_open.day)
+        first_open = first_open[archive.experiment]
+        if days := archive.days:
+            self._days = Strata(archive, days.select(days.day < first_open[days.arm]))
+        if parts := archive.parts:
+            cells = parts.cells
+            self._labels = Strata(archive, cells.select(parts.day < first_open[cells.arm]))
 
     def dispersion(self, form: LinearForm, mean: Array) -> Array | None:
         """Each experiment's factor on its variances, which is one unless its days disagree."""
@@ -260,6 +309,10 @@ class _Stratification:
         if self._whole is not None and self._whole.dispersion is not None:
             factor = np.maximum(factor, self._whole.dispersion)
         return factor
+
+
+def _or_none(archive: Archive, experiments: Mask | None) -> Mask:
+    return np.zeros(len(archive), dtype=bool) if experiments is None else experiments
 
 
 def unit_values(archive: Archive) -> tuple[Array, Array]:
@@ -460,6 +513,18 @@ def _controls_near_zero(archive: Archive, found: Estimates) -> dict[int, Fault]:
         )
         for experiment in unclear
     }
+
+
+def _still_waiting(archive: Archive, arms: Mask) -> dict[int, Fault]:
+    """The experiments with an arm in which too few have completed the window."""
+    message = (
+        f"Fewer than {FEWEST_CLOSED} users of {{arm}} have completed the window, so its last part "
+        "cannot be measured yet."
+    )
+    experiments = archive.experiment[arms]
+    places = arms.nonzero()[0] - archive.controls[experiments]
+    pairs = reversed(list(zip(experiments.tolist(), places.tolist(), strict=True)))
+    return {experiment: Fault(arm, message) for experiment, arm in pairs}
 
 
 def _without_visitors(archive: Archive) -> dict[int, Fault]:

@@ -83,6 +83,10 @@ class Moments:
             np.where(kept[:, None, None], self.comoment, 0),
         )
 
+    def of_variables(self, places: Sequence[int]) -> "Moments":
+        """The same cells, with some of the variables."""
+        return Moments(self.count, self.total[:, places], self.comoment[:, places][:, :, places])
+
     def pool(self, group: Index, groups: int) -> "Moments":
         """The moments of the cells' unions, where `group` numbers each cell's union from zero."""
         count, total = sum_by(group, self.count, groups), sum_by(group, self.total, groups)

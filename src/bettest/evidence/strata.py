@@ -145,33 +145,53 @@ class Strata:
         units = self._by_experiment(count)[self._archive.experiment]
         return self._by_arm(count) / np.maximum(units, 1)
 
-    def standardised(self) -> ArmMeans:
-        """Every arm's means over the same mix of days. A size of zero says that there is none.
+    def standardised(self, parts: Array | None = None, observed: Mask | None = None) -> ArmMeans:
+        """Each treatment's means beside the control's, over the days that the two shared.
 
-        A day weighs 1 / Σ 1/n over the arms, which for two arms gives Mantel and Haenszel's
-        ratio. A day on which an arm had nobody weighs nothing.
+        A day weighs 1 / (1/n + 1/m) for their sizes, which gives Mantel and Haenszel's ratio. A
+        size of zero says that they shared none.
+
+        Args:
+            parts: Matrices that give parts of the archive's variables from the cells' own. Each
+                part is averaged on its own, and the averages are added.
+            observed: For each cell and part, whether that part of its units is known.
         """
-        archive, cells, count = self._archive, self._days.moments, self._count
-        present = count > 0
-        per_unit = 1 / np.where(present, count, np.inf)
-        arms = sum_by(archive.experiment, archive.arms.count > 0, len(archive))
-        whole = (self._by_stratum(present) == arms[self._experiment]) & self._usable()
-        weight = whole / np.maximum(self._by_stratum(per_unit), TINY)
-        total_weight = np.maximum(sum_by(self._experiment, weight, len(archive)), TINY)
-        weight = (weight / total_weight[self._experiment])[self._stratum]
-
+        archive, arm, stratum, count = self._archive, self._arm, self._stratum, self._count
+        cells = self._days.moments
+        if parts is None or observed is None:
+            parts, observed = np.eye(cells.total.shape[1])[None], np.ones((len(arm), 1), bool)
         # A single unit has no spread, and a difference of running totals none to trust.
         borrowed = (count < 2) | self._days.from_running_totals
-        covariance = np.where(
-            borrowed[:, None, None], archive.arms.covariance[self._arm], cells.covariance
-        )
-        noise = weight**2 * per_unit
-        total_noise = self._by_arm(noise)
-        return ArmMeans(
-            self._by_arm(weight[:, None] * cells.mean),
-            self._by_arm(noise[:, None, None] * covariance),
-            1 / np.where(total_noise > 0, total_noise, np.inf),
-        )
+        whole = archive.arms if len(parts) == 1 else cells.pool(arm, len(archive.arms))
+        covariance = np.where(borrowed[:, None, None], whole.covariance[arm], cells.covariance)
+        per_unit = 1 / np.where(count > 0, count, np.inf)
+
+        def averaged(weight: Array, source: Index) -> ArmMeans:
+            """For each arm, the means of the cells `source` under the weights of its own cells."""
+            share = weight[:, None] * observed
+            share /= np.maximum(self._by_arm(share), TINY)[arm]
+            loadings = np.einsum("cp,pvw->cvw", share, parts)
+            noise = loadings @ covariance[source] @ loadings.transpose(0, 2, 1)
+            inverse_size = self._by_arm(share[:, -1] ** 2 * per_unit[source])
+            return ArmMeans(
+                self._by_arm(np.einsum("cvw,cw->cv", loadings, cells.mean[source])),
+                self._by_arm(noise * per_unit[source, None, None]),
+                1 / np.where(inverse_size > 0, inverse_size, np.inf),
+            )
+
+        is_control = arm == archive.controls[archive.experiment[arm]]
+        control_cell = np.zeros(len(self._experiment), dtype=np.intp)
+        control_cell[stratum[is_control]] = is_control.nonzero()[0]
+        beside = self._by_stratum(count * is_control)[stratum]
+        weight = count * beside / np.maximum(count + beside, TINY)
+        weight *= self._usable()[stratum] & ~is_control
+        heaviest = np.zeros(len(self._experiment))
+        np.maximum.at(heaviest, stratum, weight)
+        weight = np.where(is_control, heaviest[stratum], weight)
+        own = averaged(weight, np.arange(len(arm)))
+        if len(archive.arms) == 2 * len(archive):
+            return own
+        return _against_one_control(archive, own, averaged(weight, control_cell[stratum]))
 
     def _usable(self) -> Mask:
         """For each stratum, whether its experiment's days are groups of units at all."""
@@ -217,6 +237,34 @@ class Strata:
         days, arms = self._days_and_arms(used)
         degrees = np.where(days > 0, self._by_experiment(used) - days - arms + 1, 0)
         return Dispersion(statistic, degrees)
+
+
+def _against_one_control(archive: Archive, own: ArmMeans, beside: ArmMeans) -> ArmMeans:
+    """Restate each treatment against the control's means over all days.
+
+    `beside` has the control's means over each treatment's days. The treatment keeps its lift over
+    those, and takes on the noise that they have beyond that of all days.
+    """
+    control = archive.controls[archive.experiment]
+    is_scaled = (beside.mean != 0) & (own.mean[control] * beside.mean > 0)
+    is_scaled[:, 2 if archive.is_ratio else 1 :] = False  # a covariate has no lift, and is shifted
+    divisor = np.where(is_scaled, beside.mean, 1)
+    scale, ratio = (np.where(is_scaled, x / divisor, 1) for x in (own.mean[control], own.mean))
+
+    def scaled(factor: Array, covariance: Array) -> Array:
+        return factor[:, :, None] * covariance * factor[:, None, :]
+
+    covariance = scaled(scale, own.covariance)
+    excess = scaled(ratio, scaled(scale, beside.covariance) - own.covariance[control])
+    is_sound = (np.einsum("avv->av", covariance + 2 * excess) >= 0).all(axis=1)
+    sizes = np.maximum([own.size, beside.size, own.size[control]], TINY)
+    size = 1 / (1 / sizes[0] + np.maximum(1 / sizes[1] - 1 / sizes[2], 0))
+    shared = own.size > 0
+    return ArmMeans(
+        (own.mean[control] + scale * (own.mean - beside.mean)) * shared[:, None],
+        (covariance + excess * is_sound[:, None, None]) * shared[:, None, None],
+        size * shared,
+    )
 
 
 def day_of_split_change(cells: Days, arms: int) -> float:

@@ -97,7 +97,8 @@ def _knows_names(
 ) -> Callable[[str], bool]:
     """A test of whether a cell is a usual name of a column, or one that the caller gave."""
     given: list[object] = [carry, *options.values(), *where_texts(options.get("where"))]
-    given += [text for one in metrics for text in (one.column, one.per, one.where, one.covariates)]
+    given += [text for one in metrics for text in (one.column, one.per, one.where, one.after)]
+    given += [one.covariates for one in metrics]
     texts = [text for one in given for text in (one if isinstance(one, tuple) else [one])]
     parts = (
         re.split(rf"{OPERATOR.pattern}| and ", text) for text in texts if isinstance(text, str)
@@ -127,7 +128,9 @@ class Assembly:
         if "other_arm" in frame:
             self._counts = (frame["other_arm"] == "").to_numpy()
         self.arms = arms = frame.drop_duplicates(whose).rename_axis("cell").reset_index()
-        self.totals = self._pooled(cells.moments.only(self._counts), self.of_cell, len(arms))
+        self._is_unknown = self._with_unknown_outcomes()
+        known = cells.moments.only(self._counts & ~self._is_unknown)
+        self.totals = self._pooled(known, self.of_cell, len(arms))
         problems = frame["problem"].dropna().groupby(self.of_cell[frame["problem"].notna()]).first()
         if not many:
             _raise_first(problems)
@@ -147,6 +150,18 @@ class Assembly:
         sound = is_sound.nonzero()[0]
         self.usable = sound[np.lexsort((~is_control[sound], experiment[sound]))]
         self._experiment = np.cumsum(is_control[self.usable]) - 1
+
+    def _with_unknown_outcomes(self) -> Mask:
+        """The cells whose window is open, if they say nothing until it closes.
+
+        While an arm has too few others to be analyzed they stay, and the experiment waits.
+        """
+        cohorts = self.cells.cohorts
+        if cohorts is None or len(cohorts.ages) > 1:
+            return np.zeros(len(self._frame), dtype=bool)
+        closed = np.bincount(self.of_cell, cohorts.moments.count * cohorts.is_closed * self._counts)
+        fewest = pd.Series(closed).groupby(self.arms["experiment"]).transform("min").to_numpy()
+        return np.asarray(~cohorts.is_closed & (fewest[self.of_cell] >= 2))
 
     @property
     def names(self) -> list[str]:
@@ -174,6 +189,9 @@ class Assembly:
             archive = replace(
                 archive, with_movers=tuple(self._archive(one, experiment) for one in either)
             )
+        if (trigger := self.cells.trigger) is not None:
+            theirs = self.arms["experiment"].to_numpy()[self.usable[archive.controls]]
+            archive = replace(archive, trigger_differs=trigger.differs[theirs])
         return archive
 
     def breakdowns(self) -> Iterator[Breakdown]:
@@ -195,7 +213,11 @@ class Assembly:
 
     def _archive(self, arm: Index, experiment: Index) -> Archive:
         """Pool the cells by `arm`, which is -1 for those that are left out."""
-        cells, used = self.cells, arm >= 0
+        cells = self.cells
+        cohorts = cells.cohorts and replace(cells.cohorts, arm=arm, stratum=self._strata)
+        cohorts = cohorts and cohorts.select(arm >= 0)
+        arm = np.where(self._is_unknown, -1, arm)
+        used = arm >= 0
         totals = self._pooled(cells.moments[used], arm[used], len(experiment))
         days = None
         if "day" in self._frame and self._frame["day"].nunique() <= MAX_DAYS:
@@ -205,9 +227,8 @@ class Assembly:
             labelled = self._days(arm, self._strata.astype(float))
             day = self._frame.get("day", pd.Series(np.nan, self._frame.index)).groupby(self._strata)
             parts = Parts(columns, labelled, day.first().to_numpy(float)[labelled.day.astype(int)])
-        return Archive(
-            cells.kind, totals, experiment, cells.metric, cells.covariates, days, None, parts
-        )
+        described = cells.kind, totals, experiment, cells.metric, cells.covariates
+        return Archive(*described, days=days, parts=parts, cohorts=cohorts)
 
     @cached_property
     def _strata(self) -> Index:

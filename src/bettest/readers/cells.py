@@ -3,17 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from bettest.evidence.archive import Kind
+from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import Moments
 from bettest.readers.names import listing, words
 from bettest.readers.schema import Keys
 from bettest.readers.tables import Frame
-from bettest.values.distribution import Array, Index
+from bettest.values.distribution import Array, Index, Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.findings import Check
 from bettest.values.metric import Metric
@@ -22,6 +24,13 @@ MAX_SEGMENTS = 500
 ARCHIVE_ADVICE = "analyze each with --by (analyze_many in Python)"
 # The label of a user who has several, with no times to say which came first.
 SEVERAL = "(several)"
+
+
+class Triggered(NamedTuple):
+    """What is known of all who were assigned, when only those who met a trigger count."""
+
+    differs: Mask  # for each experiment, whether its arms met the trigger at different rates
+    everyone: "Cells | None"  # the metric over all of them, in a single experiment
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +52,9 @@ class Cells:
         doubt: The question to ask about the dates, if the day cannot be told from the month.
         comparisons: The table's own rows, if each is one comparison.
         of_users: Whether they were summed from rows of users or events, and not from totals.
+        cohorts: The same cells by age, if the metric has a window. They have no arms or strata yet.
+        as_of: The end of the data, if the metric has a window or one was given.
+        trigger: If only the units that met a trigger were kept, what became of the others.
     """
 
     metric: Metric | None
@@ -60,6 +72,9 @@ class Cells:
     doubt: str | None = None
     comparisons: Frame | None = None
     of_users: bool = False
+    cohorts: Cohorts | None = None
+    as_of: str | None = None
+    trigger: Triggered | None = None
 
 
 def number_groups(frame: pd.DataFrame, keys: Sequence[str]) -> Index:

@@ -1,11 +1,12 @@
 """One experiment, from any table."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Unpack, cast
 
-from bettest.evidence.experiment import Experiment
+from bettest.evidence.experiment import Experiment, Trigger
 from bettest.readers.assembly import Assembly, read_cells
-from bettest.readers.cells import ARCHIVE_ADVICE, CHECKS
+from bettest.readers.cells import ARCHIVE_ADVICE, CHECKS, Cells
 from bettest.readers.names import listing
 from bettest.readers.options import ArchiveOptions, ReadOptions, Source
 from bettest.values.errors import BettestError, option
@@ -62,17 +63,21 @@ def read_experiments(
     """
     given = cast(ArchiveOptions, checked(ReadOptions, options))
     found, files = read_cells(source, list(map(as_metric, metrics)), given, many=False)
-    experiments = []
-    for cells in found:
-        arms = Assembly(cells, given, many=False)
-        experiment = Experiment(
-            tuple(arms.names),
-            arms.archive(),
-            tuple(cells.notes),
-            findings_of(cells, CHECKS),
-            files,
-            tuple(arms.breakdowns()),
-            has_history="day" in cells.frame and not cells.of_users,
-        )
-        experiments.append(experiment)
-    return experiments
+    return [_experiment(cells, given, files) for cells in found]
+
+
+def _experiment(cells: Cells, options: ArchiveOptions, files: tuple[Path, ...]) -> Experiment:
+    arms, trigger = Assembly(cells, options, many=False), None
+    if cells.trigger is not None and cells.trigger.everyone is not None:
+        trigger = Trigger(str(options["trigger"]), _experiment(cells.trigger.everyone, options, ()))
+    return Experiment(
+        tuple(arms.names),
+        arms.archive(),
+        tuple(cells.notes),
+        findings_of(cells, CHECKS),
+        files,
+        tuple(arms.breakdowns()),
+        has_history="day" in cells.frame and not cells.of_users,
+        as_of=cells.as_of,
+        trigger=trigger,
+    )

@@ -50,8 +50,30 @@ class ReadOptions(TypedDict, total=False):
     date: Annotated[
         _Text, Option("When users joined: dates, timestamps or days since the start; '' for none.")
     ]
-    event_time: Annotated[
-        _Text, Option("When events happened, beside assignments; '' to count every event.")
+    event_time: Annotated[_Text, Option("When events happened; '' to count every event.")]
+    window: Annotated[
+        _Text,
+        Option(
+            "For how long each user is followed, for each metric that does not say: 72h, 14d, "
+            "7d..8d or open. The command also takes it for one metric, as revenue=14d.",
+            metavar="[METRIC=]AGES",
+        ),
+    ]
+    as_of: Annotated[
+        object,
+        Option(
+            "The end of the data, to which every table is wound back. A date means the end of "
+            "that day. By default, each table of events ends at its latest time.",
+            "other",
+            "TIME",
+        ),
+    ]
+    trigger: Annotated[
+        _Text,
+        Option(
+            "Keep the users who met the change, as event=saw_banner, and follow them from then.",
+            metavar="CONDITION",
+        ),
     ]
     time_zone: Annotated[
         _Text,

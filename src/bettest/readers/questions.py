@@ -13,7 +13,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from bettest.evidence.archive import Archive, Days
+from bettest.evidence.archive import Archive, Days, Parts
 from bettest.evidence.moments import Moments
 from bettest.evidence.strata import Strata
 from bettest.readers import names as says
@@ -216,7 +216,9 @@ def _refuse_a_hidden_ramp(schema: UnitSchema) -> None:
         has_changed = False
         keys = schema.keys._replace(date=name, segments=(), subjects=(), carry=None)
         with suppress(BettestError):  # a column that cannot be read as times shows no ramp
-            has_changed = _split_changes(replace(schema, keys=keys, measures=(), events={}))
+            has_changed = _split_changes(
+                replace(schema, keys=keys, measures=(), events={}, trigger=None)
+            )
         if has_changed and name not in used:
             raise BettestError(
                 f"The arms' shares change with {name!r}. If it says when users joined, give --date "
@@ -228,14 +230,27 @@ def _refuse_a_hidden_ramp(schema: UnitSchema) -> None:
 def _split_changes(schema: UnitSchema) -> bool:
     cells = sum_units(Units(schema), [])
     by = [schema.table.alias(name) for name in schema.keys.by]
-    cells = cells[cells["fate"] <= Fate.MOVED].sort_values([*by, "arm"])
-    cells = cells.groupby([*by, "arm", "day"], dropna=False, as_index=False)["units"].sum()
-    arm = number_groups(cells, [*by, "arm"])
+    archive = counts_by_day(cells[(cells["fate"] <= Fate.MOVED) & cells["day"].notna()], by)
+    assert archive.days is not None
+    return bool(Strata.of(archive, archive.days).split_changed().any())
+
+
+def counts_by_day(cells: pd.DataFrame, by: list[str], label: str | None = None) -> Archive:
+    """An archive of the units alone: in each arm, by day, and by the values of any `label`."""
+    cells = cells.sort_values([*by, "arm"])
+    arm, units = number_groups(cells, [*by, "arm"]), cells["units"].to_numpy()
     experiment = number_groups(cells.drop_duplicates([*by, "arm"]), by)
-    moments = Moments.of_counts(0 * cells["units"], cells["units"])
-    days = Days(arm, cells["day"].to_numpy(), moments, dated=False)
-    archive = Archive("conversions", moments.pool(arm, len(experiment)), experiment, days=days)
-    return bool(Strata.of(archive, days).split_changed().any())
+    moments = Moments.of_counts(0 * units, units)
+
+    def strata(*columns: str) -> Days:
+        stratum = number_groups(cells, [name for name in columns if name in cells])
+        keys, cell = np.unique(np.c_[arm, stratum], axis=0, return_inverse=True)
+        return Days(keys[:, 0], 1.0 * keys[:, 1], moments.pool(cell.ravel(), len(keys)), False)
+
+    labelled = strata("day", label) if label else None
+    parts = labelled and Parts((str(label),), labelled, labelled.day)
+    arms = moments.pool(arm, len(experiment))
+    return Archive("conversions", arms, experiment, days=strata("day"), parts=parts)
 
 
 def _refuse_to_combine(units: Units, variable: Variable, metric: str, found: pd.DataFrame) -> None:
@@ -276,7 +291,7 @@ def about_the_outcome(units: Units, sums: MetricSums, found: pd.DataFrame) -> li
     if not present:
         raise BettestError(f"The column {column!r} has no values.")
     if not (lowest.any() or highest.any()):
-        _refuse_a_misspelling(units.columns[outcome.table], (*outcome.condition, *outcome.where))
+        refuse_a_misspelling(units.columns[outcome.table], (*outcome.condition, *outcome.where))
     is_named, is_amount = schema.metrics_are_named, says.is_amount(column)
     if outcome.combine == "flag" and not (
         are_flags or is_named or schema.unit or "unit" in schema.options
@@ -322,7 +337,7 @@ def about_the_outcome(units: Units, sums: MetricSums, found: pd.DataFrame) -> li
     return [f"No user has a zero for {column!r}. {advice}"] * is_amount
 
 
-def _refuse_a_misspelling(columns: Columns, conditions: tuple[Condition, ...]) -> None:
+def refuse_a_misspelling(columns: Columns, conditions: tuple[Condition, ...]) -> None:
     """No row meets the conditions. That may be right, unless a value is nearly the one given."""
     for name, sign, value in conditions:
         if (

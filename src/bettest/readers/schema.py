@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, cast, get_args
 
 from bettest.readers import names as says
-from bettest.readers.conditions import Conditions, parse, parse_where
+from bettest.readers.conditions import Condition, Conditions, parse, parse_where
 from bettest.readers.figures import Figures, counts_conversions, find_figures, missing_figures
 from bettest.readers.names import USUAL, Roles, find_column, key, listing, matching_columns
 from bettest.readers.options import ArchiveOptions
@@ -18,6 +18,7 @@ from bettest.readers.tables import ASSIGNMENTS, EVENTS, Table
 from bettest.readers.times import holds_dates
 from bettest.values.errors import BettestError, one_of, option
 from bettest.values.metric import Aggregate, Metric
+from bettest.values.window import Window, as_window, days_in
 
 # Beside those that a metric may declare:
 #   "flag"   any, as the column's name suggests, provided that it holds only 0 and 1
@@ -48,6 +49,13 @@ class Keys(NamedTuple):
         return list(dict.fromkeys(name for name in names if name is not None))
 
 
+class Step(NamedTuple):
+    """Something that a user did: a row of one table that meets a condition."""
+
+    table: str
+    condition: Conditions
+
+
 class Variable(NamedTuple):
     """One number for each unit, from its rows in one table that meet `where`."""
 
@@ -56,6 +64,9 @@ class Variable(NamedTuple):
     combine: Combine
     condition: Conditions = ()
     where: Conditions = ()
+    window: Window | None = None  # None if it is open
+    after: Step | None = None
+    lookback: float | None = None  # it is of so many days before assignment
 
 
 class Measure(NamedTuple):
@@ -69,7 +80,21 @@ class Measure(NamedTuple):
     @property
     def variables(self) -> list[Variable]:
         """In the order of the moments."""
-        return [self.outcome, *filter(None, [self.denominator]), *self.covariates]
+        return [*self.measured, *self.covariates]
+
+    @property
+    def measured(self) -> list[Variable]:
+        """The outcome and any denominator."""
+        return [self.outcome, *filter(None, [self.denominator])]
+
+    @property
+    def covariate_names(self) -> list[str]:
+        """Those that were named, and then those of a lookback."""
+        metric = self.metric
+        earlier = (
+            f"{name} in the {metric.lookback} before" for name in (metric.column, metric.per)
+        )
+        return [*metric.covariates, *earlier][: len(self.covariates)]
 
 
 class Events(NamedTuple):
@@ -90,7 +115,9 @@ class UnitSchema:
     Attributes:
         table: The table that says who was in which arm. Variables call it `ASSIGNMENTS`.
         unit: The column of the ids that were assigned, or `None` if each row is a unit.
-        events: The other tables that the metrics use, by name.
+        events: The other tables that the metrics use, by name. Where ages matter, one table of
+            both arms and events is here too.
+        trigger: What a unit must have done to count.
     """
 
     table: Table
@@ -101,11 +128,28 @@ class UnitSchema:
     events: Mapping[str, Events]
     options: ArchiveOptions
     metrics_are_named: bool
+    trigger: Step | None = None
 
     @property
     def variables(self) -> list[Variable]:
         """Those of all the metrics, each once."""
         return list(dict.fromkeys(one for measure in self.measures for one in measure.variables))
+
+    @property
+    def needs_an_end(self) -> bool:
+        """Whether it matters when the data end."""
+        return "as_of" in self.options or any(variable.window for variable in self.variables)
+
+    def is_timed(self, variable: Variable) -> bool:
+        """Whether each of its rows has an age."""
+        return variable.table in self.events and self.events[variable.table].time is not None
+
+    def ages_of(self, measure: Measure) -> tuple[float, ...]:
+        """The ages at which a windowed metric is known. Only a total grows part by part."""
+        if (window := measure.outcome.window) is None:
+            return ()
+        grows = (self.is_timed(x) and x.combine not in ("mean", "max") for x in measure.measured)
+        return window.ages if all(grows) else (window.end,)
 
 
 @dataclass(frozen=True)
@@ -143,8 +187,6 @@ def schema_of(
             one_of(metric.table, f"table for {metric.label!r}", [*tables])
     if len(tables) > 1:
         return _with_assignments(tables, metrics, options, many, carry)
-    if "event_time" in options:
-        raise BettestError(f"{option('event_time')} is for events beside {option('assignments')}.")
     (table,) = tables.values()
     roles = Roles(table.names, options, [carry])
     where, unit = parse_where(options.get("where"), table.names), _unit(table, roles)
@@ -158,7 +200,52 @@ def schema_of(
     outcomes = [one.column for measure in measures for one in measure.variables if one.column]
     keys = _keys(roles, options, outcomes, many, carry)
     keys = keys._replace(date=_time_of_joining(table, roles, outcomes))
-    return UnitSchema(table, where, keys, unit, measures, {}, options, bool(metrics))
+    trigger = _step({ASSIGNMENTS: table}, options.get("trigger"), "trigger")
+    schema = UnitSchema(table, where, keys, unit, measures, {}, options, bool(metrics), trigger)
+    if options.get("event_time") or (is_a_log(schema) and _needs_ages(schema)):
+        return _with_assignments({EVENTS: table, ASSIGNMENTS: table}, metrics, options, many, carry)
+    return _with_times(schema)
+
+
+def is_a_log(schema: UnitSchema) -> bool:
+    """Whether one table of both arms and outcomes is asked about as a log of events is."""
+    conditions = [x for one in schema.variables for x in (*one.condition, *one.where)]
+    conditions += schema.trigger.condition if schema.trigger else ()
+    is_of_events = any(says.is_kind_of_event(condition.column) for condition in conditions)
+    is_of_events |= any(one.after or one.lookback for one in schema.variables)
+    has_times = schema.keys.date is not None and schema.options.get("event_time") != ""
+    return is_of_events and has_times and schema.unit is not None and not schema.events
+
+
+def _needs_ages(schema: UnitSchema) -> bool:
+    is_ordered = any(one.after or one.lookback for one in schema.variables)
+    return is_ordered or schema.needs_an_end or schema.trigger is not None
+
+
+def _with_times(schema: UnitSchema) -> UnitSchema:
+    """The schema, if its tables have the times that its metrics and options need."""
+    options, windowed = schema.options, [one for one in schema.variables if one.window]
+    if schema.keys.date is None and (windowed or "as_of" in options):
+        raise BettestError(
+            f"{'A window' if windowed else option('as_of')} needs the time at which each user "
+            f"joined, and the table has none that is known: name it with {option('date')}."
+        )
+    for variable in schema.variables:
+        steps = [variable, variable.after] if variable.after else [variable]
+        if (variable.after or variable.lookback) and not all(
+            step.table in schema.events and schema.events[step.table].time for step in steps
+        ):
+            raise BettestError(
+                f"{option('after' if variable.after else 'lookback')} needs the times of events "
+                f"and of assignment: name them with {option('event_time')} and {option('date')}."
+            )
+        is_untimed = variable.table != ASSIGNMENTS and not schema.is_timed(variable)
+        if is_untimed and "as_of" in options and not variable.window:
+            raise BettestError(
+                f"The {variable.table} have no times, so they cannot be wound back: name them "
+                f"with {option('event_time')}, or drop {option('as_of')}."
+            )
+    return schema
 
 
 def _unit(table: Table, roles: Roles) -> str | None:
@@ -200,7 +287,8 @@ def _keys(
 
 def _needs_users(metric: Metric, names: Sequence[str]) -> bool:
     is_of_rows = parse(metric.column, names, "metric") or _means_rows(metric.column, names)
-    return bool(is_of_rows or metric.per or metric.covariates or metric.cap or metric.aggregate)
+    is_adjusted = metric.covariates or metric.lookback or metric.cap
+    return bool(is_of_rows or is_adjusted or metric.per or metric.aggregate or metric.after)
 
 
 def _are_totals(
@@ -260,6 +348,13 @@ def _totals(
     usual = sorted(set(others) & set(roles.usual("date")), key=lambda n: (key(n) != "date", n))
     periods = (name for name in others if says.is_period(name) or holds_dates(table, name))
     date = roles.one("date", usual[:1] or [*filter(None, [next(periods, None)])])
+    for name in ("event_time", "trigger"):
+        if options.get(name):
+            raise BettestError(f"{option(name)} needs rows of users or events, not totals.")
+    if "as_of" in options:
+        if date is None:
+            raise BettestError(f"{option('as_of')} needs dates: name them with {option('date')}.")
+        where += (Condition(date, "<=", str(options["as_of"]).strip()),)
     return TotalsSchema(table, where, keys._replace(date=date), roles, own, figures, options)
 
 
@@ -324,7 +419,12 @@ def _with_assignments(
             "date", [n for n in other_times(users, used) if not says.is_of_an_account(n)]
         )
     experiments = (*keys.by, *keys.subjects)
-    filters = _filters(tables, options, joined_on=(*experiments, unit))
+    # A log that is its own assignments is filtered as one table.
+    joined_on = users.names if tables.get(EVENTS) is users else (*experiments, unit)
+    filters = _filters(tables, options, joined_on)
+    trigger = _step(tables, options.get("trigger"), "trigger")
+    steps = filter(None, [trigger, *(variable.after for variable in variables)])
+    used_by: list[Variable | Step] = [*variables, *steps]
     events = {
         name: Events(
             tables[name],
@@ -333,12 +433,29 @@ def _with_assignments(
             tuple(column for column in experiments if column in tables[name].names),
             _time_of_events(tables[name], roles[name], used) if date else None,
         )
-        for name in dict.fromkeys(variable.table for variable in variables)
+        for name in dict.fromkeys(
+            [*(one.table for one in variables), *(one.table for one in steps)]
+        )
         if name != ASSIGNMENTS
     }
     keys = keys._replace(date=date)
     where = filters[ASSIGNMENTS]
-    return UnitSchema(users, where, keys, unit, measures, events, options, bool(metrics))
+    return _with_times(
+        UnitSchema(users, where, keys, unit, measures, events, options, bool(metrics), trigger)
+    )
+
+
+def _step(tables: Mapping[str, Table], text: str | None, role: str, home: str = "") -> Step | None:
+    """A condition, or a column of true and false, in the table `home` or whichever has it."""
+    if text is None:
+        return None
+    if not (home and _has(tables[home], text)):
+        # A value that only one table holds cannot decide, so its name may be put in front.
+        home, dot, rest = text.partition(".")
+        text, home = (rest, home) if dot and home in tables else (text, _home(tables, text, role))
+    names = tables[home].names
+    condition = parse(text, names, role) or (Condition(find_column(names, text, role), "=", "1"),)
+    return Step(home, condition)
 
 
 def _roles_beside_others(table: Table, options: ArchiveOptions, carry: str | None) -> Roles:
@@ -437,7 +554,25 @@ def _measures(
         for metric in metrics
     ]
     is_person = unit is None or says.is_person(unit)
+    metrics = _told_apart([with_window(metric, options) for metric in metrics])
     return tuple(_measure(tables, metric, is_person) for metric in metrics)
+
+
+def with_window(metric: Metric, options: ArchiveOptions) -> Metric:
+    """The metric, with the window of the options unless it has its own."""
+    window = as_window(options.get("window"))
+    return metric if metric.window or window is None else replace(metric, window=str(window))
+
+
+def _told_apart(metrics: Sequence[Metric]) -> list[Metric]:
+    """Name the metrics that differ only in when they are measured, as retention's days do."""
+    labels = [metric.label for metric in metrics]
+    return [
+        replace(metric, name=f"{metric.label}{metric.timing}")
+        if labels.count(metric.label) > 1 and not metric.name
+        else metric
+        for metric in metrics
+    ]
 
 
 def _usual_metric(tables: Mapping[str, Table], options: ArchiveOptions) -> Metric:
@@ -504,6 +639,12 @@ def _measure(tables: Mapping[str, Table], metric: Metric, is_person: bool) -> Me
         covariates.append(
             _variable(ASSIGNMENTS, users, name, "covariates")._replace(combine="first")
         )
+    if metric.lookback is not None:
+        days = days_in(metric.lookback, "lookback")
+        covariates += [one._replace(lookback=days) for one in (outcome, denominator) if one]
+    window = None if metric.span is None or metric.span.is_open else metric.span
+    outcome = outcome._replace(window=window, after=_step(tables, metric.after, "after", home))
+    denominator = denominator and denominator._replace(window=window)
     return Measure(metric, outcome, denominator, tuple(covariates))
 
 
@@ -525,9 +666,11 @@ def _home(tables: Mapping[str, Table], text: str, role: str, where: str | None =
     events = [name for name in having if name != ASSIGNMENTS]
     events = [name for name in events if _has(tables[name], where or text)] or events
     if len(events) > 1:
+        mend = f"give the metric a table, as in table={events[0]!r}"
+        if role in ("trigger", "after"):
+            mend = f"put one in front, as in '{events[0]}.{text}'"
         raise BettestError(
-            f"{text!r} could come from each of the tables {listing(events)}: give the metric a "
-            f"table, as in table={events[0]!r}."
+            f"{text!r} could come from each of {listing(events)}: {mend}."
         )
     if having:
         return (events or having)[0]

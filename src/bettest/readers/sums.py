@@ -15,6 +15,7 @@ import pandas as pd
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import number_groups, without_rounding
 from bettest.readers.parsing import as_count
+from bettest.readers.parts import values_by_age
 from bettest.readers.schema import Measure, Variable
 from bettest.readers.tables import ASSIGNMENTS, Query, fetch
 from bettest.readers.units import Fate, Units
@@ -34,12 +35,12 @@ class MetricSums:
     """What the query adds up for one metric, and the moments that follow from it.
 
     The variables are the outcome, any denominator and the covariates, and then a mark for each
-    covariate that may be missing.
+    covariate that may be missing. With a window, the first two follow again for each earlier age.
     """
 
     def __init__(self, units: Units, measure: Measure, name: str) -> None:
         self.measure, self.name, self._units = measure, name, units
-        measured = [measure.outcome, *filter(None, [measure.denominator])]
+        measured = measure.measured
         self._may_be_missing = any(map(units.may_be_missing, measured))
         self.marked = [one for one in measure.covariates if units.may_be_missing(one)]
         self._origins = [*map(self._origin, measure.variables), *[0.0] * len(self.marked)]
@@ -47,6 +48,11 @@ class MetricSums:
         if self._may_be_missing and len(measured) > 1:
             has_both = ~self._values[0].is_null() & ~self._values[1].is_null()
             self._values = [nw.when(has_both).then(value) for value in self._values]
+        self._earlier: list[nw.Expr] = []
+        if len(units.schema.ages_of(measure)) > 1:
+            by_age = zip(*(values_by_age(one, units.names[one]) for one in measured), strict=True)
+            self._earlier = [value for values in by_age for value in self._capped(list(values))]
+        self._origins += [0.0] * len(self._earlier)
 
     def _origin(self, variable: Variable) -> float:
         """What is subtracted from a variable before it is squared, which only spares digits."""
@@ -58,9 +64,7 @@ class MetricSums:
         is_far = len(numbers) > 1 and abs(numbers.mean()) > _FAR_FROM_ZERO * numbers.std()
         return float(numbers[0]) if is_far else 0.0
 
-    @property
-    def _is_over_the_cap(self) -> nw.Expr:
-        outcome = nw.col(self._units.names[self.measure.outcome])
+    def _is_over_the_cap(self, outcome: nw.Expr) -> nw.Expr:
         return ((outcome > nw.col(f"{self.name}_cap")) & (outcome != 0)).fill_null(False)
 
     def _capped(self, values: list[nw.Expr]) -> list[nw.Expr]:
@@ -70,7 +74,7 @@ class MetricSums:
         cap = nw.col(f"{self.name}_cap")
         shrunk = [cap, *(value * cap / values[0] for value in values[1:])]
         return [
-            nw.when(self._is_over_the_cap).then(less).otherwise(value)
+            nw.when(self._is_over_the_cap(values[0])).then(less).otherwise(value)
             for less, value in zip(shrunk, values, strict=True)
         ]
 
@@ -85,25 +89,35 @@ class MetricSums:
         others += [as_count(covariates[one].is_null()).cast(nw.Float64) for one in self.marked]
         if self._may_be_missing:
             others = [nw.when(~measured[0].is_null()).then(value) for value in others]
-        pairs = zip([*measured, *others], self._origins, strict=True)
+        pairs = zip([*measured, *others, *self._earlier], self._origins, strict=True)
         values = [value - origin if origin else value for value, origin in pairs]
         sums = {f"{name}_count": measured[0].count() if self._may_be_missing else nw.len()}
         sums |= {f"{name}_{place}": value.sum() for place, value in enumerate(values)}
         for one, two in combinations_with_replacement(range(len(values)), 2):
-            sums[f"{name}_{one}_{two}"] = (values[one] * values[two]).sum()
+            if (product := self._product(one, two)) not in sums:
+                sums[product] = (values[one] * values[two]).sum()
         for place, value in enumerate(measured):
             sums |= {f"{name}_{place}_min": value.min(), f"{name}_{place}_max": value.max()}
         if self.measure.metric.cap is not None:
-            sums[f"{name}_capped"] = as_count(self._is_over_the_cap).sum()
+            outcome = nw.col(self._units.names[self.measure.outcome])
+            sums[f"{name}_capped"] = as_count(self._is_over_the_cap(outcome)).sum()
             sums[f"{name}_cap_max"] = nw.col(f"{name}_cap").max()
         return sums
+
+    def _product(self, one: int, two: int) -> str:
+        """The aggregate of two variables' product. Who had converted by one age has by the next."""
+        one, two = sorted([one, two])
+        ages = range(len(self._origins) - len(self._earlier), len(self._origins))
+        if self.is_surely_a_flag and two in ages and (one == 0 or one in ages):
+            return f"{self.name}_{one or two}"
+        return f"{self.name}_{one}_{two}"
 
     def moments(self, cells: pd.DataFrame) -> Moments:
         """From the aggregates that came back."""
         name, places = self.name, range(len(self._origins))
         count = cells[f"{name}_count"].to_numpy()
         sums = cells[[f"{name}_{place}" for place in places]].to_numpy()
-        pairs = [f"{name}_{min(one, two)}_{max(one, two)}" for one in places for two in places]
+        pairs = [self._product(one, two) for one in places for two in places]
         products = cells[pairs].to_numpy().reshape(-1, len(places), len(places))
         rounding = count[:, None] * np.finfo(float).eps * np.einsum("cvv->cv", products)
         return without_rounding(Moments.of_sums(count, sums, products, self._origins), rounding)

@@ -68,6 +68,7 @@ class Time(NamedTuple):
         dated: Whether they count from 1970.
         doubt: The question to ask if the day cannot be told from the month. Until it is settled,
             the dates are read so that they lie closest together.
+        zone: That in which days are cut, if it has a name.
     """
 
     name: str
@@ -75,6 +76,7 @@ class Time(NamedTuple):
     instant: nw.Expr | None = None
     dated: bool = True
     doubt: str | None = None
+    zone: datetime.tzinfo | None = None
 
     def sure(self) -> "Time":
         """The same, for a use that depends on the order of the times."""
@@ -133,10 +135,10 @@ def read_time(columns: Columns, name: str) -> Time:
     time = columns.add(f"{table.alias(name)}_time", nw.when(is_real).then(time))
     if not is_zoned:
         instant = None if zone is None else time - _offset(zone, time, is_local=True)
-        return Time(name, time, instant, doubt=doubt)
+        return Time(name, time, instant, doubt=doubt, zone=zone)
     instant = time if offset is None else columns.add(f"{table.alias(name)}_utc", time - offset)
     clock = time if zone is None else instant + _offset(zone, instant, is_local=False)
-    return Time(name, clock, instant, doubt=doubt)
+    return Time(name, clock, instant, doubt=doubt, zone=zone)
 
 
 def day_of(clock: nw.Expr) -> nw.Expr:

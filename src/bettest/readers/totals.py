@@ -32,6 +32,7 @@ from bettest.readers.repeats import Repeats, arms_that_are_sums, read_repeats, s
 from bettest.readers.schema import Keys, TotalsSchema
 from bettest.readers.tables import Frame, fetch
 from bettest.readers.times import DAY, Time, read_time
+from bettest.readers.windows import totals_by_age
 from bettest.values.errors import BettestError, finite, option, positive, whole
 from bettest.values.metric import Metric
 
@@ -72,7 +73,8 @@ def read_totals(schema: TotalsSchema, *, many: bool) -> list[Cells]:
             )
         if metric is not None and metric.where is not None:
             chosen = chosen & fetched.kept[metric.where]
-        results.append(_cells(schema, fetched, figures, fetched.cells[chosen], metric, many))
+        cells = _cells(schema, fetched, figures, fetched.cells[chosen], metric, many)
+        results.append(totals_by_age(cells, schema.options, fetched.time))
     return results
 
 

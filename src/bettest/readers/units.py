@@ -7,17 +7,27 @@ gives a zero in its place.
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import Literal
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from bettest.evidence.arms import MAX_ARMS, check_arm_count
+from bettest.readers.clocks import Clock, Timeline
 from bettest.readers.conditions import kept_by, meets
 from bettest.readers.names import is_summary, key
 from bettest.readers.parsing import Columns, Misfit, as_count, looked_up, tidy_labels
-from bettest.readers.schema import Events, UnitSchema, Variable
+from bettest.readers.parts import (
+    Parts,
+    combined,
+    figures_of,
+    of_single_rows,
+    parts_by_age,
+    parts_of,
+    ticks,
+    time_of_outcome,
+)
+from bettest.readers.schema import Events, Measure, Step, UnitSchema, Variable, is_a_log
 from bettest.readers.tables import (
     ASSIGNMENTS,
     SAMPLE,
@@ -27,15 +37,12 @@ from bettest.readers.tables import (
     in_engine_of,
     share_an_engine,
 )
-from bettest.readers.times import DAY, Time, day_of, read_time
-from bettest.values.errors import BettestError, option
+from bettest.readers.times import DAY, day_of, read_time
+from bettest.values.errors import BettestError
 
 # An arm's code and a time in microseconds share one 64-bit integer.
 _ARM_CODES = 2048
 _AFTER_ALL_TIMES = 48_000 * DAY
-
-# Figures of each row by name, each with the way in which a unit's rows give one.
-Parts = dict[str, tuple[nw.Expr, Literal["min", "max", "sum", "count"]]]
 
 
 class Fate(IntEnum):
@@ -47,6 +54,7 @@ class Fate(IntEnum):
     NO_ARM = 3
     NO_ID = 4
     UNKNOWN = 5  # has events, and is not among the assignments
+    NOT_TRIGGERED = 6
 
 
 class Units:
@@ -56,8 +64,10 @@ class Units:
         columns: The typed columns of each table.
         arms: The arms' names. The query has each one's place here plus one.
         time: When units joined, if that is known.
+        timeline: The times of all the tables, if that is known.
         repeats: Whether a unit may have several rows in the table of arms.
         names: What the query calls each variable.
+        completed: For each windowed metric, its column of how many parts a unit has completed.
         keys: Its columns that say whose a row is. The table's labels go by their aliases.
         counts: Its columns that count rows, and reasons for doubt.
     """
@@ -76,14 +86,36 @@ class Units:
         self._kept = kept_by(self._own, schema.where)
         self.arms, self.arm = self._arm_codes()
         self.time = read_time(self._own, schema.keys.date) if schema.keys.date else None
+        self.timeline = self.time and Timeline(schema, self.columns, self.time)
+        self._clocks = self.timeline.clocks if self.timeline else {}
+        self._kept = self._as_of(ASSIGNMENTS, self._kept)
+        steps = filter(None, [schema.trigger, *(one.after for one in schema.variables)])
+        self._steps = {step: meets(self.columns[step.table], step.condition) for step in steps}
+        self._growing = {
+            one for x in schema.measures if len(schema.ages_of(x)) > 1 for one in x.measured
+        }
+        # With no window, it matters how long these take.
+        self._unwindowed = {
+            measure.outcome
+            for measure in schema.measures
+            if measure.metric.window is None
+            if schema.is_timed(measure.outcome) or is_a_log(schema)
+        }
         self.repeats = schema.unit is not None and not self._has_distinct_ids(schema.unit)
         alike = [self._plainest(variable) for variable in schema.variables]
         self.names = {one: f"v{alike.index(self._plainest(one))}" for one in schema.variables}
         self._ids_are_text = any(_are_text(one, schema.table) for one in schema.events.values())
+        self._filters = {
+            name: self._as_of(name, kept_by(self.columns[name], events.where))
+            for name, events in schema.events.items()
+        }
         units = self._hosted(schema.table, self._assigned())
+        if schema.trigger is not None:
+            units = self._with_trigger(units, schema.trigger)
         for number, name in enumerate(schema.events):
             units = self._with_events(units, name, number)
-        self.query = self._with_values(units)
+        self.completed: dict[Measure, str] = {}
+        self.query = self._with_follow_up(self._with_values(units))
 
     def rows(self, **figures: nw.Expr) -> Query:
         """Some figures of each row that the filter keeps in the table of arms."""
@@ -96,6 +128,13 @@ class Units:
     def is_combined(self, variable: Variable) -> bool:
         """Whether a unit may have several rows for it."""
         return self.repeats or variable.table != ASSIGNMENTS
+
+    def _as_of(self, table: str, kept: nw.Expr | None) -> nw.Expr | None:
+        """A table's filter, with the rows that came after `as_of` left out too."""
+        if self.timeline is None or self.timeline.as_of is None or table not in self._clocks:
+            return kept
+        is_by = self._clocks[table].is_by(self.timeline.as_of)
+        return is_by if kept is None else kept & is_by
 
     def _plainest(self, variable: Variable) -> Variable:
         """The sum of one row is that row, so an engine need add up only one of the two."""
@@ -151,15 +190,20 @@ class Units:
         parts: Parts = {"rows": (nw.lit(1), "sum"), "arm": (self.arm, "min")}
         parts |= {column: (own.label(name), "min") for column, name in labels.items()}
         for variable in variables:
-            parts |= self._parts(variable, own)
+            parts |= parts_of(variable, self.names[variable], own)
         if self.time is not None:
             parts["day"] = self._if_in_an_arm(day_of(self.time.clock)), "min"
+            parts |= self._times_of_joining()
             self.keys.append("day")
+            for one in self._unwindowed.intersection(variables):
+                parts |= time_of_outcome(one, self.names[one], parts, self._clocks[one.table].exact)
+        if schema.trigger is not None and schema.trigger.table == ASSIGNMENTS:
+            parts["trigger_rows"] = as_count(self._steps[schema.trigger]), "sum"
         parts["misfits"] = as_count(own.any_misfit()), "max"
         self.keys += labels
         ids = {"unit": self._ids(own, schema.unit)} if schema.unit is not None else {}
         if not self.repeats:
-            units = self.rows(**ids, **_of_single_rows(parts))
+            units = self.rows(**ids, **of_single_rows(parts))
             fate = nw.when(nw.col("arm").is_null()).then(Fate.NO_ARM.value).otherwise(0)
             return units.with_columns(fate=fate)
 
@@ -169,11 +213,11 @@ class Units:
         parts |= {f"{name}_max": (parts[name][0], "max") for name in ("arm", *labels, *covariates)}
         parts["rows_with_arms"] = self.arm, "count"
         parts |= self._order_of_arms()
-        rows = self.rows(**ids, **{name: figure for name, (figure, _) in parts.items()})
+        rows = self.rows(**ids, **figures_of(parts))
         if self.time is not None and (firsts := firsts + covariates):
             both_ends = [*firsts, *(f"{name}_max" for name in firsts)]
             rows = _only_in_first_rows(rows, both_ends, [*self._by, "unit"])
-        units = self._with_first_arm(_combined(rows, [*self._by, "unit"], parts))
+        units = self._with_first_arm(combined(rows, [*self._by, "unit"], parts))
         self.keys += ["other_arm", *(f"{name}_varies" for name in labels)]
         self.counts += ["rows_with_arms", *(f"{name}_varies" for name in covariates)]
         varies = {
@@ -184,6 +228,14 @@ class Units:
 
     def _if_in_an_arm(self, figure: nw.Expr) -> nw.Expr:
         return nw.when(~self.arm.is_null()).then(figure)
+
+    def _times_of_joining(self) -> Parts:
+        """When a unit was assigned, exactly and as a day. A trigger may start its clock later."""
+        if ASSIGNMENTS not in self._clocks:
+            return {}
+        clock = self._clocks[ASSIGNMENTS]
+        exact, day = self._if_in_an_arm(clock.exact), self._if_in_an_arm(clock.day)
+        return {"start": (exact, "min"), "start_day": (day, "min")}
 
     def _order_of_arms(self) -> Parts:
         """The least of time × codes + arm gives the lowest arm at the earliest time, and so on."""
@@ -214,30 +266,6 @@ class Units:
             fate = nw.when(test).then(graver.value).otherwise(fate)
         return units.with_columns(fate=fate, arm=lowest, other_arm=highest)
 
-    def _parts(self, variable: Variable, columns: Columns) -> Parts:
-        """What must be known of a unit's rows to give a variable, and to doubt it."""
-        name, combine = self.names[variable], variable.combine
-        if variable.column is not None:
-            value = columns.number(variable.column)
-        else:
-            met = meets(columns, variable.condition) if variable.condition else None
-            value = (nw.lit(1) if met is None else as_count(met)).cast(nw.Float64)
-        if combine == "count" and variable.column and self.schema.options.get("blank_as_zero"):
-            value = value.fill_null(0.0)
-        if combine == "any" and variable.column:
-            value = as_count(value != 0).cast(nw.Float64)
-        if variable.where:
-            value = nw.when(meets(columns, variable.where)).then(value)
-        if combine == "first":
-            return {name: (value, "min")}
-        if combine == "count":
-            return {name: (value, "sum" if variable.condition else "count")}
-        parts: Parts = {name: (value, "sum" if combine in ("sum", "mean") else "max")}
-        parts[f"{name}_rows"] = value, "count"
-        if combine == "flag":
-            parts[f"{name}_stray"] = nw.when((value != 0) & (value != 1)).then(1), "count"
-        return parts
-
     def _ids(self, columns: Columns, name: str) -> nw.Expr:
         """A column of ids, in the one type in which all the tables are joined."""
         ids = columns.ids(name)
@@ -245,37 +273,51 @@ class Units:
             ids = ids.cast(nw.Int64)
         return ids.cast(nw.String) if self._ids_are_text else ids
 
+    def _event_rows(self, name: str, step: Step | None = None, **figures: nw.Expr) -> Query:
+        """The events that count, or those of a step, with their ids and times."""
+        events, columns = self.schema.events[name], self.columns[name]
+        kept = self._filters[name]
+        if step is not None:
+            kept = self._steps[step] if kept is None else kept & self._steps[step]
+        figures |= {self._table.alias(column): columns.label(column) for column in events.shared}
+        figures["id"] = self._ids(columns, events.ids)
+        if clock := self._clocks.get(name):
+            figures |= {"event": clock.exact, "event_day": clock.day}
+        return self._hosted(events.table, columns.select(kept, figures))
+
     def _with_events(self, units: Query, name: str, number: int) -> Query:
         """The units with the parts of one table's variables, and rows for the events of none."""
-        events, columns, alias = self.schema.events[name], self.columns[name], self._table.alias
-        kept, parts = kept_by(columns, events.where), Parts()
-        for variable in (one for one in self.names if one.table == name):
-            parts |= self._parts(variable, columns)
-        measured = list(parts)
-        ids = {alias(column): columns.label(column) for column in events.shared}
-        ids["id"] = self._ids(columns, events.ids)
-        time, start = {}, None
-        if events.time is not None and self.time is not None:
-            time["time"], start = _comparable_times(columns, events.time, self.time)
-        parts[f"events{number}"] = nw.lit(1), "sum"
-        parts[f"misfits{number}"] = as_count(columns.any_misfit()), "max"
-        figures = ids | time | {part: figure for part, (figure, _) in parts.items()}
-        rows = self._hosted(events.table, columns.select(kept, figures))
+        events, columns, clock = (
+            self.schema.events[name],
+            self.columns[name],
+            self._clocks.get(name),
+        )
+        variables = [one for one in self.names if one.table == name]
+        own = {one: parts_of(one, self.names[one], columns) for one in variables}
+        parts: Parts = {part: how for some in own.values() for part, how in some.items()}
+        counts: Parts = {
+            f"events{number}": (nw.lit(1), "sum"),
+            f"misfits{number}": (as_count(columns.any_misfit()), "max"),
+        }
+        rows = self._event_rows(name, **figures_of(parts | counts))
 
-        keys = [*map(alias, events.shared), "unit"]
-        if start is None and events.assigned_ids == self.schema.unit:
-            rows = rows.rename({"id": "unit"})
+        shared = list(map(self._table.alias, events.shared))
+        if clock is None and events.assigned_ids == self.schema.unit:
+            rows, keys = rows.rename({"id": "unit"}), [*shared, "unit"]
         else:
-            keys = [*self._by, "unit"]
-            rows = rows.join(self._starts(events, start), on=list(ids), how="left")
+            starts, keys = self._starts(events, self.schema.trigger), [*self._by, "unit"]
+            for step in dict.fromkeys(one.after for one in variables if one.after):
+                starts = self._with_first(starts, step, self._name_of(step), self.schema.trigger)
+            rows = rows.join(starts, on=[*shared, "id"], how="left")
             rows = rows.with_columns(unit=nw.when(nw.col("is_known") > 0).then(nw.col("unit")))
-        if start is not None:
-            is_early = (nw.col("time") < nw.col("start")).fill_null(False)
-            counted = {part: nw.when(~is_early).then(nw.col(part)) for part in measured}
-            rows = rows.with_columns(**counted, **{f"early{number}": as_count(is_early)})
-            parts[f"early{number}"] = as_count(is_early), "sum"
-        self.counts += [part for part in parts if part not in measured]
-        sums = _combined(rows, keys, parts)
+        if clock is not None:
+            parts = {}
+            for variable, some in own.items():
+                parts |= self._in_their_window(variable, some, clock)
+            doubts = _doubts_on_times(own, clock, number)
+            rows, counts = rows.with_columns(**figures_of(parts | doubts)), counts | doubts
+        self.counts += counts
+        sums = combined(rows, keys, parts | counts)
 
         # The rows that an earlier join added for events of no unit must match none of these.
         is_assigned = nw.col("rows").fill_null(0) > 0
@@ -285,19 +327,102 @@ class Units:
         fate = nw.when(is_assigned).then(nw.col("fate")).otherwise(Fate.UNKNOWN.value)
         return joined.with_columns(fate=fate)
 
-    def _starts(self, events: Events, start: nw.Expr | None) -> Query:
-        """For each id that events may have: its unit, and when it was first assigned."""
+    def _in_their_window(self, variable: Variable, parts: Parts, clock: Clock) -> Parts:
+        """A variable's parts from the events of the right ages alone, and those that need ages."""
+        name, age, window = self.names[variable], _since("start", clock), variable.window
+        counts = (_since("assigned", clock) >= 0).fill_null(True) & (age >= 0).fill_null(True)
+        if variable.lookback is not None:
+            counts = _since("assigned", clock).is_between(-ticks(variable.lookback), 0, "left")
+        elif window is not None:
+            counts &= age.is_between(ticks(window.start), ticks(window.end), "left")
+        if variable.after is not None:
+            step = self._name_of(variable.after)
+            counts &= (nw.col(f"{step}_rows") > 0) & (_since(step, clock) >= 0)
+        kept: Parts = {x: (nw.when(counts).then(nw.col(x)), how) for x, (_, how) in parts.items()}
+        if variable in self._growing:
+            return kept | parts_by_age(variable, name, kept, age)
+        if variable in self._unwindowed:
+            return kept | time_of_outcome(variable, name, kept, age)
+        return kept
+
+    def _name_of(self, step: Step) -> str:
+        return f"step{list(self._steps).index(step)}"
+
+    def _starts(self, events: Events, trigger: Step | None) -> Query:
+        """For each id that events may have: its unit, its assignment and its clock's start."""
         ids, unit = self._ids(self._own, events.assigned_ids), self.schema.unit or ""
         parts: Parts = {
             "unit": (self._ids(self._own, unit), "min"),
             "is_known": (self.arm, "count"),
+            **(times := self._times_of_joining()),
         }
-        if start is not None:
-            parts["start"] = self._if_in_an_arm(start), "min"
         if self.repeats or events.assigned_ids != unit:
-            rows = self.rows(id=ids, **{name: figure for name, (figure, _) in parts.items()})
-            return self._hosted(self._table, _combined(rows, [*self._by, "id"], parts))
-        return self._hosted(self._table, self.rows(id=ids, **_of_single_rows(parts)))
+            rows = combined(self.rows(id=ids, **figures_of(parts)), [*self._by, "id"], parts)
+        else:
+            rows = self.rows(id=ids, **of_single_rows(parts))
+        starts = self._hosted(self._table, rows)
+        if not times:
+            return starts
+        starts = starts.with_columns(assigned=nw.col("start"), assigned_day=nw.col("start_day"))
+        if events.assigned_ids != unit:
+            # A unit has one window, which its first member opens.
+            earliest = (nw.col(name).min().over(*self._by, "unit") for name in times)
+            starts = starts.with_columns(earliest)
+        return starts if trigger is None else self._from_trigger(starts, trigger)
+
+    def _with_first(self, units: Query, step: Step, name: str, trigger: Step | None) -> Query:
+        """Add how often each unit took a step since its clock started, and when it first did."""
+        events, clock = self.schema.events[step.table], self._clocks.get(step.table)
+        ids, keys = [*map(self._table.alias, events.shared), "id"], [*self._by, "unit"]
+        rows = self._event_rows(step.table, step).join(self._starts(events, trigger), on=ids)
+        first = {f"{name}_rows": nw.len()}
+        if clock is not None:
+            rows = rows.filter(_since("assigned", clock) >= 0, _since("start", clock) >= 0)
+            first |= {name: nw.col("event").min(), f"{name}_day": nw.col("event_day").min()}
+        return units.join(rows.group_by(keys).agg(**first), on=keys, how="left")
+
+    def _from_trigger(self, units: Query, trigger: Step) -> Query:
+        """Start each unit's clock at its first trigger, where that has a time."""
+        if trigger.table == ASSIGNMENTS:
+            return units
+        units = self._with_first(units, trigger, "trigger", None)
+        if trigger.table not in self._clocks:
+            return units
+        later = {}
+        for part in ("", "_day"):
+            start, met = nw.col(f"start{part}"), nw.col(f"trigger{part}")
+            later[f"start{part}"] = nw.when(met > start).then(met).otherwise(start)
+        return units.with_columns(**later)
+
+    def _with_trigger(self, units: Query, trigger: Step) -> Query:
+        """Set aside the units that never met the trigger."""
+        fate, never = nw.col("fate"), nw.col("trigger_rows").fill_null(0) == 0
+        is_out = never & (fate <= Fate.UNORDERED.value)
+        self.keys += ["start_day"] * bool(self._clocks)
+        fate = nw.when(is_out).then(Fate.NOT_TRIGGERED.value).otherwise(fate)
+        return self._from_trigger(units, trigger).with_columns(fate=fate)
+
+    def _with_follow_up(self, units: Query) -> Query:
+        """How much of each window a unit has completed and, with none, whether it was late."""
+        added = {}
+        for variable in self._unwindowed:
+            name = self.names[variable]
+            age = nw.col(f"{name}_time") - (nw.col("start") if variable.table == ASSIGNMENTS else 0)
+            has_any = (nw.col(name) != 0).fill_null(False)
+            added[f"{name}_done"] = as_count(has_any)
+            added[f"{name}_late"] = as_count(has_any & (age > DAY).fill_null(False))
+        self.counts += added
+        windows: dict[object, str] = {}
+        for measure in self.schema.measures:
+            if self.timeline is None or not (ages := self.schema.ages_of(measure)):
+                continue
+            tables = frozenset(variable.table for variable in measure.measured)
+            self.completed[measure] = windows.setdefault((tables, ages), f"completed{len(windows)}")
+            followed = nw.min_horizontal(map(self.timeline.follow_up, tables))
+            passed = (nw.when(followed >= ticks(age)).then(1).otherwise(0) for age in ages)
+            added[self.completed[measure]] = nw.sum_horizontal(passed)
+        self.keys += windows.values()
+        return units.with_columns(**added) if added else units
 
     def _hosted(self, table: Table, rows: Query) -> Query:
         """A table's rows in the engine of the first events, where they are copied if need be."""
@@ -337,17 +462,23 @@ class Units:
         return bool(is_said or (may_have_no_rows and variable.combine != "mean"))
 
 
-def _of_single_rows(parts: Parts) -> Mapping[str, nw.Expr]:
-    """What `_combined` would give if no two rows shared their keys."""
+def _since(moment: str, clock: Clock) -> nw.Expr:
+    """How long after one of its unit's moments each event came. With only dates, in whole days."""
+    if clock.has_only_dates:
+        return (nw.col("event_day") - nw.col(f"{moment}_day")) * DAY
+    return nw.col("event") - nw.col(moment)
+
+
+def _doubts_on_times(variables: Mapping[Variable, Parts], clock: Clock, number: int) -> Parts:
+    """The events that are too early to be of use, and those that lack a time which is needed."""
+    lookback = max((ticks(one.lookback or 0) for one in variables), default=0)
+    is_early = (_since("assigned", clock) < -lookback).fill_null(False)
+    values = [nw.col(next(iter(parts))).fill_null(0) != 0 for parts in variables.values()]
+    matters = nw.any_horizontal(values or [nw.lit(True)], ignore_nulls=False)
     return {
-        name: as_count(~figure.is_null()) if how == "count" else figure
-        for name, (figure, how) in parts.items()
+        f"early{number}": (as_count(is_early), "sum"),
+        f"undated{number}": (as_count(matters & nw.col("event").is_null()), "sum"),
     }
-
-
-def _combined(rows: Query, keys: Sequence[str], parts: Parts) -> Query:
-    """One row for all those that share `keys`. They have each part under its own name."""
-    return rows.group_by(keys).agg(getattr(nw.col(name), how)() for name, (_, how) in parts.items())
 
 
 def _only_in_first_rows(rows: Query, names: Sequence[str], unit: Sequence[str]) -> Query:
@@ -376,21 +507,3 @@ def describe_ids(events: Events, users: Table) -> str:
         f"{name!r} of the {what} holds {table.dtype(name)} such as {table.examples(name)[:1]}"
         for table, name, what in columns
     )
-
-
-def _comparable_times(events: Columns, name: str, joined: Time) -> tuple[nw.Expr, nw.Expr]:
-    """The time of an event, and the time from which a user's events count."""
-    time, joined = read_time(events, name).sure(), joined.sure()
-    if time.dated != joined.dated:
-        raise BettestError(
-            f"Of {name!r} in the events and {joined.name!r} in the assignments, one holds dates "
-            f"and the other does not. Name them with {option('event_time')} and {option('date')}, "
-            "or give --event-time '' to count every event."
-        )
-    times = time.clock, joined.clock
-    if time.instant is not None or joined.instant is not None:
-        times = time.in_utc(f"The column {joined.name!r}"), joined.in_utc(f"The column {name!r}")
-    if events.table.kind(name) == "date" or not events.any_row(time.clock % DAY != 0):
-        # An event that has only a date counts if that is the day of the assignment.
-        return time.clock, day_of(joined.clock) * DAY
-    return times

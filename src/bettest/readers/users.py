@@ -7,29 +7,60 @@ import numpy as np
 import pandas as pd
 
 from bettest.evidence.moments import Moments
-from bettest.readers import questions
-from bettest.readers.cells import SEVERAL, Cells, describe_roles, number_experiments, refuse_mixture
+from bettest.readers import questions, windows
+from bettest.readers.cells import (
+    SEVERAL,
+    Cells,
+    Triggered,
+    describe_roles,
+    number_experiments,
+    refuse_mixture,
+)
 from bettest.readers.conditions import notes_on, refuse_if_none_is_kept
 from bettest.readers.parsing import MOST_PASSES, text_of
 from bettest.readers.schema import UnitSchema
 from bettest.readers.sums import MetricSums, sum_units
 from bettest.readers.tables import ASSIGNMENTS
 from bettest.readers.units import Fate, Units, describe_ids
+from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, option
 from bettest.values.metric import Metric
 
 
 def read_users(schema: UnitSchema, *, many: bool) -> list[Cells]:
-    """The cells of each metric, from one query."""
+    """The cells of each metric, from one query. A trigger takes another, over all users."""
     questions.about_the_options(schema)
+    windows.about_the_tables(schema)
     units, metrics, found = _run(schema)
+    cells = _cells(units, metrics, found, many)
+    windows.about_late_outcomes(units, found[found["fate"] <= Fate.MOVED])
+    if schema.trigger is None:
+        return cells
+    differs = windows.trigger_differs(units, found, _experiments(schema, found)[0])
+    everyone: Sequence[Cells | None] = [None] * len(cells)
+    if not many:
+        keys = schema.keys._replace(segments=())
+        everyone = _cells(*_run(replace(schema, keys=keys, trigger=None)), many)
+    pairs = zip(cells, everyone, strict=True)
+    return [replace(one, trigger=Triggered(differs, whole)) for one, whole in pairs]
+
+
+def _experiments(schema: UnitSchema, found: pd.DataFrame) -> tuple[Index, pd.Series]:
+    by = {name: found[schema.table.alias(name)] for name in schema.keys.by}
+    return number_experiments(pd.DataFrame(by, found.index))
+
+
+def _cells(
+    units: Units, metrics: Sequence[MetricSums], found: pd.DataFrame, many: bool
+) -> list[Cells]:
+    schema = units.schema
     table, keys, fate = schema.table, schema.keys, found["fate"]
     if not (fate != Fate.UNKNOWN).any():
         refuse_if_none_is_kept(units.columns[ASSIGNMENTS], schema.where)
     labels = pd.DataFrame(
         {name: _label(found, table.alias(name)) for name in keys.labels}, found.index
     )
-    experiment, problem = number_experiments(labels[list(keys.by)])
+    experiment, problem = _experiments(schema, found)
     names = np.array(["", *units.arms, "(another)"], dtype=object)
     frame = pd.DataFrame({"experiment": experiment, "arm": names[found["arm"].astype(int)]})
     frame["problem"] = problem
@@ -44,7 +75,9 @@ def read_users(schema: UnitSchema, *, many: bool) -> list[Cells]:
     notes = [_describe(schema), *_notes(units, found)]
     is_placed = (fate <= Fate.UNORDERED).to_numpy()
     refuse_mixture(labels.loc[is_placed, list(keys.subjects)], experiment[is_placed], many)
+    windows.about_the_trigger(units, found, many)
     questions.about_the_units(units, found)
+    windows.about_the_times(units, found)
     if (misfits := found.filter(like="misfits").sum(axis=1)[is_placed]).any():
         complaints = (columns.complaint() for columns in units.columns.values())
         frame.loc[misfits.index[misfits > 0], "problem"] = next(filter(None, complaints), None)
@@ -54,7 +87,7 @@ def read_users(schema: UnitSchema, *, many: bool) -> list[Cells]:
         keys,
         frame,
         labels,
-        metrics[0].moments(found),
+        Moments.of_counts([], []),
         notes,
         schema.unit,
         dated=units.time is not None and units.time.dated,
@@ -96,7 +129,8 @@ def _left_out(units: Units, found: pd.DataFrame) -> dict[str, pd.Series]:
         "units_in_two_arms.ordered": found["units"] * (fate == Fate.MOVED),
         "units_in_two_arms": found["units"] * (fate == Fate.UNORDERED),
     }
-    if not units.schema.where:
+    # Those who were assigned after `as_of` may have events before it.
+    if not (units.schema.where or "as_of" in units.schema.options):
         counted["unknown_units"] = events * (fate == Fate.UNKNOWN)
     if units.time is not None:
         counted["missing_dates"] = found["units"] * (found["day"].isna() & (fate <= Fate.MOVED))
@@ -142,13 +176,13 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
                 "--event-time '' to count every event."
             )
         notes += notes_on(units.columns[name], events.where)
-        if unknown and schema.where:
+        if unknown and (schema.where or "as_of" in schema.options):
             notes.append(f"Events of users who were not kept, left out: {unknown:,.0f}.")
         if early:
             notes.append(f"Events before their user's assignment left out: {early:,.0f}.")
         if events.time is None:
             notes.append("Every event counts, since the tables do not both have times.")
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys(notes + windows.notes(units, found)))
 
 
 def _of_metric(
@@ -171,21 +205,28 @@ def _of_metric(
         notes += questions.about_the_outcome(units, sums, sound)
     if measure.metric.cap is not None:
         notes.append(_note_on_the_cap(sums, found[is_kept]))
+    if measure.denominator and measure.denominator.condition and measure.outcome.condition:
+        notes.append(
+            f"{measure.metric.label!r} is a rate among those who reached the step before. If the "
+            "change alters who does, it compares different people: decide on a rate over all users."
+        )
 
     # A mark for missing values is of use only if some are.
     own = len(measure.variables)
     marks = {
-        own + place: f"{measure.metric.covariates[measure.covariates.index(one)]} is missing"
+        own + place: f"{measure.covariate_names[measure.covariates.index(one)]} is missing"
         for place, one in enumerate(sums.marked)
         if moments.total[is_kept, own + place].any()
     }
     used = [*range(own), *marks]
-    moments = Moments(moments.count, moments.total[:, used], moments.comoment[:, used][:, :, used])
+    earlier = range(own + len(sums.marked), moments.total.shape[1])
+    by_age, moments = moments.of_variables([*used, *earlier]), moments.of_variables(used)
     missing = (found["units"] - moments.count) * is_kept
     index = pd.MultiIndex.from_frame(frame[["experiment", "arm"]])
     counts = {**counted, "missing_outcomes": missing}
     is_placed = (found["fate"] <= Fate.UNORDERED).to_numpy()
     are_flags = sums.are_flags(sound)
+    cohorts = windows.cohorts_of(units, measure, found, by_age.only(is_finite))
     return replace(
         shared,
         metric=_as_read(units, sums, found[is_kept]),
@@ -194,7 +235,9 @@ def _of_metric(
         labels=shared.labels[is_placed],
         moments=moments.only(is_finite)[is_placed],
         notes=notes,
-        covariates=(*measure.metric.covariates, *marks.values()),
+        covariates=(*measure.covariate_names, *marks.values()),
+        cohorts=cohorts and cohorts.select(is_placed),
+        as_of=windows.as_of(units, measure),
         counted={name: count.set_axis(index) for name, count in counts.items()},
     )
 

@@ -150,9 +150,13 @@ class Metric:
     @property
     def measured(self) -> str:
         """What was measured, in words for a headline, as in "total revenue a user"."""
-        after = f" after {self.after}" if self.after and not self.name else ""
-        when = f" {self.span.in_words}" if self.span else ""
-        return self._figure.removesuffix(when) + after + when
+        return self._figure.removesuffix(self.timing) + self.timing
+
+    @property
+    def timing(self) -> str:
+        """When an event must happen, as in " after event=cart within 7 days"; "" if at any time."""
+        after = f" after {self.after}" if self.after else ""
+        return after + (f" {self.span.in_words}" if self.span else "")
 
     @property
     def _figure(self) -> str:
