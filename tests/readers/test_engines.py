@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import re
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -10,9 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from bettest import BettestError, Metric, read_experiment
-from bettest.readers.archive import read_archive
-from bettest.readers.experiment import read_experiments
+from bettest import BettestError, Metric
+from bettest.readers import archive, experiment
+
+# Every event counts here. Windows have their own tests.
+read_archive = partial(archive.read_archive, window="open")
+read_experiment = partial(experiment.read_experiment, window="open")
+read_experiments = partial(experiment.read_experiments, window="open")
 
 START = pd.Timestamp("2024-03-08")  # Los Angeles changes its clocks on the 10th
 ARMS = ["control", "o'b\\ [*] É"]
@@ -118,9 +123,9 @@ def test_a_scorecard_of_two_tables_of_events(engine):
     found = read_experiments(
         tables, metrics, assignments=engine(arrow(ASSIGNED)), segments="is_new"
     )
-    for experiment, (_, variables) in zip(found, CASES, strict=True):
-        assert list(experiment) == ARMS
-        assert_moments(experiment.archive.arms, *variables)
+    for one, (_, variables) in zip(found, CASES, strict=True):
+        assert list(one) == ARMS
+        assert_moments(one.archive.arms, *variables)
     revenue = found[0]
     assert [one.kind for one in found[:2]] == ["continuous", "conversions"]
     assert_moments(revenue.archive.without_outliers.arms, REVENUE.drop(8))

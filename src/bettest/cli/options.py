@@ -122,9 +122,7 @@ def _with_metrics(reading: dict[str, Any], guardrails: Sequence[str]) -> dict[st
             reading[name] = values.pop("")
         for column, value in values.items():
             if column not in (*reading.get("metric", ()), *guardrails):
-                raise BettestError(
-                    f"Unknown metric for --{name} {column!r}: add it as --metric."
-                )
+                raise BettestError(f"Unknown metric for --{name} {column!r}: add it as --metric.")
             own.setdefault(column, {})[name] = value
     settings = {name: reading.pop(name) for name in _OF_A_METRIC if name in reading}
     if "metric" in reading:

@@ -18,10 +18,11 @@ from bettest.evidence.archive import Archive
 from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import TINY, sum_by
-from bettest.evidence.open_windows import FEWEST_CLOSED, OpenWindows, Use
+from bettest.evidence.open_windows import OpenWindows, Use
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
 from bettest.evidence.strata import Strata
 from bettest.values.distribution import Array, Mask
+from bettest.values.window import FEWEST_CLOSED
 
 # From this many degrees of freedom on, a Gaussian 95% interval covers at least 94.75%.
 _ENOUGH_DEGREES = 120

@@ -9,15 +9,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from bettest.evidence.adjustment import ArmMeans
+from bettest.evidence.adjustment import ArmMeans, LinearForm
 from bettest.evidence.archive import Archive, Days
 from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import TINY, sum_by
 from bettest.evidence.strata import Strata
 from bettest.values.distribution import Array, Index, Mask
+from bettest.values.window import FEWEST_CLOSED
 
-# An arm has no lift until this many of its units have completed the window, or all have.
-FEWEST_CLOSED = 100
 # The last part is measured on the closed units alone. If all outcomes fell in it, they must be
 # expected to show this many, or its variance could be far too low.
 _FEWEST_OUTCOMES = 20
@@ -87,6 +86,14 @@ class OpenWindows:
             size = late.count * early.count / np.maximum(late.count + early.count, 1)
             differ |= size * (late.mean - early.mean)[:, 0] ** 2 > _UNLIKE**2 * spread + TINY
         return differ
+
+    def complete_units(self, variance: Array) -> Array:
+        """How many units with closed windows would give each arm's metric this variance."""
+        closed = self._cohorts.select(self._cohorts.is_closed)
+        means = ArmMeans.of(closed.moments.pool(closed.arm, len(self._closed)))
+        of_closed = LinearForm.of_metric(means, self._archive.is_ratio).variance(means)
+        is_weighted = (self.use == Use.WEIGHTED)[self._archive.experiment] & (variance > 0)
+        return self._closed * np.where(is_weighted, of_closed / np.maximum(variance, TINY), 1)
 
     def means(self, by_day: Mask, by_label: Mask, parts: int | None = None) -> ArmMeans:
         """Each arm's means over the whole window, or over its first `parts`.

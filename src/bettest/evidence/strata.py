@@ -158,11 +158,11 @@ class Strata:
         """
         archive, arm, stratum, count = self._archive, self._arm, self._stratum, self._count
         cells = self._days.moments
+        whole = archive.arms if parts is None else cells.pool(arm, len(archive.arms))
         if parts is None or observed is None:
             parts, observed = np.eye(cells.total.shape[1])[None], np.ones((len(arm), 1), bool)
         # A single unit has no spread, and a difference of running totals none to trust.
         borrowed = (count < 2) | self._days.from_running_totals
-        whole = archive.arms if len(parts) == 1 else cells.pool(arm, len(archive.arms))
         covariance = np.where(borrowed[:, None, None], whole.covariance[arm], cells.covariance)
         per_unit = 1 / np.where(count > 0, count, np.inf)
 

@@ -1,3 +1,6 @@
+from .ages import by_age as by_age
+from .ages import funnel as funnel
+from .ages import lift_by_age as lift_by_age
 from .densities import betas as betas
 from .densities import joint as joint
 from .densities import rates as rates

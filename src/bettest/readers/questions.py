@@ -62,7 +62,7 @@ def about_the_options(schema: UnitSchema) -> None:
         check_segments(name, len(table.examples(name)))
     if schema.events:
         return
-    if schema.unit is None and "unit" not in options:
+    if schema.unit is None and "unit" not in options and schema.keys.variant:
         _refuse_totals(schema)
     if all(measure.denominator for measure in schema.measures):
         return
@@ -134,9 +134,9 @@ def about_the_units(units: Units, found: pd.DataFrame) -> None:
         raise _is_it_the_unit(schema.unit or "", doubt)
     if moved and units.time is not None:
         units.time.sure()
-    if "unit" not in schema.options:
+    if "unit" not in schema.options and schema.keys.variant:
         _refuse_clusters(units, placed)
-    if units.time is None and "date" not in schema.options:
+    if units.time is None and "date" not in schema.options and schema.keys.variant:
         _refuse_a_hidden_ramp(schema)
     for measure in schema.measures:
         for variable in measure.variables:

@@ -270,7 +270,8 @@ def _keys(
     segments, add_over, by = named("segments"), named("add_over"), named("by")
     variants = [name for name in roles.usual("variant") if name not in (*figures, *segments)]
     variant = roles.one("variant", (variants or roles.usual("variant")) if long else variants[:1])
-    if variant is None and long:
+    # The past has no arms.
+    if variant is None and long and options.get("variant") != "":
         hint = " If each file or sheet is an arm, give --variant file or --variant sheet."
         raise BettestError(f"{roles.question('the variant', 'variant')}{hint}")
     if variant in (*figures, *segments):
@@ -343,6 +344,8 @@ def _totals(
         raise missing_figures(roles)
     columns = [name for one in every for name in one.names]
     keys = _keys(roles, options, columns, many, carry, long=every[0].is_long)
+    if every[0].is_long and keys.variant is None:
+        raise BettestError("These rows are totals, and with no arms they must be users or events.")
     others = [name for name in roles.free if name not in (*columns, *keys.labels, keys.variant)]
     others = [name for name in others if table.kind(name) != "other"]
     usual = sorted(set(others) & set(roles.usual("date")), key=lambda n: (key(n) != "date", n))
@@ -433,9 +436,7 @@ def _with_assignments(
             tuple(column for column in experiments if column in tables[name].names),
             _time_of_events(tables[name], roles[name], used) if date else None,
         )
-        for name in dict.fromkeys(
-            [*(one.table for one in variables), *(one.table for one in steps)]
-        )
+        for name in dict.fromkeys(one.table for one in used_by)
         if name != ASSIGNMENTS
     }
     keys = keys._replace(date=date)
@@ -669,9 +670,7 @@ def _home(tables: Mapping[str, Table], text: str, role: str, where: str | None =
         mend = f"give the metric a table, as in table={events[0]!r}"
         if role in ("trigger", "after"):
             mend = f"put one in front, as in '{events[0]}.{text}'"
-        raise BettestError(
-            f"{text!r} could come from each of {listing(events)}: {mend}."
-        )
+        raise BettestError(f"{text!r} could come from each of {listing(events)}: {mend}.")
     if having:
         return (events or having)[0]
     every_name = list(dict.fromkeys(name for table in tables.values() for name in table.names))

@@ -143,7 +143,11 @@ class Units:
 
     def _arm_codes(self) -> tuple[list[str], nw.Expr]:
         """Arms as small numbers, which engines compare far faster than text, in any spelling."""
-        variant, own = self.schema.keys.variant or "", self._own
+        variant, own = self.schema.keys.variant, self._own
+        if variant is None:
+            # Some engines cannot group by a constant.
+            first = own.as_written(self._table.plain_names[0])
+            return ["everyone"], nw.when(first.is_null()).then(1).otherwise(1).cast(nw.Int32)
         cells, examples = own.label(variant), self._table.examples(variant)
         if len(examples) < 2:  # as in a table that is sorted by arm
             examples += own.distinct(cells, most=SAMPLE)

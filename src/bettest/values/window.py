@@ -7,6 +7,8 @@ from typing import NamedTuple
 from bettest.values import words
 from bettest.values.errors import BettestError
 
+# An arm has no lift until this many of its users have completed the window, or all have.
+FEWEST_CLOSED = 100
 _DAYS_IN = {"min": 1 / 1440, "minute": 1 / 1440, "h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1}
 _DAYS_IN |= {"w": 7, "week": 7}
 _LONGEST = 3650  # days

@@ -19,6 +19,7 @@ from bettest.evidence.experiment import (
     Data,
     DataLike,
     Experiment,
+    FollowUp,
     arm_names,
     as_data,
     likelihood_for,
@@ -27,8 +28,10 @@ from bettest.evidence.moments import TINY
 from bettest.evidence.pairs import lift_with_error
 from bettest.inference.posterior import ExactPosterior, Posterior, Sampling
 from bettest.models.variables import Names, Variable
+from bettest.tasks.analyze.ages import ByAge, by_age_of
 from bettest.tasks.analyze.course import Course, KeepRunning, course_of, keep_running_of
 from bettest.tasks.analyze.decision import Decision
+from bettest.tasks.analyze.dilution import OverAllUsers, over_all_users
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
 from bettest.tasks.analyze.sensitivity import (
     CrossCheck,
@@ -62,7 +65,7 @@ if TYPE_CHECKING:
 
     from bettest.tasks.analyze.segments import Segments
 
-_PARTS = ("sensitivity", "keep_running", "course", "cross_check")
+_PARTS = ("sensitivity", "keep_running", "course", "by_age", "cross_check")
 _SECOND_LOOKS = {"baseline_conflict": "flat_control_prior", "outliers": "without_outliers"}
 
 
@@ -109,6 +112,7 @@ class Analysis(Result):
     for_report: bool = False
     # The treatment whose segments are shown, where a scorecard's is not this metric's candidate.
     segments_of_treatment: int | None = None
+    segmented_metrics: int = 1  # a scorecard's metrics share one budget of false alarms in segments
 
     @property
     def posterior(self) -> Posterior:
@@ -278,6 +282,31 @@ class Analysis(Result):
             return course_of(data, self.decision, self.split)
         return None
 
+    @property
+    def follow_up(self) -> FollowUp | None:
+        """How many users of each arm have completed the window, and when a verdict can come."""
+        return self.data.follow_up if isinstance(self.data, Experiment) else None
+
+    @cached_property
+    def by_age(self) -> ByAge | None:
+        """Each arm's cumulative outcome and the lift by age, if there are a window and times."""
+        data = self.data
+        return by_age_of(data, self._shown_treatment) if isinstance(data, Experiment) else None
+
+    @cached_property
+    def over_all_users(self) -> OverAllUsers | None:
+        """With a trigger, the share of users who met it, and the lift over all users."""
+        if not isinstance(self.data, Experiment) or self.data.trigger is None:
+            return None
+        treatment = self._shown_treatment
+        lift = None if self.problems[treatment] else self.posterior.lifts[treatment]
+        return over_all_users(self.data, lift, self._observed[treatment][0])
+
+    @property
+    def _shown_treatment(self) -> int:
+        chosen = self.segments_of_treatment
+        return self.decision.candidate if chosen is None else chosen
+
     @cached_property
     def segments(self) -> "Segments | None":
         """The candidate's partially pooled lift in each segment, if the data were read by any."""
@@ -285,12 +314,11 @@ class Analysis(Result):
             return None
         from bettest.tasks.analyze.segments import segments_of
 
-        treatment = self.segments_of_treatment
-        if treatment is None:
-            treatment = self.decision.candidate
-        if self.problems[treatment]:
+        if self.problems[treatment := self._shown_treatment]:
             return None
-        return segments_of(self.data, self.decision.criterion, treatment, self.split)
+        return segments_of(
+            self.data, self.decision.criterion, treatment, self.split, self.segmented_metrics
+        )
 
     @cached_property
     def exact_posterior(self) -> ExactPosterior:
@@ -348,6 +376,9 @@ class Analysis(Result):
             row |= figures | self._adjustment(treatment)
             if problem := self.problems[treatment]:
                 row |= dict.fromkeys([*figures, "rate_mean"], math.nan) | {"problem": problem}
+        if follow_up := self.follow_up:
+            for row, closed, rest in zip(rows, follow_up.closed, follow_up.still_open, strict=True):
+                row |= {"window_closed": closed, "window_open": rest}
         if all(self.problems):
             rows[0]["rate_mean"] = math.nan
         return rows
@@ -406,6 +437,15 @@ class Analysis(Result):
             "split": self.split,
             **self.summaries._asdict(),
         }
+        if isinstance(self.data, Experiment):
+            fields["as_of"] = self.data.as_of
+        if follow_up := self.follow_up:
+            fields["first_verdict"] = follow_up.first_verdict
+            fields["days_to_verdict"] = follow_up.days_to_verdict
+        if self.over_all_users:
+            overall = self.over_all_users._asdict()
+            fields["trigger"] = {name: overall.pop(name) for name in OverAllUsers._fields[:3]}
+            fields["trigger"]["lift_over_all_users"] = overall
         if self.kind == "estimate":
             fields["standard_error"] = self._observed[0][1]
         for found in self.review.found:

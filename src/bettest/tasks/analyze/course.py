@@ -44,6 +44,7 @@ class Course(Result):
         days: The figures at the end of each day.
         split_failed_on: The day on which the split changed, or from which it missed the plan.
         pairwise: Whether other arms were left out.
+        as_it_stood: False if the days are those of joining, with their outcomes as known now.
     """
 
     topic = "analysis"
@@ -52,6 +53,7 @@ class Course(Result):
     days: tuple[DayFigures, ...]
     split_failed_on: Day | None
     pairwise: bool
+    as_it_stood: bool
 
     @property
     def recent_per_day(self) -> float | None:
@@ -62,7 +64,12 @@ class Course(Result):
         return [{"day": day, "visitors": visitors, **lift} for day, visitors, lift in self.days]
 
     def _fields(self) -> dict[str, Any]:
-        return {"arm": self.arm, "split_failed_on": self.split_failed_on, "days": self._rows()}
+        return {
+            "arm": self.arm,
+            "split_failed_on": self.split_failed_on,
+            "as_it_stood": self.as_it_stood,
+            "days": self._rows(),
+        }
 
 
 class DailyLikelihoods(NamedTuple):
@@ -85,7 +92,7 @@ def daily_likelihoods(data: Experiment, treatment: int) -> DailyLikelihoods:
         visitors.append(counts.sum())
         pair = single_pairs(so_far.pairs)[treatment]
         pairs.append(pair)
-        sound.append(_is_possible(pair) and not so_far.faults and counts[[0, treatment + 1]].all())
+        sound.append(_is_possible(pair) and not so_far.faults and so_far.informative[treatment])
     batch = type(data.likelihood.pairs)(*np.array(pairs).T)
     return DailyLikelihoods(
         [*map(data.day_named, days)], np.array(visitors), batch, np.array(sound)
@@ -118,7 +125,7 @@ def course_of(data: Experiment, decision: Decision, split: Split | None) -> Cour
         failed_on = data.day_named(day_of_split_change(data.archive.days, len(data)))
     elif split is not None and checks.split_p_value(visitors, split) < checks.MISMATCH_BELOW:
         failed_on = history.days[0]
-    return Course(decision.name, days, failed_on, len(data) > 2)
+    return Course(decision.name, days, failed_on, len(data) > 2, data.has_history)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -166,12 +173,17 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
     control, treatment = next(iter(data.values())), data[decision.name]
     visitors = control.visitors + treatment.visitors
     own_share = visitors / sum(arm.visitors for arm in data.values())
+    control_share, windows = control.visitors / visitors, data.likelihood.open_windows
+    if windows is not None and windows.use.any():
+        # While users keep joining, each day adds as much as a day's users with closed windows.
+        complete = windows.complete_units(data.likelihood.by_age()[-1].variance)
+        visitors = round(complete[[0, decision.candidate + 1]].sum())
     value = value_of_more_data(
         decision.criterion,
         pairs_of(data)[decision.candidate],
         visitors=visitors,
         per_day=per_day * own_share,
-        control_share=control.visitors / visitors,
+        control_share=control_share,
     )
     return KeepRunning(
         decision.name, per_day, value.horizons, value.perfect_information_value, len(data) > 2

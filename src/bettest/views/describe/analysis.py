@@ -22,7 +22,8 @@ from bettest.values import words
 from bettest.values.distribution import INTERVAL_KINDS, Distribution
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
 from bettest.values.rules import ChanceRule, FunctionRule, IntervalRule, RopeRule
-from bettest.views.describe import describe, description
+from bettest.views.describe import describe, description, windows
+from bettest.views.describe.segments import harm_beside_verdict
 from bettest.views.document import (
     LIFT_HEADER,
     Block,
@@ -78,12 +79,15 @@ def _analysis(result: Analysis) -> Document:
     sections += [*optional_sections(result), _setting(result)]
     title = "A/B test" if result.metric == "the metric" else f"A/B test of {result.metric}"
     title += ", where lower is better" * result.lower_is_better
-    return Document(title, _headline(result), lead, sections, TONES[result.verdict])
+    headline = _headline(result) + harm_beside_verdict(result.verdict, [result.segments])
+    return Document(title, headline, lead, sections, TONES[result.verdict])
 
 
 def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
     """A section for each part that the analysis has."""
     sections = []
+    if course and result.by_age:
+        sections += as_sections(describe(result.by_age), *windows.charts_by_age(result))
     if result.sensitivity:
         alt = "The lift and the verdict under narrower and wider priors"
         chart = Chart(alt, lambda ax: plots.sensitivity(result, ax=ax))
@@ -106,6 +110,11 @@ def _headline(result: Analysis) -> str:
     if result.verdict == "withheld" and (row := result.review.withheld_by(0)):
         advice = f"do not act on the figures for {result.measured} yet"
         return f"Verdict withheld: {row.reason}, so {advice}."
+    if result.follow_up and result.follow_up.days_to_verdict:
+        day = words.day(result.follow_up.first_verdict)
+        return (
+            f"Undecided: it is too early to measure {result.measured}. A verdict can come on {day}."
+        )
     if result.problem:
         return f"Undecided: the lift of {result.measured} cannot be estimated."
     change = effect(result.lift, result.measured)
@@ -177,7 +186,10 @@ def interval_label(result: Analysis) -> str:
 def key_figures(result: Analysis) -> Facts:
     """The candidate's figures, the posterior lift first."""
     if result.problem:
-        return Facts([Fact("Lift", "none", result.problem)])
+        waits = result.follow_up and result.follow_up.days_to_verdict
+        return Facts(
+            [Fact("Lift", "none", "so far" if waits else result.problem), *windows.facts(result)]
+        )
     arm = result.arms[result.decision.candidate + 1]
     lower, upper = arm["ci_lower"], arm["ci_upper"]
     kind, lift = central_lift(result.lift)
@@ -206,6 +218,7 @@ def key_figures(result: Analysis) -> Facts:
         facts.append(Fact("Observed lift", "none", "the control has no conversions"))
     if "variance_removed" in arm:
         facts.append(variance_removed(arm))
+    facts += windows.facts(result)
 
     ci_prob, ci_kind, worthwhile, rope = result.summaries
     if isinstance(result.rule, IntervalRule) and (ci_prob, ci_kind) != (result.rule.mass, "eti"):
@@ -335,7 +348,9 @@ def totals(result: Analysis) -> Table:
     if result.definition is not None and result.definition.per:
         noun = "ratio"
     posterior = f"Posterior {noun}" + ", adjusted" * _is_adjusted(result)
-    return Table(["Arm", "Visitors", first, f"Observed {noun}", posterior], rows)
+    is_unfinished = any(arm["visitors"] > arm.get("window_closed", math.inf) for arm in result.arms)
+    seen = f"{noun.capitalize()} so far" if is_unfinished else f"Observed {noun}"
+    return Table(["Arm", "Visitors", first, seen, posterior], rows)
 
 
 @description.register
@@ -409,7 +424,10 @@ def _course(found: Course) -> Document:
         for day, visitors, figures in (found.days[index] for index in listed)
     ]
     headline = f"The lift of {words.quoted(found.arm)} from {rows[0][0]} to {rows[-1][0]}"
-    headline += ", on its own two arms." if found.pairwise else ", as it stood each day."
+    headline += ", on its own two arms" * found.pairwise
+    headline += (
+        ", as it stood each day." if found.as_it_stood else ", for those who had joined by then."
+    )
     blocks: list[Block] = [Table(["Up to", "Visitors", *LIFT_HEADER], rows)]
     if found.split_failed_on == found.days[0].day:
         headline += " The split missed the plan from the first day."

@@ -1,0 +1,112 @@
+"""What past data say of each metric, for a plan. They need no arms, and any are ignored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Unpack, cast
+
+import numpy as np
+
+from bettest.evidence.archive import Archive, Kind
+from bettest.evidence.cohorts import Cohorts
+from bettest.evidence.likelihood import likelihood_of, unit_values
+from bettest.readers.assembly import read_cells
+from bettest.readers.cells import CHECKS, Cells
+from bettest.readers.options import ArchiveOptions, ReadOptions, Source
+from bettest.values.errors import BettestError
+from bettest.values.findings import findings_of
+from bettest.values.metric import Metric, MetricLike, as_metric
+from bettest.values.options import checked
+from bettest.values.window import FEWEST_CLOSED
+
+_OF_ARMS = ("control", "first_is_control", "segments")
+
+
+class PastMetric(NamedTuple):
+    """One metric in the past, among the users who have completed its window.
+
+    Attributes:
+        metric: What was measured.
+        kind: "conversions" or "continuous".
+        per_day: The users who joined a day, if the data have dates.
+        level: The rate, mean or ratio.
+        sd: That of one user.
+        variance_reduction: The share of the variance that the covariates remove.
+        mean_age: The days from joining to an outcome within the window, if events have times.
+        notes: What was read as what, and what was left out.
+        files: The files that were read.
+    """
+
+    metric: Metric
+    kind: Kind
+    per_day: float | None
+    level: float
+    sd: float
+    variance_reduction: float
+    mean_age: float | None
+    notes: tuple[str, ...]
+    files: tuple[Path, ...]
+
+
+def read_past(
+    source: Source, metrics: Sequence[MetricLike], **options: Unpack[ReadOptions]
+) -> list[PastMetric]:
+    """Measure each metric in rows of users or events."""
+    given = {k: v for k, v in checked(ReadOptions, options).items() if k not in _OF_ARMS}
+    without_arms = cast(ArchiveOptions, given | {"variant": ""})
+    found, files = read_cells(source, list(map(as_metric, metrics)), without_arms, many=False)
+    return [_measured(cells, files) for cells in found]
+
+
+def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
+    metric, cohorts = cells.metric, cells.cohorts
+    assert metric is not None
+    if len(problems := cells.frame["problem"].dropna()):
+        raise BettestError(problems.iloc[0])
+    moments = cells.moments if cohorts is None else cells.moments[cohorts.is_closed]
+    users = moments.pool(np.zeros(len(moments), dtype=np.intp), 1)
+    if users.count[0] < FEWEST_CLOSED:
+        have = "have completed its window" if cohorts else "have it"
+        raise BettestError(
+            f"Only {users.count[0]:,.0f} past users {have}, too few to measure {metric.label!r}: "
+            f"give a longer past, with at least {FEWEST_CLOSED}."
+        )
+    # An A/A test of the past against itself is adjusted as the real test will be.
+    twice = Archive(
+        cells.kind, users[np.zeros(2, np.intp)], np.zeros(2, np.intp), metric, cells.covariates
+    )
+    likelihood, (levels, variances) = likelihood_of(twice), unit_values(twice)
+    if fault := likelihood.faults.get(0):
+        raise BettestError(f"For {metric.label!r}: {fault.worded(['the past'] * 2)}")
+    removed = 0.0 if likelihood.variance_removed is None else likelihood.variance_removed[0]
+    return PastMetric(
+        metric,
+        cells.kind,
+        _per_day(cells),
+        float(levels[0]),
+        float(np.sqrt(variances[0])),
+        float(np.fmax(removed, 0)),
+        cohorts and _mean_age(cohorts, metric),
+        (*cells.notes, *(found.message for found in findings_of(cells, CHECKS))),
+        files,
+    )
+
+
+def _per_day(cells: Cells) -> float | None:
+    if "day" not in cells.frame or cells.frame["day"].isna().all():
+        return None
+    day = cells.frame["day"].to_numpy(float)
+    first, last = np.nanmin(day), np.nanmax(day)
+    if last - first >= 2:  # the two ends may be parts of days
+        first, last = first + 1, last - 1
+    users = cells.moments.count + cells.counted["missing_outcomes"].to_numpy()[cells.frame.index]
+    return float(users[(day >= first) & (day <= last)].sum() / (last - first + 1))
+
+
+def _mean_age(cohorts: Cohorts, metric: Metric) -> float | None:
+    """Each part's outcomes are taken to lie at its middle."""
+    if len(cohorts.ages) == 1 or metric.span is None:
+        return None
+    totals = cohorts.moments.total[cohorts.is_closed].sum(axis=0)
+    added = np.abs(np.diff(cohorts.by_age(2 if metric.per else 1)[:, 0] @ totals, prepend=0))
+    ends = np.array([metric.span.start, *cohorts.ages])
+    return float(added @ (ends[:-1] + ends[1:]) / 2 / added.sum()) if added.any() else None
