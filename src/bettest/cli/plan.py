@@ -17,7 +17,10 @@ _setting = options.together(
         "--visitors", type=options.COUNT, multiple=True, help="In all arms. Repeat for a curve."
     ),
     click.option(
-        "--days", type=options.COUNT, multiple=True, help="A length, with --per-day. Repeatable."
+        "--days",
+        type=options.COUNT,
+        multiple=True,
+        help="Of enrolment, with --per-day. Repeatable.",
     ),
     options.all_of(PlanOptions),
 )
@@ -25,7 +28,11 @@ _setting = options.together(
 
 @click.command("plan")
 @_setting
-@click.option("--share", type=options.PROPORTION, help="Of the clairvoyant impact to reach: 80%.")
+@click.option(
+    "--share",
+    type=options.PROPORTION,
+    help="Of the clairvoyant impact to reach: 80%. With --margin, the chance to ship no change.",
+)
 @click.option(
     "--population", type=options.COUNT, help="Find the size that gains most over N visitors."
 )
@@ -48,6 +55,8 @@ def plan(output: Output, protocol: str | None, goal: str | None, **arguments: An
     \b
       bettest plan --prior prior.toml --baseline 2.4% --per-day 5000
       bettest plan --baseline 2.4% --per-day 5000 --days 28 --sequential --output test.toml
+      bettest plan --baseline 2.4% --per-day 10000 --days 42 --arms 4 --sequential
+      bettest plan --baseline 10% --per-day 10000 --margin 3% --window 14d
       bettest plan --mean 31 --sd 80 --population 500000 --rule mean
     """
     given = options.given(arguments)
@@ -82,5 +91,6 @@ def power(output: Output, **arguments: Any) -> None:
       bettest power --baseline 2.4% --visitors 200000 --lift 5% --lift 10%
       bettest power --baseline 2.4% --per-day 5000 --days 28 --daily-looks
       bettest power --baseline 2.4% --visitors 1e6 --arms 4
+      bettest power --baseline 10% --visitors 200000 --margin 3%
     """
     output.emit(bettest.power(**options.given(arguments)))

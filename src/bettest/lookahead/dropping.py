@@ -8,12 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bettest.decision.checks import lift_without_prior
-from bettest.evidence.pairs import Pairs
+from bettest.evidence.pairs import MeanPairs, Pairs
 from bettest.lookahead.looks import probit
 from bettest.lookahead.thresholds import thresholds_at
 from bettest.values.distribution import Array, Index, Mask
 from bettest.values.policy import StoppingPolicy
+
+# Two treatments are told apart by these shares of the corridor's width, so more strictly where more
+# data are worth having. They were about the quickest for 3 to 12 arms, in weak and strong tests.
+_TRAILS = 0.3  # an arm this far behind the leader is dropped
+_LEADS = 0.18  # the leader ships only once it is this far ahead of all the others
 
 
 class Advice(NamedTuple):
@@ -41,27 +45,37 @@ def advise(policy: StoppingPolicy, pairs: Pairs, visitors: Array, running: Mask)
             that would give as much information as its running treatments have.
         running: The treatments that have not been dropped.
     """
-    ship_above, stop_below = thresholds_at(policy, visitors)
+    ship_above, stop_below = probit(np.array(thresholds_at(policy, visitors)))[..., None]
     is_last, tests = visitors >= policy.looks[-1].visitors, np.arange(len(visitors))
-    scores = _scores(policy, pairs)
+    sign = -1 if policy.lower_is_better else 1
+    control, control_variance, levels, variances = _with_steady_variance(pairs)
+    scores = _score(sign * (levels - control), variances + control_variance)
     leader = np.where(running, scores, -np.inf).argmax(axis=1)
     rivals = running.copy()
     rivals[tests, leader] = False
-    of_leader = (column[tests, leader, None] for column in pairs[2:])
-    against_leader = _scores(policy, type(pairs)(*np.broadcast_arrays(*of_leader, *pairs[2:])))
+    behind = _score(
+        sign * (levels[tests, leader, None] - levels), variances[tests, leader, None] + variances
+    )
 
     # Comparisons with a closed exit, which is NaN, are all false.
-    too_close = rivals & (-against_leader < special.ndtri(policy.lead_above or 0.5))
-    ships = (scores[tests, leader] > probit(ship_above)) & running[tests, leader]
-    ships &= is_last | ~too_close.any(axis=1)
-    trails = rivals & (against_leader < special.ndtri(policy.trail_below or 0.0))
-    drop = running & (scores < probit(stop_below)[:, None])
-    drop |= trails & ~np.isnan(stop_below)[:, None] | rivals & is_last[:, None]
+    width = ship_above - stop_below
+    too_close = rivals & (behind < _LEADS * width)
+    ships = (running & (scores > ship_above))[tests, leader] & ~too_close.any(axis=1)
+    drop = running & (scores < stop_below) | rivals & (behind >= _TRAILS * width)
     return Advice(scores, leader, drop, ships, is_last)
 
 
-def _scores(policy: StoppingPolicy, pairs: Pairs) -> Array:
-    """How far each second arm is better than the first, in standard errors."""
-    lift = lift_without_prior(pairs, 0.0)
-    scores = np.reshape(lift.centre / lift.sd, pairs[0].shape)
-    return -scores if policy.lower_is_better else scores
+def _with_steady_variance(pairs: Pairs) -> MeanPairs:
+    """Counts by Anscombe's transform, whose variance is right even for a few conversions."""
+    if isinstance(pairs, MeanPairs):
+        return pairs
+    columns = []
+    for hits, visitors in (pairs[:2], pairs[2:]):
+        angle = 2 * np.arcsin(np.sqrt((hits + 3 / 8) / (visitors + 3 / 4)))
+        columns += [angle, 1 / (visitors + 1 / 2)]
+    return MeanPairs(*columns)
+
+
+def _score(difference: Array, variance: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.nan_to_num(difference / np.sqrt(variance))

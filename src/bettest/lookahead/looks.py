@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 SMALLEST_CHANCE = 1e-9
 # The columns of `Truths.weights` for each distribution: the chance of a lift, and that chance
 # times its gain, its capped gain and whether it is harmful.
-CHANCE, GAIN, CAPPED_GAIN, HARM = range(4)
+COLUMNS = 4
+CHANCE, GAIN, CAPPED_GAIN, HARM = range(COLUMNS)
 
 # The scores between which a crossing is sought. Past the ends, there is taken to be none.
 _SCAN = np.array([-40.0, -12, -6, -2, 1, 3, 6, 12, 40])
@@ -106,7 +107,7 @@ class Endings(NamedTuple):
 def _endings(sums: Array) -> list[Endings]:
     """From the summed weights of tests that ship, stop and continue: (3, looks, columns)."""
     found = []
-    for own in np.split(sums, sums.shape[2] // 4, axis=2):
+    for own in np.split(sums, sums.shape[2] // COLUMNS, axis=2):
         ships, stops, continues = own[:, :, CHANCE]
         shipped = own[0].sum(axis=0)[[GAIN, CAPPED_GAIN, HARM]]
         found.append(Endings(ships, stops, continues, *shipped.tolist()))

@@ -2,19 +2,25 @@
 
 Shipping pays E[gain] − harm_price × P(gain < 0), and is allowed only where the rule holds. Keeping
 the control pays nothing. Every day costs `day_price`.
+
+A test with a margin only needs to do no harm. There, shipping pays for a change that does nothing,
+and `harm_price` is charged for one whose harm is exactly at the margin.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from bettest.lookahead.looks import (
     CAPPED_GAIN,
     CHANCE,
+    COLUMNS,
     GAIN,
     HARM,
+    SMALLEST_CHANCE,
     Corridor,
     Endings,
     ScoreScale,
@@ -30,25 +36,59 @@ _HARMLESS_SCORE = 6.0
 # Where a rule asks for a higher score than this, the prior gives next to no test such a score.
 _HIGHEST_SCORE = 12.0
 # A policy aims a little to the safe side of its targets, and may miss its aim by as much.
-_IMPACT_SLACK, _HARM_SLACK = 0.001, 0.004
+_VALUE_SLACK, _HARM_SLACK = 0.001, 0.004
+# The search for the price of harm starts where harm costs this share of the value.
+_USUAL_HARM_COST, _LOG_HARM_PRICES = 0.05, (-15.0, 25.0)
 # The cheapest day: running to the very end would cost this share of the target.
 _NEGLIGIBLE_COST = 0.01
+
+
+class Figures(NamedTuple):
+    """What a policy is held to, or what it delivers."""
+
+    value: float  # the impact, or with a margin the chance to ship a change that does nothing
+    harm: float  # the chance to ship harm: over the prior, or else at the margin
+    luck: float  # the chance to ship identical arms, or else harm at the margin
+
+
+class Outcomes(NamedTuple):
+    """How tests end under each distribution of the true lift."""
+
+    prior: Endings
+    no_lift: Endings
+    at_margin: Endings | None = None
+
+    def figures(self, capped: bool) -> Figures:
+        """What they deliver, with gains that may be capped."""
+        if self.at_margin is not None:
+            harm = self.at_margin.ship_probability
+            return Figures(self.no_lift.ship_probability, harm, harm)
+        impact = self.prior.capped_impact if capped else self.prior.expected_impact
+        return Figures(impact, self.prior.harm_probability, self.no_lift.ship_probability)
 
 
 class StoppingProblem:
     """A test with looks on given days, whose true lift is drawn from `truth`.
 
-    With `capped`, gains count for at most `CAP`, as they do in sizing under a heavy tail.
+    With `capped`, gains count for at most `CAP`, as they do in sizing under a heavy tail. While
+    windows are open, up to `skipped` of the first looks may pass with no verdict.
 
     Attributes:
         hurdles: The score from which the rule holds, at each look.
         true_lifts: The lifts and weights that stand for `truth`.
+        known_lifts: The other lifts of its `Outcomes`: zero, and that at any margin.
     """
 
     def __init__(
-        self, scale: ScoreScale, truth: Distribution, days: Array, visitors: Array, capped: bool
+        self,
+        scale: ScoreScale,
+        truth: Distribution,
+        days: Array,
+        visitors: Array,
+        capped: bool,
+        skipped: int = 0,
     ) -> None:
-        self._days, self._capped = days, capped
+        self._days, self._capped, self._skipped = days, capped, skipped
         hurdles = scale.rule_holds_above(visitors)
         self.hurdles = np.where(hurdles > _HIGHEST_SCORE, np.inf, hurdles)
         # An analysis may refuse the first data of a noisy mean, and then nothing can end the test.
@@ -59,24 +99,40 @@ class StoppingProblem:
         )
         self._walk = ScoreWalk(scale, visitors, window)
         self._backwards = [bridge.T for bridge in self._walk.bridges]
-        self.true_lifts, no_lift = self._walk.true_lifts(truth), (np.zeros(1), np.ones(1))
-        truths = Truths.of([self.true_lifts, no_lift], scale.criterion.gain_sign)
-        self._masses = self._walk.masses(truths)
+        sign, margin = scale.criterion.gain_sign, scale.criterion.accepted_harm
+        self.true_lifts = self._walk.true_lifts(truth)
+        self.known_lifts = [0.0, scale.lift_at_margin] if margin else [0.0]
+        known = [(np.array([lift]), np.ones(1)) for lift in self.known_lifts]
+        self._masses = self._walk.masses(Truths.of([self.true_lifts, *known], sign, margin))
+        # The columns of the masses that shipping earns, and that it is charged for.
+        self._earns, self._harms = CAPPED_GAIN if capped else GAIN, HARM
+        if margin:
+            self._earns, self._harms = COLUMNS + CHANCE, 2 * COLUMNS + CHANCE
 
-    def endings(self, corridor: Corridor) -> list[Endings]:
-        """How tests that follow a corridor end: under `truth`, and with no lift."""
-        return self._walk.endings(corridor, self._masses)
+    def outcomes(self, corridor: Corridor, skipped: int = 0) -> Outcomes:
+        """How tests that follow a corridor end.
+
+        At a skipped look, only those end whose score leaves no doubt of the first real look.
+        """
+        stop_below, ship_above = np.array(corridor)
+        stop_below[:skipped] = np.minimum(stop_below[:skipped], -DECISIVE_SCORE)
+        ship_above[:skipped] = np.maximum(ship_above[:skipped], _HARMLESS_SCORE)
+        return Outcomes(*self._walk.endings(Corridor(stop_below, ship_above), self._masses))
+
+    def at_worst(self, corridor: Corridor) -> Figures:
+        """What a corridor delivers, whether or not its first looks are skipped."""
+        cases = [self.outcomes(corridor, skipped) for skipped in {0, self._skipped}]
+        return worst_of([case.figures(self._capped) for case in cases])
 
     def best_corridor(self, day_price: float, harm_price: float) -> Corridor:
         """The corridor with the highest expected payoff at these prices."""
         walk, last = self._walk, len(self._days) - 1
         corridor = Corridor(*np.empty((2, last + 1)))
-        gain = CAPPED_GAIN if self._capped else GAIN
         # Values are per cell, times the chance of that cell, which the bridges carry backwards.
         value = np.empty(0)
         for look in range(last, -1, -1):
             grid, mass = walk.grids[look], self._masses[look]
-            shipping = mass[:, gain] - harm_price * mass[:, HARM]
+            shipping = mass[:, self._earns] - harm_price * mass[:, self._harms]
             break_even = max(self.hurdles[look], _last_rise(grid, shipping))
             stop_below = ship_above = break_even
             waiting = np.zeros(len(grid))
@@ -92,40 +148,59 @@ class StoppingProblem:
             value = shipping * ships + waiting * (walk.share_above(look, stop_below) - ships)
         return corridor
 
-    def quickest_corridor(self, impact: float, harm: float) -> Corridor:
-        """The fewest expected days with at least this impact and at most this chance of harm.
+    def richest_corridor(self, day_price: float, luck: float) -> Corridor:
+        """The most impact net of the days' cost, with harm priced only if luck needs holding."""
+        free = self.best_corridor(day_price, 0.0)
+        value, harm, its_luck = self.at_worst(free)
+        if its_luck <= luck:
+            return free
+        usual_price = _USUAL_HARM_COST * abs(value) / max(harm, SMALLEST_CHANCE)
+        return self._safe_corridor(day_price, usual_price, Figures(value, 1.0, luck))[0]
+
+    def quickest_corridor(self, target: Figures) -> Corridor:
+        """The fewest expected days with at least the target's value, and at most its harm and luck.
 
         The two prices are the Lagrange multipliers of those constraints. If the looks cannot
-        deliver the impact, the corridor comes as close as it can.
+        deliver the value, the corridor comes as close as it can.
         """
-        usual_day_price = 0.5 * impact / self._days[-1]
-        usual_harm_price = 0.05 * impact / harm
-        latest = [0.0]  # the last harm price found, from which the next search starts
+        usual_day_price = 0.5 * target.value / self._days[-1]
+        harm_price = _USUAL_HARM_COST * target.value / target.harm
 
         @cache
-        def solved(log_day_price: float, log_harm_price: float) -> tuple[Corridor, Endings]:
-            corridor = self.best_corridor(
-                usual_day_price * math.exp(log_day_price),
-                usual_harm_price * math.exp(log_harm_price),
-            )
-            return corridor, self.endings(corridor)[0]
+        def safe(log_day_price: float) -> tuple[Corridor, Figures]:
+            nonlocal harm_price  # each search starts from the last price found
+            day_price = usual_day_price * math.exp(log_day_price)
+            corridor, found, harm_price = self._safe_corridor(day_price, harm_price, target)
+            return corridor, found
 
-        @cache
-        def safe(log_day_price: float) -> tuple[Corridor, Endings]:
-            def excess_harm(log_harm_price: float) -> float:
-                share = solved(log_day_price, log_harm_price)[1].harm_probability / harm
-                return math.log(max(share, 1e-9)) + _HARM_SLACK
-
-            latest[0] = _falls_to_zero(excess_harm, latest[0], (-12.0, 12.0), _HARM_SLACK)
-            return solved(log_day_price, latest[0])
-
-        def excess_impact(log_day_price: float) -> float:
-            found = safe(log_day_price)[1]
-            valued = found.capped_impact if self._capped else found.expected_impact
-            return valued / impact - 1 - _IMPACT_SLACK
+        def excess_value(log_day_price: float) -> float:
+            return safe(log_day_price)[1].value / target.value - 1 - _VALUE_SLACK
 
         cheapest = math.log(_NEGLIGIBLE_COST / 0.5)
-        return safe(_falls_to_zero(excess_impact, 0.0, (cheapest, 12.0), _IMPACT_SLACK))[0]
+        return safe(_falls_to_zero(excess_value, 0.0, (cheapest, 12.0), _VALUE_SLACK))[0]
+
+    def _safe_corridor(
+        self, day_price: float, guess: float, target: Figures
+    ) -> tuple[Corridor, Figures, float]:
+        """The best corridor at the lowest price of harm that holds harm and luck to the target."""
+
+        @cache
+        def solved(log_price: float) -> tuple[Corridor, Figures]:
+            corridor = self.best_corridor(day_price, math.exp(log_price))
+            return corridor, self.at_worst(corridor)
+
+        def excess(log_price: float) -> float:
+            _, harm, luck = solved(log_price)[1]
+            return math.log(max(harm / target.harm, luck / target.luck, 1e-9)) + _HARM_SLACK
+
+        log_price = _falls_to_zero(excess, math.log(guess), _LOG_HARM_PRICES, _HARM_SLACK)
+        return *solved(log_price), math.exp(log_price)
+
+
+def worst_of(cases: Sequence[Figures]) -> Figures:
+    """The least value of any case, with the most harm and luck."""
+    values, harms, lucks = zip(*cases, strict=True)
+    return Figures(min(values), max(harms), max(lucks))
 
 
 def _falls_to_zero(

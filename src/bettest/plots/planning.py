@@ -75,7 +75,7 @@ def impact(
         ax.axhline(ceiling, color=style.INK, linestyle="--", linewidth=1.2, label="Clairvoyant")
         ax.update_datalim([(sizes[0], 0), (sizes[0], 1.03 * ceiling)])
         ax.autoscale_view()
-    if plan.target_share is not None:
+    if plan.target_share is not None and not plan.setting.margin:
         name = f"{words.stated(plan.target_share)} target"
         ax.axhline(plan.target_share * ceiling, color=style.GREY, linestyle=":", label=name)
     return _finish(plan, ax, columns=4)
@@ -83,6 +83,8 @@ def impact(
 
 def shipping(plan: Plan, *, ax: Axes | None = None) -> Axes:
     """By size: the share of true winners shipped, and the chances to ship and to ship harm.
+
+    With a margin, it shows the chances to ship no change, and harm of exactly the margin.
 
     Args:
         plan: What `plan` returned.
@@ -98,11 +100,17 @@ def shipping(plan: Plan, *, ax: Axes | None = None) -> Axes:
     """
     ax = _size_axes(ax, plan.setting, "What gets shipped", "Share")
     points = _points(plan)
-    for name, label, color in (
+    lines = [
         ("winners_shipped", "Of true winners", style.GREEN),
         ("ship_probability", "Of all tests", style.BLUE),
         ("harm_probability", "Harm, of all tests", style.RED),
-    ):
+    ]
+    if margin := plan.setting.margin:
+        lines = [
+            ("null_ship_probability", "Of changes that do nothing", style.GREEN),
+            ("margin_ship_probability", f"Of those that do {words.stated(margin)} harm", style.RED),
+        ]
+    for name, label, color in lines:
         shares = [getattr(point, name) for point in points]
         ax.plot(_positions(plan.setting, points), shares, color=color, linewidth=2, label=label)
     ax.set_ylim(-0.02, 1.02)
@@ -251,7 +259,10 @@ def corridor(result: HasPolicy | PolicyStatus, *, ax: Axes | None = None) -> Axe
     path = found.path if isinstance(found, PolicyStatus) else ()
     per_week = 7 * policy.per_day
     xlabel = f"Weeks of planned traffic ({words.amount(policy.per_day)} visitors a day)"
-    ax = style.canvas(ax, "When to stop", xlabel, "Chance to beat the control")
+    ylabel = "Chance to be within the margin" if policy.margin else "Chance to beat the control"
+    ax = style.canvas(
+        ax, "When to stop", xlabel, ylabel + ", by the data alone" * (policy.arms > 2)
+    )
 
     _, visitors, ship_above, stop_below = np.array(policy.looks, dtype=float).T
     walked = np.array([(point.visitors, point.prob_beats_control) for point in path], dtype=float)
@@ -264,7 +275,7 @@ def corridor(result: HasPolicy | PolicyStatus, *, ax: Axes | None = None) -> Axe
     marked = len(visitors) <= 16
     for chances, edge, color, label in (
         (ship_above, top, style.GREEN, "Ship"),
-        (stop_below, bottom, style.RED, "Keep the control"),
+        (stop_below, bottom, style.RED, "Keep the control" if policy.arms == 2 else "Drop the arm"),
     ):
         line = _height(np.r_[chances, chances[-1]])
         ax.fill_between(weeks, line, edge, color=color, alpha=0.18, linewidth=0, label=label)
@@ -376,7 +387,8 @@ def _size_axes(ax: Axes | None, setting: Setting, title: str, ylabel: str) -> Ax
     """Axes with the size of a test across."""
     if setting.per_day is not None:
         traffic = words.amount(setting.per_day)
-        ax = style.canvas(ax, title, f"Weeks, at {traffic} visitors a day", ylabel)
+        weeks = "Weeks" if setting.window is None else "Weeks of enrolment"
+        ax = style.canvas(ax, title, f"{weeks}, at {traffic} visitors a day", ylabel)
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         return ax
     ax = style.canvas(ax, title, "Visitors, all arms together", ylabel)
@@ -399,6 +411,7 @@ class _MinorSizes(ticker.LogFormatter):
 
 def _mark(ax: Axes, setting: Setting, point: Point) -> None:
     """A line at the size of a plan's answer."""
-    size = (point.visitors, "visitor") if point.days is None else (point.days, "day")
+    days = setting.days(point.visitors)
+    size = (point.visitors, "visitor") if days is None else (days, "day")
     (place,) = _positions(setting, [point])
     ax.axvline(place, color=style.PURPLE, linewidth=1.5, label=words.counted(*size))

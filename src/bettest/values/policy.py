@@ -16,8 +16,7 @@ MOST_LOOKS = 730
 _MOST = 10**12  # days or visitors: only a bound on typing errors
 _MOST_GROWTH = 1000  # of the visitors, from one look to the next
 _REQUIRED = ("per_day", "rule", "lower_is_better", "split", "looks", "prior")
-_METRIC = ("goal", "baseline", "mean", "sd", "variance_reduction", "margin", "window")
-_OF_SEVERAL_ARMS = ("trail_below", "lead_above")
+_OPTIONAL = ("goal", "baseline", "mean", "sd", "variance_reduction", "margin", "window")
 
 
 class Look(NamedTuple):
@@ -56,10 +55,6 @@ class StoppingPolicy:
         goal: The name of the metric that it is for, where a protocol has several.
         margin: The harm that is accepted, in a test that only needs to do no harm.
         window: For how long each user is followed.
-        trail_below: With several treatments, drop one whose chance to beat the leader is below
-            this.
-        lead_above: And until the last look, ship the leader only once its chance to beat each of
-            the others is above this.
 
     Examples:
         >>> import bettest as bt
@@ -81,8 +76,6 @@ class StoppingPolicy:
     goal: str | None = None
     margin: float = 0.0
     window: Window | None = None
-    trail_below: float | None = None
-    lead_above: float | None = None
 
     @property
     def arms(self) -> int:
@@ -107,8 +100,6 @@ class StoppingPolicy:
             "rule": str(self.rule),
             "lower_is_better": self.lower_is_better,
             "split": list(self.split),
-            "trail_below": self.trail_below,
-            "lead_above": self.lead_above,
             "prior": self.prior.to_dict(),
             "looks": [_without_none(look._asdict()) for look in self.looks],
         }
@@ -117,16 +108,13 @@ class StoppingPolicy:
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> Self:
         """Check and read what `to_dict` gave."""
-        _checked_table(table, "[sequential]", _REQUIRED, _METRIC + _OF_SEVERAL_ARMS)
+        _checked_table(table, "[sequential]", _REQUIRED, _OPTIONAL)
         baseline, sd = _metric(table)
         goal, split = table.get("goal"), planned_split(table["split"])
         if not isinstance(goal, str | None):
             raise BettestError(f"The goal of [sequential] must be a metric's name, not {goal!r}.")
-        if any((key in table) != (len(split) > 2) for key in _OF_SEVERAL_ARMS):
-            raise BettestError(
-                f"The split of [sequential] has {len(split)} arms, and trail_below and lead_above "
-                "go with three or more: write the policy again with bettest plan --arms."
-            )
+        if len(split) > 2 and table.get("margin"):
+            raise BettestError("A margin in [sequential] is for two arms: plan again.")
         if not isinstance(table["prior"], Mapping):
             raise BettestError("The prior of [sequential] must be a table, as in a prior file.")
         return cls(
@@ -142,14 +130,14 @@ class StoppingPolicy:
             goal=goal,
             margin=checked_margin(table.get("margin")),
             window=checked_window(table.get("window")),
-            **{key: fraction(table[key], key) for key in _OF_SEVERAL_ARMS if key in table},
         )
 
 
 def planned_split(split: SplitLike, arms: int | None = None) -> Split:
     """Each arm's share, the control first. Unless given, the number of arms is the split's."""
     if arms is None:
-        arms = 2 if split is None else len(split_weights(split) or (1, 1))
+        weights = None if split is None else split_weights(split)
+        arms = max(len(weights or ()), 2)
     names = ["control", "treatment"]
     if arms > 2:
         names[1:] = [f"treatment {number}" for number in range(1, arms)]

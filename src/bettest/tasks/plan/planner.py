@@ -35,7 +35,7 @@ class Point(NamedTuple):
     """A test of one size. Figures that do not apply to the plan are `None`."""
 
     visitors: int
-    days: int | None
+    days: int | None  # until the verdict, with any wait for the last users' windows
     weeks: int | None  # whole weeks
     expected_impact: float
     share: float  # of the clairvoyant impact
@@ -50,6 +50,9 @@ class Point(NamedTuple):
     expected_total: float | None  # conversions in the population, or the metric's sum
     total_gain: float | None  # how much better that is than the control alone would do
     expected_value: float | None  # money
+    enrolment_days: int | None = None  # with a window
+    null_ship_probability: float | None = None  # with a margin: of a change that does nothing
+    margin_ship_probability: float | None = None  # and of one whose harm is exactly the margin
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,9 @@ class Planner:
         return self.ceiling.share_above_cap > _HEAVY_TAIL
 
     def sizing_share(self, point: Point) -> float:
-        """The share of the ceiling by which sizes go."""
+        """What sizes go by: a share of the ceiling, or with a margin the A/A chance to ship."""
+        if point.null_ship_probability is not None:
+            return point.null_ship_probability
         return point.capped_share if self.capped else point.share
 
     def sizing_impact(self, point: Point) -> float:
@@ -166,18 +171,35 @@ class Planner:
         return abs(design.level) * (treated * untested + (population - visitors) * impact)
 
     def _point(self, visitors: int) -> Point:
-        setting = self.setting
-        errors: list[float | None] = [None] * 3
-        ceiling, capped_ceiling = self.ceiling.impact, self.ceiling.capped
+        setting, lifts = self.setting, [0.0, self.setting.lift_at_margin]
         if setting.method == "simulate":
-            best, impacts = self._drawn_gains.max(axis=1), self.impacts(visitors)
-            found = _counted(impacts, best)
-            errors = [_standard_error(draws) for draws in (impacts, impacts != 0, impacts < 0)]
-            # Against the ceiling of the same draws, most of the noise cancels.
-            ceiling, capped_ceiling = (float(best.clip(0, top).mean()) for top in (None, CAP))
+            point = self._simulated_point(visitors)
+            chances = setting.ships_at(visitors, lifts) if setting.margin else []
         else:
-            found = impact_of(setting.truth, setting.chance(visitors), setting.criterion)
+            chance = setting.chance(visitors)
+            point = self.point_of(visitors, impact_of(setting.truth, chance, setting.criterion))
+            chances = chance(np.array(lifts)).tolist()
+        if not setting.margin:
+            return point
+        return point._replace(null_ship_probability=chances[0], margin_ship_probability=chances[1])
 
+    def _simulated_point(self, visitors: int) -> Point:
+        best, impacts = self._drawn_gains.max(axis=1), self.impacts(visitors)
+        margin = self.setting.margin
+        found = _counted(impacts, best, margin)
+        # Against the ceiling of the same draws, most of the noise cancels.
+        ceiling, capped_ceiling = (float(best.clip(0, top).mean()) for top in (None, CAP))
+        return self.point_of(visitors, found)._replace(
+            share=_share(found.expected_impact, ceiling),
+            capped_share=_share(found.capped_impact, capped_ceiling),
+            expected_impact_mcse=_standard_error(impacts),
+            ship_probability_mcse=_standard_error(impacts != 0),
+            harm_probability_mcse=_standard_error(impacts < -margin),
+        )
+
+    def point_of(self, visitors: int, found: Impact) -> Point:
+        """A test that delivers this, with its length and its worth."""
+        setting = self.setting
         total = gain = money = None
         if self.population is not None and visitors <= self.population:
             untested = self.untested_impact(False)
@@ -187,32 +209,39 @@ class Planner:
             money = self.worth_of_impact() * found.expected_impact
         elif self.value is not None and gain is not None:
             money = self.value * gain
-        days = setting.days(visitors)
+        enrolment = setting.days(visitors)
+        days = None if enrolment is None else enrolment + setting.wait
         return Point(
             visitors=visitors,
             days=days,
             weeks=None if days is None else math.ceil(days / 7),
-            share=found.expected_impact / ceiling if ceiling else math.nan,
-            capped_share=found.capped_impact / capped_ceiling if capped_ceiling else math.nan,
-            expected_impact_mcse=errors[0],
-            ship_probability_mcse=errors[1],
-            harm_probability_mcse=errors[2],
+            share=_share(found.expected_impact, self.ceiling.impact),
+            capped_share=_share(found.capped_impact, self.ceiling.capped),
+            expected_impact_mcse=None,
+            ship_probability_mcse=None,
+            harm_probability_mcse=None,
             expected_total=total,
             total_gain=gain,
             expected_value=money,
+            enrolment_days=enrolment if setting.window else None,
             **found._asdict(),
         )
 
 
-def _counted(impacts: Array, best_gains: Array) -> Impact:
+def _share(impact: float, ceiling: float) -> float:
+    return impact / ceiling if ceiling else math.nan
+
+
+def _counted(impacts: Array, best_gains: Array, margin: float) -> Impact:
     """The figures of simulated tests, from what each delivered and the most that it could have."""
-    has_winner = best_gains > 0
+    has_winner, harms = best_gains > -margin, impacts < -margin
+    wins = (impacts != 0) & ~harms
     return Impact(
         expected_impact=float(impacts.mean()),
         capped_impact=float(impacts.clip(max=CAP).mean()),
         ship_probability=float((impacts != 0).mean()),
-        harm_probability=float((impacts < 0).mean()),
-        winners_shipped=float((impacts[has_winner] > 0).mean()) if has_winner.any() else math.nan,
+        harm_probability=float(harms.mean()),
+        winners_shipped=float(wins[has_winner].mean()) if has_winner.any() else math.nan,
     )
 
 

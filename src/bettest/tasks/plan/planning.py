@@ -1,5 +1,6 @@
 """How long to run a test, by its expected impact: `plan`, its result and its findings."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -7,15 +8,10 @@ from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 
 from bettest.decision.criterion import AnalysisMethod
 from bettest.evidence.arms import MAX_VISITORS
+from bettest.tasks.plan.choices import WayToDecide, choices_for
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.protocol_file import save_policy
-from bettest.tasks.plan.sequential import (
-    PolicyOptions,
-    SequentialPlan,
-    WayToDecide,
-    choices_for,
-    sequential_plan,
-)
+from bettest.tasks.plan.sequential import PolicyOptions, SequentialPlan, sequential_plan
 from bettest.tasks.plan.setting import CHECKS as SETTING_CHECKS
 from bettest.tasks.plan.setting import (
     OneOrSeveral,
@@ -234,15 +230,17 @@ def plan(
     Args:
         prior: Where true lifts come from: a prior, a prior file, or `None` for the default.
         visitors: One size or several, in all arms together, to learn what they deliver.
-        days: The same as lengths, with `per_day`.
+        days: The same as lengths of enrolment, with `per_day`.
         share: Find the size from which this share of the clairvoyant impact stays met. That is
-            the question, at 80%, when no other is asked.
+            the question, at 80%, when no other is asked. With a `margin`, it is the chance to
+            ship a change that does nothing.
         population: Find the size that gains most over this many visitors, test phase included.
         value: The worth of one conversion, or of one unit of a continuous metric.
         horizon: The days over which a shipped change pays: 365, unless there is a population.
         sequential: Also find the stopping policy that has the fixed test's impact, and no greater
-            chance to ship harm, in the fewest expected days. It needs `per_day`.
-        min_days: The policy's first look: day 7 unless given.
+            chance to ship harm, in the fewest expected days. It needs `per_day`. With over two
+            arms, it also says each day which to drop.
+        min_days: The policy's first look: at 7 days of data unless given.
         max_days: Its last look: twice the fixed length unless given.
         look_every: The days between its looks: 1 unless given, and 7 for weekly looks.
         day_cost: What a day of testing costs, in the money of `value`. The policy then gains the
@@ -298,7 +296,12 @@ def plan(
             "A stopping policy replaces one fixed test, and this plan has no single size: give "
             f"one length with {option('days')}."
         )
-    policy = sequential_plan(planner, answer, policy_options) if sequential and answer else None
+    policy = None
+    if sequential and answer:
+        policy, measured = sequential_plan(planner, answer, policy_options)
+        if setting.arms > 2:
+            curve = tuple(measured if point is answer else point for point in curve)
+            answer, needed, best = (measured if p is answer else p for p in (answer, needed, best))
     found = Plan(planner, answer, curve, target, needed, best, checks, policy, ())
     findings = findings_of(setting, SETTING_CHECKS) + findings_of(found, CHECKS)
     return replace(found, findings=findings)
@@ -311,6 +314,11 @@ def _planner(
         raise BettestError(
             f"The prior ({setting.prior}) gives a gain next to no chance, so no test can have an "
             f"impact. Check its sign, the baseline and {option('lower_is_better')}."
+        )
+    if population is not None and setting.margin:
+        raise BettestError(
+            "The best size for a population is the one that gains most, and a test with a margin "
+            f"looks for no gain: drop {option('population')} or the margin."
         )
     if population is not None:
         population = whole(population, "The population", 2, MAX_VISITORS)
@@ -330,7 +338,8 @@ def _planner(
 def _sizes_to_show(planner: Planner, answer: Point | None) -> list[int]:
     per_day = planner.setting.per_day
     if per_day is not None and planner.population is None:
-        weeks = {*_WEEKS_SHOWN, *([answer.weeks] if answer and answer.weeks else [])}
+        days = planner.setting.days(answer.visitors) if answer else None
+        weeks = {*_WEEKS_SHOWN, math.ceil((days or 1) / 7)}
         sizes = [7 * count * per_day for count in weeks]
     elif answer is not None:
         others = (float(f"{answer.visitors * multiple:.2g}") for multiple in _MULTIPLES_SHOWN)
@@ -342,6 +351,8 @@ def _sizes_to_show(planner: Planner, answer: Point | None) -> list[int]:
 
 
 def _heavy_tail(plan: Plan, prior_on_lift: bool) -> dict[str, object] | None:
+    if plan.setting.margin:
+        return None
     if plan.planner.capped and isinstance(plan.setting.prior, CorrelatedPrior) == prior_on_lift:
         return {"share": words.chance(plan.planner.ceiling.share_above_cap)}
     return None
@@ -380,6 +391,7 @@ def _falls_short(plan: Plan) -> dict[str, object] | None:
     return {
         "days": words.counted(found.max_days, "day"),
         "share": words.chance(found.share_of_fixed),
+        "value": "chance to ship" if plan.setting.margin else "impact",
     }
 
 
@@ -433,8 +445,8 @@ CHECKS: tuple[Check[Plan], ...] = (
         "sequential_falls_short",
         "the policy has under 98% of the fixed test's impact",
         _falls_short,
-        "Within {days}, no policy was found that has the fixed test's impact without shipping more "
-        "harm. This one has {share} of it. Raise --max-days (max_days= in Python).",
+        "Within {days}, no policy was found that has the fixed test's {value} without shipping "
+        "more harm. This one has {share} of it. Raise --max-days (max_days= in Python).",
     ),
     Check(
         "sequential_is_no_sooner",

@@ -38,9 +38,10 @@ from bettest.values.priors import PriorLike
 from bettest.values.progress import track
 
 _DEFAULT_GAINS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_OF_MARGIN = (-1.0, -0.5, 0.5)  # the default gains, as multiples of a margin
 _MOST_DAILY_LOOKS = 366
 _WIDEST_SCORE = 40.0  # where a closed exit is put on the grid
-_SHORTEST_LAST_STEP = 0.02  # of a day; a shorter one is merged into the look before
+_SHORTEST_STEP = 0.02  # of a day's information; a look with less to follow is merged into the next
 
 
 class VerdictChances(NamedTuple):
@@ -79,6 +80,7 @@ class Power(Result):
         curve: A row for each size and lift, by size and then by lift.
         daily_looks: What stopping at the first verdict does, if that was asked for.
         findings: What to know before acting on it.
+        at_margin: With a margin, a row for each size at the lift that does exactly that much harm.
 
     Examples:
         >>> import bettest as bt
@@ -93,6 +95,7 @@ class Power(Result):
     curve: tuple[VerdictChances, ...]
     daily_looks: tuple[LookingOutcome, ...]
     findings: tuple[Finding, ...]
+    at_margin: tuple[VerdictChances, ...] = ()
 
     @property
     def sizes(self) -> list[int]:
@@ -112,6 +115,7 @@ class Power(Result):
         return {
             **self.setting.to_dict(),
             "curve": self._rows(),
+            "at_margin": [row._asdict() for row in self.at_margin],
             "daily_looks": [row._asdict() for row in self.daily_looks],
             "findings": [finding._asdict() for finding in self.findings],
         }
@@ -136,9 +140,10 @@ def power(
     Args:
         prior: The prior of the analysis: a prior, a prior file, or `None` for the default.
         lift: One true lift or several. A lift of zero, the A/A test, is always included. With
-            over two arms, one treatment has the lift and the others have none.
+            over two arms, one treatment has the lift and the others have none, or with a
+            `margin` harm of exactly that much.
         visitors: One size or several, in all arms together.
-        days: The same as lengths, with `per_day`.
+        days: The same as lengths of enrolment, with `per_day`.
         daily_looks: Also find what stopping on the first day with a verdict does. It needs
             `per_day`.
         progressbar: Whether long work shows its progress on a terminal.
@@ -150,8 +155,11 @@ def power(
     Examples:
         >>> import bettest as bt
         >>> (identical,) = bt.power(baseline=0.024, visitors=7_000_000, arms=14, lift=0).curve
-        >>> round(identical.ship_probability, 1)
-        0.1
+        >>> identical.ship_probability < 0.05
+        True
+        >>> harmless, = bt.power(baseline=0.1, visitors=200_000, lift=0, margin=0.03).curve
+        >>> round(harmless.ship_probability, 2)
+        0.62
     """
     setting = make_setting(prior, options)
     sizes, lifts = sizes_of(setting, visitors, days), _lifts(setting, lift)
@@ -163,20 +171,24 @@ def power(
     if setting.method == "simulate":
         refuse_too_many_draws(setting, len(lifts), "lifts")
     rows = _simulated if setting.method == "simulate" else _computed
-    curve = tuple(
+    with_margin = sorted({*lifts, setting.lift_at_margin})
+    found = [
         row
         for size in track(sizes, "Finding power", progressbar)
-        for row in rows(setting, size, lifts)
-    )
-    looks = tuple(_looking_daily(setting, sizes, lifts, progressbar)) if daily_looks else ()
-    return Power(setting, curve, looks, findings_of(setting, CHECKS))
+        for row in rows(setting, size, with_margin)
+    ]
+    curve = tuple(row for row in found if row.lift in lifts)
+    at_margin = tuple(row for row in found if setting.margin and row.lift == setting.lift_at_margin)
+    looks = tuple(_looking_daily(setting, sizes, with_margin, progressbar)) if daily_looks else ()
+    return Power(setting, curve, looks, findings_of(setting, CHECKS), at_margin)
 
 
 def _lifts(setting: Setting, asked: OneOrSeveral) -> list[float]:
     design, sign = setting.design, setting.criterion.gain_sign
     highest = 1 / design.level - 1 if design.sd is None else np.inf
     if asked is None:
-        asked = [0.0, *(sign * gain for gain in _DEFAULT_GAINS if sign * gain <= highest)]
+        gains = np.multiply(_OF_MARGIN, setting.margin) if setting.margin else _DEFAULT_GAINS
+        asked = [0.0, *(sign * gain for gain in gains if -1 < sign * gain <= highest)]
     lifts = sorted({0.0, *(finite(lift, "A lift") for lift in several(asked, "lifts"))})
     if lifts[0] < -1 and design.sd is None:
         raise BettestError(
@@ -200,7 +212,7 @@ def _computed(setting: Setting, visitors: int, lifts: list[float]) -> Iterator[V
 
 
 def _simulated(setting: Setting, visitors: int, lifts: list[float]) -> Iterator[VerdictChances]:
-    truths = np.zeros((setting.draws, setting.arms - 1))
+    truths = np.full((setting.draws, setting.arms - 1), setting.lift_at_margin)
     for lift in lifts:
         truths[:, 0] = lift
         ships, keeps, candidate = setting.simulate(visitors, truths)
@@ -219,15 +231,15 @@ def _looking_daily(
         raise BettestError(f"Looking every day needs the traffic: add {option('per_day')}.")
     if setting.arms > 2:
         raise BettestError(f"Daily looks are for two arms: drop {option('arms')}.")
-    if (longest := setting.days(sizes[-1]) or 1) > _MOST_DAILY_LOOKS:
+    if (longest := (setting.days(sizes[-1]) or 1) + setting.wait) > _MOST_DAILY_LOOKS:
         raise BettestError(
             f"A test of {longest:,} days is past the limit of {_MOST_DAILY_LOOKS} daily looks: "
             "give fewer visitors or more traffic."
         )
-    daily = np.unique(np.round(np.arange(1, longest) * setting.per_day))
     for size in track(sizes, "Looking daily", progressbar):
-        earlier = (daily >= 2) & (daily < size - _SHORTEST_LAST_STEP * setting.per_day)
-        schedules = {"once": np.array([float(size)]), "daily": np.r_[daily[earlier], size]}
+        once = np.array([float(size)])
+        information, enrolled = _daily_visitors(setting, setting.per_day, size)
+        schedules, used = {"once": once, "daily": information}, {"once": once, "daily": enrolled}
         found = {
             looks: _until_a_verdict(setting, visitors, lifts, progressbar)
             for looks, visitors in schedules.items()
@@ -237,16 +249,28 @@ def _looking_daily(
                 ship = endings[row].ship_probability
                 yield LookingOutcome(
                     visitors=size,
-                    days=setting.days(size) or 1,
+                    days=(setting.days(size) or 1) + setting.wait,
                     lift=lift,
                     looks=looks,
                     ship_probability=ship,
                     keep_control_probability=min(float(endings[row].stops.sum()), 1.0),
                     harm_probability=endings[row].harm_probability,
                     expected_impact=endings[row].expected_impact,
-                    mean_visitors=endings[row].mean_length(schedules[looks]),
+                    mean_visitors=endings[row].mean_length(used[looks]),
                     ship_probability_mcse=sampled * (ship * (1 - ship) / setting.draws) ** 0.5,
                 )
+
+
+def _daily_visitors(setting: Setting, per_day: float, size: int) -> tuple[Array, Array]:
+    """At each daily look: the visitors whose information there is, and those who have joined."""
+    days = np.arange(1.0, (setting.days(size) or 1) + setting.wait)
+    known = days * per_day
+    if (timing := setting.timing) is not None:
+        days = days[days >= timing.first_verdict(setting.smallest_traffic)]
+        known = timing.days_of_data(days, size / per_day) * per_day
+    known, least = known.round(), max(_SHORTEST_STEP * per_day, 1)
+    kept = (known >= 2) & (np.diff(known, append=size) >= least)
+    return np.r_[known[kept], size], np.r_[np.minimum(days[kept] * per_day, size).round(), size]
 
 
 def _until_a_verdict(
@@ -264,12 +288,14 @@ def _until_a_verdict(
             window = Corridor(*np.clip(corridor, -_WIDEST_SCORE, _WIDEST_SCORE))
             walk = ScoreWalk(scale, visitors, window)
             known = [(np.array([lift]), np.ones(1)) for lift in lifts]
-            truths = Truths.of([walk.true_lifts(setting.truth), *known], criterion.gain_sign)
+            truths = Truths.of(
+                [walk.true_lifts(setting.truth), *known], criterion.gain_sign, setting.margin
+            )
             return walk.endings(corridor, walk.masses(truths)), False
 
     refuse_too_many_draws(setting, len(lifts), "lifts")
     drawn = [setting.drawn_lifts[:, 0], *(np.full(setting.draws, lift) for lift in lifts)]
     chances = np.full(setting.draws, 1 / setting.draws)
-    truths = Truths.of([(own, chances) for own in drawn], criterion.gain_sign)
+    truths = Truths.of([(own, chances) for own in drawn], criterion.gain_sign, setting.margin)
     rng = setting.random(DAILY_OUTCOMES)
     return simulate_looks(scale, visitors, exits, truths, rng, progressbar), True

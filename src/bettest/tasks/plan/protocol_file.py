@@ -7,23 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from bettest.decision.scorecards import GUARDRAIL_PRIOR
 from bettest.evidence.arms import control_of_listed
 from bettest.values.errors import BettestError, flag, one_of, option
 from bettest.values.files import FilePath, load_toml, replacing
-from bettest.values.metric import Metric
-from bettest.values.policy import StoppingPolicy
+from bettest.values.metric import Metric, Role
+from bettest.values.policy import StoppingPolicy, planned_split
 from bettest.values.priors import as_prior
 from bettest.values.protocol import FORMAT, Protocol, load_protocol
 from bettest.values.rules import as_rule
-from bettest.values.split import SplitLike, as_split, split_weights
+from bettest.values.split import SplitLike, split_weights
+from bettest.values.window import as_window
 
-_EXPLANATION = "Written by bettest plan. Thresholds are chances to beat the control."
+_EXPLANATION = (
+    "Written by bettest plan. Thresholds are chances to beat the control, less any margin."
+)
+_ASSUMED = ("prior", "rule", "lower_is_better", "split", "margin", "window")
 
 
 def stated_in(path: FilePath, goal: str | None) -> dict[str, Any]:
-    """What a protocol states of a goal's `prior`, `rule`, `lower_is_better` and `split`."""
-    protocol = _existing(path)
-    return {} if protocol is None else _stated(protocol, _goal_of(protocol, goal))
+    """What a protocol states of the metric that a policy is for, as keywords of `plan`."""
+    if (protocol := _existing(path)) is None:
+        return {}
+    metric = _followed(protocol, goal)
+    stated = _stated(protocol, metric)
+    if metric is not None and metric.role == "guardrail" and metric.prior is None:
+        # That prior is wide so as to hide no harm. It is no forecast of what changes do.
+        stated["analysis_prior"] = GUARDRAIL_PRIOR
+    return stated
 
 
 def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> None:
@@ -35,19 +46,31 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
     if protocol is None:
         document.update(format=FORMAT, kind="protocol")
     else:
-        metric = _goal_of(protocol, goal)
+        metric = _followed(protocol, goal)
         stated = _stated(protocol, metric)
         _refuse_differences(policy, stated, path)
         document = tomlkit.parse(protocol.path.read_text(encoding="utf-8-sig"))
         newline = "\r\n" if b"\r\n" in protocol.path.read_bytes() else "\n"
     table = replace(policy, goal=goal if metric is None else metric.label).to_dict()
+    unstated = {key: table[key] for key in _ASSUMED if key in table and key not in stated}
 
-    # Goals that are already there keep their meaning: a prior or a direction at the top would
-    # become the default of each, so with several goals the policy alone holds them.
-    several_goals = protocol is not None and len(_goals(protocol)) > 1
-    for key in ("rule", "split", *(() if several_goals else ("lower_is_better", "prior"))):
-        if key not in stated:
-            document[key] = table[key]
+    # Metrics that are already there keep their meaning: a prior or a direction at the top would
+    # become the default of each goal, so with several goals the policy alone holds them.
+    at_top = ["rule", "split"]
+    if protocol is None or metric is None or _named(protocol, "goal").keys() == {metric.label}:
+        at_top += ["lower_is_better", "prior"]
+    document.update({key: unstated[key] for key in at_top if key in unstated})
+    if protocol is not None and metric is not None:
+        own = ["margin", "window"]
+        if metric.role == "guardrail":
+            if metric.margin is None and not policy.margin:
+                raise BettestError(
+                    f"The protocol {path} has no goal, so nothing could show that an arm should "
+                    f"ship: give {metric.label!r} a margin there, or with {option('margin')}."
+                )
+            own += ["prior"] * (policy.prior != GUARDRAIL_PRIOR)
+        if added := {key: unstated[key] for key in own if key in unstated}:
+            _add_to_metric(document, protocol.metrics.index(metric), added)
 
     looks = tomlkit.array().multiline(True)
     for look in table.pop("looks"):
@@ -62,6 +85,17 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
     sequential.update(table)
     with replacing(path) as scratch:
         scratch.write_text(tomlkit.dumps(document), encoding="utf-8", newline=newline)
+
+
+def _add_to_metric(document: Any, place: int, keys: Mapping[str, Any]) -> None:
+    """A metric may be written as a table or as its column alone, in a list or not."""
+    holder, at = (document["metric"], place)
+    if not isinstance(holder, list):
+        holder, at = document, "metric"
+    if isinstance(holder[at], Mapping):
+        holder[at].update(_inline(keys))
+    else:
+        holder[at] = _inline({"column": holder[at], **keys})
 
 
 def _inline(values: Mapping[str, Any]) -> Any:
@@ -95,38 +129,52 @@ def _top_level(file: Path) -> dict[str, Any]:
     return load_toml(file, "protocol", dict)
 
 
-def _goals(protocol: Protocol) -> dict[str, Metric]:
-    return {metric.label: metric for metric in protocol.metrics if metric.role == "goal"}
+def _named(protocol: Protocol, role: Role) -> dict[str, Metric]:
+    return {metric.label: metric for metric in protocol.metrics if metric.role == role}
 
 
-def _goal_of(protocol: Protocol, name: str | None) -> Metric | None:
-    """The goal so named, or the only one, or that of the policy that is there."""
-    goals = _goals(protocol)
-    if not goals:
+def _followed(protocol: Protocol, name: str | None) -> Metric | None:
+    """The goal so named, or the only one, or that of the policy that is there.
+
+    Where there is no goal, a guardrail with a margin takes its place.
+    """
+    if not protocol.metrics:
         return None
+    guardrails = _named(protocol, "guardrail")
+    choices = _named(protocol, "goal") or guardrails
+    if not choices:
+        raise BettestError(
+            "The protocol only watches its metrics, so there is nothing for a policy to decide: "
+            "add a goal, or a guardrail with a margin."
+        )
     if name is not None:
-        return goals[one_of(name, "goal", goals)]
-    if len(goals) == 1:
-        return next(iter(goals.values()))
-    if protocol.policy is not None and protocol.policy.goal in goals:
-        return goals[protocol.policy.goal]
+        return choices[one_of(name, "goal", choices)]
+    if choices is guardrails:
+        choices = {
+            label: one for label, one in choices.items() if one.margin is not None
+        } or choices
+    if len(choices) == 1:
+        return next(iter(choices.values()))
+    if protocol.policy is not None and protocol.policy.goal in choices:
+        return choices[protocol.policy.goal]
     raise BettestError(
-        f"A stopping policy is for one goal, and the protocol has {', '.join(map(repr, goals))}: "
-        f"choose one with {option('goal')}."
+        f"A stopping policy is for one metric, and the protocol has {', '.join(map(repr, choices))}"
+        f": choose one with {option('goal')}."
     )
 
 
-def _stated(protocol: Protocol, goal: Metric | None) -> dict[str, Any]:
-    keys = ("prior", "rule", "lower_is_better", "split")
+def _stated(protocol: Protocol, metric: Metric | None) -> dict[str, Any]:
+    is_guardrail = metric is not None and metric.role == "guardrail"
+    keys = ["rule", "split", "window", *([] if is_guardrail else ["prior", "lower_is_better"])]
     stated = {key: protocol.options[key] for key in keys if key in protocol.options}
-    if goal is not None:
-        if goal.prior is not None:
-            stated["prior"] = goal.prior
+    if metric is not None:
+        own = {"prior": metric.prior, "margin": metric.margin, "window": metric.window}
+        stated |= {key: value for key, value in own.items() if value is not None}
         tables = _top_level(protocol.path)["metric"]
-        table = (tables if isinstance(tables, list) else [tables])[protocol.metrics.index(goal)]
+        table = (tables if isinstance(tables, list) else [tables])[protocol.metrics.index(metric)]
         is_said = isinstance(table, dict) and "lower_is_better" in table
-        if is_said or len(_goals(protocol)) > 1:
-            stated["lower_is_better"] = goal.lower_is_better
+        if is_said or len(_named(protocol, "goal")) != 1:
+            stated["lower_is_better"] = metric.lower_is_better
     if "split" in stated:
         stated["split"] = _control_first(stated["split"], protocol.options.get("control"))
     return stated
@@ -148,12 +196,19 @@ def _refuse_differences(policy: StoppingPolicy, stated: Mapping[str, Any], path:
         "lower_is_better": flag(
             stated.get("lower_is_better", policy.lower_is_better), "lower_is_better"
         ),
-        "split": as_split(stated.get("split") or policy.split, ["control", "treatment"]),
+        "split": planned_split(stated.get("split") or policy.split),
+        "margin": stated.get("margin", policy.margin),
+        "window": as_window(stated.get("window", policy.window)),
     }
     for key, value in theirs.items():
         ours = getattr(policy, key)
-        if not (np.allclose(ours, value) if key == "split" else ours == value):
+        if key == "split":
+            agree = len(ours) == len(value) and np.allclose(ours, value)
+        else:
+            agree = ours[:2] == value[:2] if key == "window" and ours else ours == value
+        if not agree:
             raise BettestError(
                 f"The protocol {path} has {key} = {value}, and this plan has {ours}. The analysis "
-                f"would not follow the plan: drop {option(key)}, or change the protocol."
+                f"would not follow the plan: give {option(key)} the protocol's value, or change "
+                "the protocol."
             )

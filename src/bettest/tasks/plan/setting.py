@@ -14,9 +14,10 @@ from bettest.decision.verdicts import KEEP_CONTROL, SHIP
 from bettest.evidence.arms import MAX_ARMS, MAX_VISITORS
 from bettest.inference.joint import lift_given
 from bettest.inference.normal import Gaussian
+from bettest.lookahead.delay import Timing
 from bettest.lookahead.design import Design
 from bettest.lookahead.impact import ShipChance, exact_chance, normal_chance
-from bettest.lookahead.looks import SimulatedTests
+from bettest.lookahead.looks import ScoreScale, SimulatedTests
 from bettest.lookahead.many_arms import draw_lifts, simulate_arms
 from bettest.values import policy, words
 from bettest.values.distribution import Array, Distribution, Index, Mask
@@ -42,7 +43,8 @@ from bettest.values.priors import (
     prior_files,
 )
 from bettest.values.rules import FunctionRule, RuleLike, as_rule
-from bettest.values.split import Split, SplitLike, as_split
+from bettest.values.split import SplitLike
+from bettest.values.window import Window, days_in, duration
 
 PlanMethod = Literal["exact", "normal", "simulate"]
 OneOrSeveral = float | Iterable[float] | None
@@ -52,7 +54,7 @@ _MOST_DRAWS = 1_000_000
 _MOST_SIMULATED_LIFTS = 4_000_000  # at one size
 _MOST_VALUES = 200  # sizes or lifts
 # Separate streams of random numbers, so that one kind of draw never shifts another.
-_LIFTS, _OUTCOMES, DAILY_OUTCOMES = range(3)
+_LIFTS, FIXED_OUTCOMES, DAILY_OUTCOMES = range(3)
 # The normal method's greatest `ShipChance.gap_from` the exact one: 2 points of an even chance.
 # Pananos's published plan, for conversions under a Normal lift and no prior on the rate, has more.
 _NORMAL_GAP, _PUBLISHED_FORMULA_GAP = 0.04, 0.08
@@ -77,6 +79,24 @@ class PlanOptions(TypedDict, total=False):
     variance_reduction: Annotated[
         float | None,
         Option("The share of the variance that covariates will remove, as 40%.", "proportion"),
+    ]
+    margin: Annotated[
+        float | None,
+        Option("The harm to accept, as 3%, in a test that only needs to do no harm.", "proportion"),
+    ]
+    window: Annotated[
+        str | None,
+        Option(
+            "For how long each user is followed, as 14d. The plan adds the wait.", metavar="SPAN"
+        ),
+    ]
+    delay: Annotated[
+        str | None,
+        Option(
+            "The mean time from joining to an outcome within the window, as 3d. A quarter of the "
+            "way through the window unless given.",
+            metavar="TIME",
+        ),
     ]
     per_day: Annotated[float | None, Option("Visitors a day, in all arms.", "count")]
     arms: Annotated[
@@ -123,6 +143,7 @@ class Setting:
         draws: The number of simulated tests.
         seed: For those tests.
         files: The prior files that were read.
+        timing: When outcomes come, if each user is followed for a window.
     """
 
     prior: Prior
@@ -133,11 +154,37 @@ class Setting:
     draws: int
     seed: int
     files: tuple[Path, ...]
+    timing: Timing | None = None
 
     @property
     def arms(self) -> int:
         """How many arms there are, with the control."""
         return len(self.design.split)
+
+    @property
+    def margin(self) -> float:
+        """The harm that is accepted, or zero."""
+        return self.criterion.accepted_harm
+
+    @property
+    def lift_at_margin(self) -> float:
+        """The true lift that does exactly that much harm."""
+        return ScoreScale(self.design, self.criterion).lift_at_margin
+
+    @property
+    def window(self) -> Window | None:
+        """For how long each user is followed."""
+        return self.timing.window if self.timing else None
+
+    @property
+    def wait(self) -> int:
+        """The days from the end of enrolment until every window has closed."""
+        return math.ceil(self.window.end) if self.window else 0
+
+    @property
+    def smallest_traffic(self) -> float:
+        """The visitors a day in the smallest arm."""
+        return (self.per_day or 0) * min(self.design.split)
 
     @cached_property
     def truth(self) -> Distribution:
@@ -152,7 +199,7 @@ class Setting:
         return self.criterion.gain(self.truth)
 
     def days(self, visitors: int) -> int | None:
-        """The whole days that this many visitors take, if the traffic is known."""
+        """The whole days that this many visitors take to join, if the traffic is known."""
         return None if self.per_day is None else math.ceil(round(visitors / self.per_day, 9))
 
     def reversed(self) -> Self:
@@ -199,15 +246,22 @@ class Setting:
 
         Returns whether it ships, whether it keeps the control, and which arm is its candidate.
         """
-        design, rng = self.design, self.random(_OUTCOMES)
+        design, rng = self.design, self.random(FIXED_OUTCOMES)
         if self.arms > 2:
-            verdict, candidate = simulate_arms(design, self.criterion, visitors, lifts, rng)
+            verdict, candidate, *_ = simulate_arms(design, self.criterion, visitors, lifts, rng)
             return verdict == SHIP, verdict == KEEP_CONTROL, candidate
         tests = SimulatedTests(design, lifts[:, 0], rng)
         trial, control, treatment = tests.grow(visitors, np.arange(len(lifts)))
         pairs, rows = trial.distinct_pairs(control, treatment)
         ships, keeps = self.criterion.verdicts(pairs)
         return ships[rows], keeps[rows], np.zeros(len(lifts), dtype=np.intp)
+
+    def ships_at(self, visitors: int, lifts: Sequence[float]) -> list[float]:
+        """The chance to ship if every treatment has the same true lift, for each of these."""
+        if self.method != "simulate":
+            return list(map(float, self.chance(visitors)(np.array(lifts))))
+        truths = (np.full((self.draws, self.arms - 1), lift) for lift in lifts)
+        return [float(self.simulate(visitors, truth)[0].mean()) for truth in truths]
 
     def to_dict(self) -> dict[str, Any]:
         """The assumptions, as a result's `to_dict` starts."""
@@ -222,6 +276,9 @@ class Setting:
             **(sampling if self.method == "simulate" else {}),
             **({"baseline": level} if sd is None else {"mean": level, "sd": sd}),
             "variance_reduction": self.design.variance_reduction,
+            "margin": self.margin or None,
+            "window": self.window and str(self.window),
+            "delay_days": self.timing and self.timing.mean_age,
             "arms": self.arms,
             "split": self.design.split,
             "per_day": self.per_day,
@@ -239,19 +296,30 @@ def make_setting(prior: PriorLike, options: PlanOptions) -> Setting:
     if sd is not None:
         lift_prior(truth), lift_prior(assumed)  # each refuses a prior on rates
     reduction = policy.checked_variance_reduction(options.get("variance_reduction") or 0.0)
-    design = Design(level, sd, _split(options.get("split"), options.get("arms")), reduction)
+    arms = options.get("arms")
+    arms = None if arms is None else whole(arms, "The number of arms", 2, MAX_ARMS)
+    design = Design(level, sd, policy.planned_split(options.get("split"), arms), reduction)
+    whole(len(design.split), "The number of arms", 2, MAX_ARMS)
     method, analysis = _methods(options, design, isinstance(rule, FunctionRule))
     lower_is_better = flag(options.get("lower_is_better", False), "lower_is_better")
     setting = Setting(
         truth,
-        Criterion(assumed, rule, lower_is_better, analysis),
+        Criterion(
+            assumed, rule, lower_is_better, analysis, policy.checked_margin(options.get("margin"))
+        ),
         design,
         None if per_day is None else policy.checked_traffic(per_day),
         method,
         whole(options.get("draws", DEFAULT_DRAWS), "The number of draws", 10, _MOST_DRAWS),
         int(seeded(options.get("random_seed", 0)).integers(2**63)),
         prior_files(prior, analysis_prior),
+        _timing(options.get("window"), options.get("delay")),
     )
+    if sd is None and not 0 < design.level_at(np.array(setting.lift_at_margin)) < 1:
+        raise BettestError(
+            f"No change can do {words.stated(setting.margin)} harm to a rate of "
+            f"{words.stated(level)}, so every one is within that margin: give a smaller one."
+        )
     refuse_too_many_draws(setting, setting.arms - 1, "treatments")
     return setting
 
@@ -287,14 +355,20 @@ def _methods(
     )
 
 
-def _split(split: SplitLike, arms: int | None) -> Split:
-    count = 2 if arms is None else whole(arms, "The number of arms", 2, MAX_ARMS)
-    names = ["control", "treatment"]
-    if count > 2:
-        names[1:] = [f"treatment {number}" for number in range(1, count)]
-    if (shares := as_split(split, names)) is None:
-        raise BettestError("A plan needs a definite split, such as 90/10, not 'any'.")
-    return shares
+def _timing(window: str | None, delay: str | None) -> Timing | None:
+    span = policy.checked_window(window)
+    if span is None:
+        if delay is not None:
+            raise BettestError(f"A delay is of outcomes within a window: add {option('window')}.")
+        return None
+    if delay is None:
+        return Timing.usual(span)
+    if not span.start <= (age := days_in(str(delay), "delay")) <= span.end:
+        raise BettestError(
+            f"Outcomes count only {span.in_words}, so they cannot take {duration(age)} on "
+            f"average: correct {option('delay')} or the window."
+        )
+    return Timing(span, age)
 
 
 def _metric(
@@ -351,7 +425,8 @@ def sizes_of(setting: Setting, visitors: OneOrSeveral, days: OneOrSeveral) -> li
 
 def _ships_without_data(setting: Setting, claims_evidence: bool) -> dict[str, object] | None:
     criterion = setting.criterion
-    if criterion.claims_evidence != claims_evidence:
+    # A margin must be cleared by the data alone too, if the rule asks for evidence.
+    if criterion.claims_evidence != claims_evidence or (claims_evidence and setting.margin):
         return None
     ships = criterion.ships_without_data(setting.design.sd is None)
     return {"rule": criterion.rule} if ships else None

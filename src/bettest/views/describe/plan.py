@@ -14,6 +14,7 @@ from bettest.views.describe.sequential import (
     assumptions,
     harm_text,
     impact_text,
+    margin_facts,
     share_text,
     size_text,
 )
@@ -33,9 +34,11 @@ def _plan(plan: Plan) -> Document:
         Chart("Expected impact by size, and its ceiling", lambda ax: plots.impact(plan, ax=ax)),
         Chart("The chances to ship, by size", lambda ax: plots.shipping(plan, ax=ax)),
     ]
+    if plan.setting.margin:
+        del charts[0]
     if plan.best is not None:
         charts.append(Chart("The total gain by size", lambda ax: plots.total_gain(plan, ax=ax)))
-    if plan.answer is not None and plan.setting.method == "simulate":
+    if plan.answer is not None and plan.setting.method == "simulate" and not plan.setting.margin:
         charts.append(Chart("Simulated impacts", lambda ax: plots.impacts(plan, ax=ax)))
     table = [_curve(plan)] if len(plan.curve) > 1 else []
     sections = [sequential.choice_section(plan)] if plan.choices else []
@@ -67,6 +70,8 @@ def _plan(plan: Plan) -> Document:
 
 
 def _headline(plan: Plan) -> str:
+    if plan.setting.margin:
+        return _margin_headline(plan)
     point, share_of = plan.answer, plan.planner.sizing_share
     ceiling = f"of the {'capped ' * plan.planner.capped}impact that perfect knowledge would give"
     target = words.stated(plan.target_share or 0)
@@ -102,6 +107,23 @@ def _headline(plan: Plan) -> str:
     )
 
 
+def _margin_headline(plan: Plan) -> str:
+    point, harm = plan.answer or plan.curve[-1], words.stated(plan.setting.margin)
+    if plan.answer is None and plan.target_share is not None:
+        target = words.stated(plan.target_share)
+        return f"No test of any practical size ships a harmless change {target} of the time."
+    advice = ""
+    if any(finding.code == "out_of_reach" for finding in plan.findings):
+        advice = "Out of practical reach. "
+    elif point is plan.needed and point.weeks is not None:
+        advice = f"Run for {words.counted(point.weeks, 'week')}. "
+    return (
+        f"{advice}With {size_text(point)}, a change that does nothing ships "
+        f"{words.chance(point.null_ship_probability or 0)} of the time, and one that does {harm} "
+        f"harm {words.chance(point.margin_ship_probability or 0)}."
+    )
+
+
 def _answer(plan: Plan) -> list[Fact]:
     planner, point = plan.planner, plan.answer
     capped = f"{impact_text(planner.ceiling.capped)} with gains capped" if planner.capped else ""
@@ -130,6 +152,8 @@ def _answer(plan: Plan) -> list[Fact]:
             Fact("True winners shipped", share_text(point.winners_shipped)),
             *_worth(plan, point),
         ]
+    if plan.setting.margin:
+        facts = [facts[0], *margin_facts(plan.setting, point)] if point else []
     if plan.target_share is not None and plan.needed is not None and plan.needed is not point:
         facts.append(Fact(f"Needed for {words.stated(plan.target_share)}", size_text(plan.needed)))
     if plan.best is not None and plan.best is not point:
@@ -162,20 +186,27 @@ def _worth(plan: Plan, point: Point) -> list[Fact]:
 def _curve(plan: Plan) -> Table:
     planner, points = plan.planner, plan.curve
     columns: dict[str, Callable[[Point], str]] = {}
-    if (per_day := plan.setting.per_day) is not None:
-        if all(point.visitors == round(7 * per_day * (point.weeks or 0)) for point in points):
-            columns["Weeks"] = lambda point: f"{point.weeks:,}"
+    setting, of_joining = plan.setting, " to join" * (plan.setting.window is not None)
+    if setting.per_day is not None:
+        days = {point: setting.days(point.visitors) or 0 for point in points}
+        if all(at.visitors == round(7 * setting.per_day * (days[at] // 7)) for at in points):
+            columns[f"Weeks{of_joining}"] = lambda point: f"{days[point] // 7:,}"
         else:
-            columns["Days"] = lambda point: f"{point.days:,}"
+            columns[f"Days{of_joining}"] = lambda point: f"{days[point]:,}"
     columns["Visitors"] = lambda point: f"{point.visitors:,}"
-    if planner.capped:
-        columns["Capped impact"] = lambda point: impact_text(point.capped_impact)
+    if setting.margin:
+        columns["No change ships"] = lambda point: words.chance(point.null_ship_probability or 0)
+        at_margin = f"{words.stated(setting.margin)} harm ships"
+        columns[at_margin] = lambda point: words.chance(point.margin_ship_probability or 0)
     else:
-        columns["Impact"] = _with_error
-    columns["Of ceiling"] = lambda point: share_text(planner.sizing_share(point))
-    columns["Ships"] = lambda point: words.chance(point.ship_probability)
-    columns["Ships harm"] = lambda point: words.chance(point.harm_probability)
-    columns["Winners shipped"] = lambda point: share_text(point.winners_shipped)
+        if planner.capped:
+            columns["Capped impact"] = lambda point: impact_text(point.capped_impact)
+        else:
+            columns["Impact"] = _with_error
+        columns["Of ceiling"] = lambda point: share_text(planner.sizing_share(point))
+        columns["Ships"] = lambda point: words.chance(point.ship_probability)
+        columns["Ships harm"] = lambda point: words.chance(point.harm_probability)
+        columns["Winners shipped"] = lambda point: share_text(point.winners_shipped)
     if planner.population is not None:
         columns["Total gain"] = lambda point: words.amount(point.total_gain or 0)
     if planner.value is not None:
@@ -205,17 +236,20 @@ def _true_lift(lift: float | None) -> str:
 @description.register
 def _power(power: Power) -> Document:
     setting = power.setting
+    shown = sorted({*power.curve, *power.at_margin})
     header = ["Visitors", "True lift", "Ship", "Keep control", "Undecided"]
     rows = [
-        [f"{row.visitors:,}", _true_lift(row.lift), *map(words.chance, row[2:5])]
-        for row in power.curve
+        [f"{row.visitors:,}", _true_lift(row.lift), *map(words.chance, row[2:5])] for row in shown
     ]
     notes: list[Block] = []
     if setting.arms > 2:
         header[2:3] = ["Ships it", "Ships any"]
-        for cells, row in zip(rows, power.curve, strict=True):
+        for cells, row in zip(rows, shown, strict=True):
             cells.insert(2, words.chance(row.lifted_arm_probability or 0))
-        notes.append("One treatment has the true lift, and the others are the same as the control.")
+        others = (
+            "do harm of exactly the margin" if setting.margin else "are the same as the control"
+        )
+        notes.append(f"One treatment has the true lift, and the others {others}.")
     blocks: list[Block] = [
         Table(header, rows),
         *notes,
@@ -237,19 +271,30 @@ def _power_headline(power: Power) -> str:
     setting, size = power.setting, power.sizes[-1]
     largest = [row for row in power.curve if row.visitors == size]
     null = next(row for row in largest if row.lift == 0)
+    days = setting.days(size)
+    test = f"With {size:,} visitors"
+    if days is not None and setting.wait:
+        test += f" ({words.counted(days, 'day')} to join, {days + setting.wait:,} in all)"
+    if setting.margin:
+        harmless = null.lifted_arm_probability if setting.arms > 2 else null.ship_probability
+        return (
+            f"{test}, a change that does nothing ships {words.chance(harmless or 0)} of the time, "
+            f"and one that does {words.stated(setting.margin)} harm "
+            f"{words.chance(power.at_margin[-1].ship_probability)}."
+        )
     gains = [row for row in largest if setting.criterion.gain_sign * row.lift > 0]
     false_wins = words.chance(null.ship_probability)
     identical = "an A/A test" if setting.arms == 2 else f"one of {setting.arms} identical arms"
     changed = gains or [row for row in largest if row.lift]
     if not changed:
-        return f"With {size:,} visitors, {identical} ships {false_wins} of the time."
+        return f"{test}, {identical} ships {false_wins} of the time."
     chances = {
         row.lift: row.lifted_arm_probability if setting.arms > 2 else row.ship_probability
         for row in changed
     }
     lift = min(chances, key=lambda lift: abs((chances[lift] or 0) - _USUAL_POWER))
     return (
-        f"With {size:,} visitors, a true lift of {_true_lift(lift)} ships "
+        f"{test}, a true lift of {_true_lift(lift)} ships "
         f"{words.chance(chances[lift] or 0)} of the time, and {identical} {false_wins}."
     )
 
@@ -263,10 +308,11 @@ def _error(errors: Sequence[float]) -> list[Block]:
 def _daily_looks(power: Power) -> list[Block]:
     pairs = list(zip(power.daily_looks[::2], power.daily_looks[1::2], strict=True))
     last = {once.lift: (once, daily) for once, daily in pairs}
-    (null_once, null_daily), (once, daily) = last[0.0], last[None]
+    (null_once, null_daily), (once, daily) = last[power.setting.lift_at_margin], last[None]
+    by_luck = "wins at the margin" if power.setting.margin else "A/A wins"
     chance = words.chance
     summary = (
-        f"Stopping at the first verdict within {words.counted(once.days, 'day')} takes A/A wins "
+        f"Stopping at the first verdict within {words.counted(once.days, 'day')} takes {by_luck} "
         f"from {chance(null_once.ship_probability)} to {chance(null_daily.ship_probability)}. "
         "With lifts from the prior, it takes the chance to ship harm from "
         f"{harm_text(once.harm_probability)} to {harm_text(daily.harm_probability)}, and the "

@@ -5,12 +5,15 @@ import math
 import numpy as np
 
 from bettest import plots
+from bettest.decision.multiplicity import Multiplicity
 from bettest.lookahead.following import PolicyStatus
+from bettest.tasks.plan.choices import WayToDecide
 from bettest.tasks.plan.planner import Point
 from bettest.tasks.plan.planning import Plan
-from bettest.tasks.plan.sequential import WEEK, SequentialPlan, WayToDecide
+from bettest.tasks.plan.sequential import WEEK, SequentialPlan
 from bettest.tasks.plan.setting import Setting
 from bettest.values import words
+from bettest.values.policy import StoppingPolicy
 from bettest.views.document import Block, Chart, Fact, Facts, Section, Table
 
 ANALYSES = {"exact": "exact posterior", "normal": "delta method"}
@@ -34,6 +37,8 @@ def share_text(value: float) -> str:
 def size_text(point: Point) -> str:
     """The visitors, and the days if the traffic is known."""
     size = words.counted(point.visitors, "visitor")
+    if point.enrolment_days is not None:
+        return f"{size} ({_days(point.enrolment_days)} to join, {point.days:,} in all)"
     return size if point.days is None else f"{size} ({words.counted(point.days, 'day')})"
 
 
@@ -51,6 +56,9 @@ def assumptions(setting: Setting) -> list[Fact]:
         facts.append(
             Fact("Covariates", f"remove {words.stated(design.variance_reduction)} of the variance")
         )
+    if setting.window is not None:
+        detail = f"outcomes count {setting.window.in_words}, and a fixed test waits for them all"
+        facts.append(Fact("Window", str(setting.window), detail))
     if setting.arms > 2:
         facts.append(Fact("Arms", str(setting.arms), "with the control"))
     if setting.per_day is not None:
@@ -63,10 +71,26 @@ def assumptions(setting: Setting) -> list[Fact]:
     approximate = setting.arms > 2 and criterion.method == "normal"
     analysis = "normal approximation" if approximate else ANALYSES[criterion.method]
     sampled = f"{setting.draws:,} tests, analyzed by the {analysis}"
+    facts.append(Fact("Rule", str(criterion.rule), f"ship when {criterion.rule.condition}"))
+    if setting.margin:
+        detail = "the rule counts an improvement from this much harm, and not from zero"
+        facts.append(Fact("Margin", words.stated(setting.margin), detail))
+    if (bound := Multiplicity(setting.arms - 1).to_win(criterion.rule)) != criterion.rule:
+        detail = (
+            f"as in the analysis, since luck gets a try in each of {setting.arms - 1} treatments"
+        )
+        facts.append(Fact("Stricter bound", str(bound), detail))
+    return [*facts, Fact("Method", setting.method, sampled if setting.method == "simulate" else "")]
+
+
+def margin_facts(setting: Setting, found: Point | SequentialPlan, detail: str = "") -> list[Fact]:
+    """What a test that only needs to do no harm is judged by."""
+    harm = f"{words.stated(setting.margin)} harm"
     return [
-        *facts,
-        Fact("Rule", str(criterion.rule), f"ship when {criterion.rule.condition}"),
-        Fact("Method", setting.method, sampled if setting.method == "simulate" else ""),
+        Fact("No change ships", words.chance(found.null_ship_probability or 0), detail),
+        Fact(f"Exactly {harm} ships", words.chance(found.margin_ship_probability or 0)),
+        Fact("Chance to ship", words.chance(found.ship_probability), "with lifts from the prior"),
+        Fact(f"Chance to ship over {harm}", harm_text(found.harm_probability), "likewise"),
     ]
 
 
@@ -88,33 +112,58 @@ def harm_text(chance: float) -> str:
 def headline(found: SequentialPlan) -> str:
     """How long the policy takes, against the fixed test."""
     days, fixed = _days(found.expected_days), _days(found.fixed_days)
-    start = f"Look {_how_often(found.look_every)} from day {found.min_days} and decide in {days}"
+    looks = f"Look {_how_often(found.look_every)} from day {found.min_days}"
+    if found.policy.margin:
+        return (
+            f"{looks}: a change that does nothing takes {_days(found.null_expected_days)} on "
+            f"average, against {found.fixed_days:,} for a fixed test, and ships "
+            f"{words.chance(found.null_ship_probability)} of the time."
+        )
     if len(found.looks) == 1:
         return f"Look once, on day {found.min_days}, for an impact of {_impact(found)}."
+    start = f"{looks}{', drop the arms that fall behind' * (found.policy.arms > 2)}"
+    start += f" and decide in {days} on average"
+    if found.expected_days_range and round(latest := found.expected_days_range[1]) > round(
+        found.expected_days
+    ):
+        start += f" (up to {round(latest):,} if outcomes come late)"
     if found.day_cost is not None:
-        cost = words.amount(found.day_cost)
-        return f"{start} on average: at {cost} a day, that pays most."
-    if found.simulated_tests or abs(found.share_of_fixed - 1) > _SAME_IMPACT:
+        return f"{start}: at {words.amount(found.day_cost)} a day, that pays most."
+    # Simulated tests of two arms only check a policy, where those of more arms shape it.
+    unmatched = found.simulated_tests and found.policy.arms == 2
+    if unmatched or abs(found.share_of_fixed - 1) > _SAME_IMPACT:
         share = words.percent(found.share_of_fixed, resolution=1)
-        return f"{start} on average, with {share} of the impact of a fixed test of {fixed}."
-    return f"{start} on average, with the impact of a fixed test of {fixed} and no more harm."
+        return f"{start}, with {share} of the impact of a fixed test of {fixed}."
+    return f"{start}, with the impact of a fixed test of {fixed} and no more harm."
 
 
 def facts(plan: Plan, found: SequentialPlan) -> list[Fact]:
     """The figures of the policy, for the first screen."""
+    setting = plan.setting
     spread = (
         f"half end by day {found.days_until(0.5)}, 9 in 10 by day {found.days_until(0.9)}, and all "
         f"by day {found.max_days}"
     )
-    capped = "with gains capped" if plan.planner.capped else ""
     null = f"and takes {_days(found.null_expected_days)} on average"
-    listed = [
-        Fact("Expected days", f"{found.expected_days:,.1f}", spread),
-        Fact("Expected impact", _impact(found), capped),
-        Fact("Chance to ship", words.chance(found.ship_probability)),
-        Fact("Chance to ship harm", harm_text(found.harm_probability)),
-        Fact("An A/A test ships", words.chance(found.null_ship_probability), null),
-    ]
+    label = "Days, over the prior" if setting.margin else "Expected days"
+    listed = [Fact(label, f"{found.expected_days:,.1f}", spread)]
+    if setting.timing and found.expected_days_range:
+        soonest, latest = found.expected_days_range
+        detail = (
+            f"on average, which --delay sets. Tests take {soonest:,.1f} days if all outcomes come "
+            f"at the window's start, and {latest:,.1f} if at its end"
+        )
+        listed.append(Fact("If outcomes take", f"{setting.timing.mean_age:.3g} days", detail))
+    if setting.margin:
+        listed += margin_facts(setting, found, null)
+    else:
+        identical = "An A/A test ships" if setting.arms == 2 else "An identical arm ships"
+        listed += [
+            Fact("Expected impact", _impact(found), "with gains capped" * plan.planner.capped),
+            Fact("Chance to ship", words.chance(found.ship_probability)),
+            Fact("Chance to ship harm", harm_text(found.harm_probability)),
+            Fact(identical, words.chance(found.null_ship_probability), null),
+        ]
     if plan.planner.value is not None:
         money = found.expected_impact * plan.planner.worth_of_impact()
         cost = (found.day_cost or 0) * found.expected_days
@@ -122,7 +171,7 @@ def facts(plan: Plan, found: SequentialPlan) -> list[Fact]:
         listed.append(Fact("Expected value", words.amount(money - cost), detail))
     if found.simulated_tests:
         error = harm_text(math.sqrt(found.harm_probability / found.simulated_tests))
-        detail = f"the chance to ship harm has an error of {error}"
+        detail = f"the chance to ship harm has an error of {error}" * (setting.arms == 2)
         listed.append(Fact("Simulated tests", f"{found.simulated_tests:,}", detail))
     return listed
 
@@ -133,28 +182,48 @@ def policy_section(plan: Plan, found: SequentialPlan) -> Section:
     weekly = [look for look in looks if look.day % WEEK == 0 or look in (looks[0], looks[-1])]
     shown = looks if len(looks) <= _LOOKS_LISTED else weekly
     places = np.unique(np.linspace(0, len(shown) - 1, _LOOKS_LISTED).round().astype(int))
-    ended = np.cumsum([ships + stops for _, ships, stops in found.run_times])
-    rows = [
-        [
-            f"{look.day:,}",
-            f"{look.visitors:,}",
-            threshold_text(look.stop_below),
-            threshold_text(look.ship_above),
-            words.percent(ended[looks.index(look)], resolution=1),
-        ]
-        for look in (shown[place] for place in places)
-    ]
-    note = (
-        "Thresholds are chances to beat the control. To follow them, save the policy with --output "
-        "(plan.save in Python) and analyze with that protocol."
-    )
+    picked = [shown[place] for place in places]
+    columns = {
+        "Day": [f"{look.day:,}" for look in picked],
+        "Visitors": [f"{look.visitors:,}" for look in picked],
+        "Stop below": [threshold_text(look.stop_below) for look in picked],
+        "Ship above": [threshold_text(look.ship_above) for look in picked],
+    }
+    if found.policy.arms == 2 and found.policy.window is None:
+        ended = np.cumsum([ships + stops for _, ships, stops in found.run_times])
+        shares = (ended[looks.index(look)] for look in picked)
+        columns["Tests ended"] = [words.percent(share, resolution=1) for share in shares]
+    else:
+        columns = {"Days of data": columns.pop("Day"), **columns}
     blocks: list[Block] = [
-        Table(["Day", "Visitors", "Stop below", "Ship above", "Tests ended"], rows),
-        note,
+        Table(list(columns), list(zip(*columns.values(), strict=True))),
+        _how_to_read(found.policy),
         Chart("The corridor in which a test continues", lambda ax: plots.corridor(plan, ax=ax)),
         Chart("The share of tests ended, by week", lambda ax: plots.run_times(plan, ax=ax)),
     ]
     return Section("When to stop", blocks)
+
+
+def _how_to_read(policy: StoppingPolicy) -> str:
+    meaning = "be within the margin" if policy.margin else "beat the control"
+    sentences = [f"Thresholds are chances to {meaning}."]
+    if policy.arms > 2:
+        sentences = [
+            "Thresholds are each treatment's chance to beat the control, by the data alone. An arm "
+            "is dropped below the first, or when it trails the leader, and its traffic goes to the "
+            "rest, who then gain over a day of data each day. The leader ships above the second, "
+            "once it is clear of the others."
+        ]
+    if policy.window is not None:
+        sentences.append(
+            "Users whose window is open count in part, so days of data trail the calendar. Keep "
+            "enrolling until the policy ends the test."
+        )
+    sentences.append(
+        "To follow the policy, save it with --output (plan.save in Python) and analyze with that "
+        "protocol."
+    )
+    return " ".join(sentences)
 
 
 def choice_section(plan: Plan) -> Section:
@@ -170,13 +239,24 @@ def choice_section(plan: Plan) -> Section:
         for choice in plan.choices
     ]
     impact = "Capped impact" if plan.planner.capped else "Impact"
-    blocks: list[Block] = [Table(["Way to decide", "Time", impact, "Ships", "Ships harm"], rows)]
+    header = ["Way to decide", "Time", impact, "Ships", harm_heading(plan.setting)]
+    blocks: list[Block] = [Table(header, rows)]
     if plan.sequential is None and any(choice.name == "sequential" for choice in plan.choices):
         blocks.append(
             "The sequential test's time is an average. For its thresholds, add --sequential "
             "(sequential=True in Python)."
         )
+    elif plan.sequential is None and plan.setting.arms > 2 and not plan.setting.margin:
+        blocks.append(
+            "A policy that drops the arms that fall behind is usually far quicker: add "
+            "--sequential (sequential=True in Python)."
+        )
     return Section("The choice", blocks)
+
+
+def harm_heading(setting: Setting) -> str:
+    """The name of the chance to ship harm, which counts from any margin."""
+    return f"Ships over {words.stated(setting.margin)} harm" if setting.margin else "Ships harm"
 
 
 def _label(plan: Plan, choice: WayToDecide) -> str:
