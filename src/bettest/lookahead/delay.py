@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bettest.values.distribution import Array
-from bettest.values.window import Window
+from bettest.values.window import FEWEST_CLOSED, Window
 
-FEWEST_CLOSED = 100  # users an arm who must have completed the window before any verdict
 # Where in its window an outcome comes on average, unless that is known. Most come early.
 USUAL_PLACE = 0.25
 _STEEPEST = 500.0  # decay over one window, at which all outcomes are at one of its ends

@@ -241,6 +241,8 @@ def choice_section(plan: Plan) -> Section:
     impact = "Capped impact" if plan.planner.capped else "Impact"
     header = ["Way to decide", "Time", impact, "Ships", harm_heading(plan.setting)]
     blocks: list[Block] = [Table(header, rows)]
+    if plan.setting.margin:
+        blocks.append("These figures are averages over the prior's lifts.")
     if plan.sequential is None and any(choice.name == "sequential" for choice in plan.choices):
         blocks.append(
             "The sequential test's time is an average. For its thresholds, add --sequential "
