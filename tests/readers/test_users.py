@@ -100,7 +100,7 @@ def test_times_are_compared_in_any_two_notations(write, of_events, of_users):
     events, users = written(events, "timestamp", of_events), written(users, "assigned_at", of_users)
     paths = write(events.to_csv(index=False)), write(users.to_csv(index=False), "users.csv")
     for source, assignments in (paths, (events, users)):
-        found = read_experiment(source, assignments=assignments, metric="revenue")
+        found = read_experiment(source, assignments=assignments, metric="revenue", window="open")
         assert_moments(found.archive.arms, truth.fillna(0), ["revenue"])
 
 
@@ -216,7 +216,9 @@ def test_users_who_were_assigned_in_groups_get_a_question():
 def test_events_can_be_counted_and_their_ids_cannot_be_summed():
     events, users, truth = events_and_users()
     assert_moments(
-        read_experiment(events, assignments=users, metric="row").archive.arms, truth, ["rows"]
+        read_experiment(events, assignments=users, metric="row", window="open").archive.arms,
+        truth,
+        ["rows"],
     )
     with pytest.raises(BettestError, match="holds ids"):
         read_experiment(events, assignments=users, metric="user_id")
@@ -233,7 +235,9 @@ def test_times_written_as_numbers_keep_early_events_out(start, day):
     users = pd.DataFrame({"user_id": range(4), "arm": [*"ABAB"], "assigned_at": "2026-03-04"})
     times = [start + days * day for days in (0, 3, 3, 4)]
     events = pd.DataFrame({"user_id": range(4), "ordered_at": times, "spent": [5, 6, 7, 8]})
-    experiment = read_experiment(events, assignments=users, metric="spent>0", time_zone="UTC")
+    experiment = read_experiment(
+        events, assignments=users, metric="spent>0", time_zone="UTC", window="open"
+    )
     assert dict(experiment) == {"A": (1, 2), "B": (2, 2)}
 
 
@@ -413,15 +417,19 @@ def test_times_with_and_without_a_zone_get_a_question():
 )
 def test_the_headline_names_what_was_measured(metric, words):
     events, users, _ = events_and_users()
-    result = analyze(read_experiment(events, assignments=users, metric=metric), split="any")
+    result = analyze(
+        read_experiment(events, assignments=users, metric=metric, window="open"), split="any"
+    )
     assert words in " ".join(repr(result).split("\n\n")[0].split())
 
 
 def test_an_aggregate_for_other_metrics_leaves_a_ratio_alone():
     events, users, _ = events_and_users()
     ratio = Metric("revenue", per="row")
-    alone = read_experiment(events, assignments=users, metric=ratio)
-    _, beside = read_experiments(events, ["orders", ratio], assignments=users, aggregate="mean")
+    alone = read_experiment(events, assignments=users, metric=ratio, window="open")
+    _, beside = read_experiments(
+        events, ["orders", ratio], assignments=users, aggregate="mean", window="open"
+    )
     assert dict(beside) == dict(alone)
     with pytest.raises(BettestError, match="cannot take the aggregate 'mean'"):
         read_experiment(events, assignments=users, metric=ratio, aggregate="mean")

@@ -30,7 +30,11 @@ def _observed(result: PriorCheck | Analysis) -> dict[str, float]:
     if not isinstance(result, PriorCheck | Analysis):
         raise wrong_result(result, "check or analyze")
     if isinstance(result, Analysis) and isinstance(result.data, Experiment):
-        return {name: arm.mean for name, arm in result.data.items()}
+        data, windows = result.data, result.data.likelihood.open_windows
+        if windows is not None and windows.use.any():
+            # The totals so far are not of the whole window.
+            return dict(zip(data, data.likelihood.by_age()[-1].mean.tolist(), strict=True))
+        return {name: arm.mean for name, arm in data.items()}
     return {}
 
 
