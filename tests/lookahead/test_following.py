@@ -3,16 +3,20 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import bettest as bt
-from bettest.evidence.pairs import CountPairs, MeanPairs
-from bettest.lookahead.following import follow
+from bettest.decision.scorecards import GUARDRAIL_PRIOR
+from bettest.tasks.scorecard import under_policy
 from bettest.values.rules import as_rule
-from bettest.views.describe.sequential import section, status_headline
+from bettest.values.window import as_window
 
 PLAN = {"baseline": 0.024, "per_day": 5000, "days": 28, "sequential": True}
+START = datetime.date(2026, 3, 1)
 
 
 @pytest.fixture(scope="module")
@@ -20,58 +24,117 @@ def policy():
     return bt.plan(**PLAN).sequential.policy
 
 
-def totals(policy, control, treatment, each):
-    return follow(policy, CountPairs(control, each, treatment, each), 2 * each, None)
+def totals(policy, control, treatment, each, *others):
+    arms = {"control": (control, each), "new": (treatment, each)}
+    goal = bt.analyze(arms, rule=policy.rule, lower_is_better=policy.lower_is_better)
+    return under_policy([goal, *others], policy)
 
 
-def daily(policy, lifts, per_day=5000, rate=0.024):
+def other(control, treatment, each, **metric):
+    metric.setdefault("role", "guardrail")
+    prior = GUARDRAIL_PRIOR if metric["role"] == "guardrail" else None
+    arms = {"control": (control, each), "new": (treatment, each)}
+    return bt.analyze(arms, prior, metric=bt.Metric("other", **metric))
+
+
+def by_day(lifts, per_day=5000, rate=0.024):
     """A test without noise, with this observed lift on each day."""
-    each = per_day / 2 * np.arange(1, len(lifts) + 1)
-    treatment = np.cumsum(rate * per_day / 2 * (1 + np.array(lifts)))
-    days = [datetime.date(2026, 3, 1) + datetime.timedelta(day) for day in range(len(lifts))]
-    return follow(policy, CountPairs(rate * each, each, treatment, each), 2 * each, days)
+    rows = [
+        (START + datetime.timedelta(day), arm, per_day // 2, round(rate * per_day / 2 * (1 + size)))
+        for day, lift in enumerate(lifts)
+        for arm, size in (("control", 0), ("new", lift))
+    ]
+    table = pd.DataFrame(rows, columns=["date", "variant", "new_users", "conversions"])
+    return bt.read_experiment(table)
 
 
-def codes(status):
-    return [finding.code for finding in status.findings]
+def daily(policy, *args):
+    return under_policy([bt.analyze(by_day(*args))], policy)
+
+
+def codes(card):
+    return [finding.code for finding in card.sequential.findings]
+
+
+def text(card):
+    return " ".join(repr(card).split())
 
 
 @pytest.mark.parametrize(
     ("control", "treatment", "each", "verdict", "words"),
     [
         (240, 400, 10_000, "continue", "first look is at 35,000"),
-        (840, 1000, 35_000, "ship", "Stop and ship"),
+        (840, 1000, 35_000, "ship", 'Ship "new"'),
         (840, 900, 35_000, "continue", "inside the policy's corridor"),
         (840, 840, 35_000, "keep_control", "below the policy's"),
         (3600, 3740, 150_000, "keep_control", "its last look"),
-        (3600, 3800, 150_000, "ship", "Stop and ship"),
+        (3600, 3800, 150_000, "ship", 'Ship "new"'),
     ],
 )
 def test_verdicts(policy, control, treatment, each, verdict, words):
-    status = totals(policy, control, treatment, each)
-    analysis = bt.analyze({"control": (control, each), "treatment": (treatment, each)}).to_dict()
-    found = json.loads(json.dumps(status.to_dict(), allow_nan=False))
-    assert found["verdict"] == verdict
-    assert found["prob_beats_control"] == pytest.approx(analysis["arms"][1]["prob_beats_control"])
+    card = totals(policy, control, treatment, each)
+    found = json.loads(json.dumps(card.to_dict(), allow_nan=False))["sequential"]
+    assert found["verdict"] == card.verdict == verdict
+    assert found["prob_beats_control"] == pytest.approx(card["conversion"].prob_beats_control)
     assert (found["days_left"] > 0) == (verdict == "continue")
-    assert words in status_headline(status)
-    assert section(status).blocks
-    assert not status.findings
+    assert found["drop"] == ["new"] * (verdict == "keep_control")
+    assert words in text(card)
+    assert not codes(card)
 
 
-def test_it_goes_by_visitors_and_not_by_the_calendar(policy):
-    slow, fast = daily(policy, [0.07] * 28, 2500), daily(policy, [0.07] * 7, 10_000)
-    assert slow.today[3:] == fast.today[3:] == (*policy.looks[7][2:], "continue")
-    assert slow.days_left == pytest.approx(4 * fast.days_left)
-    between = totals(policy, 870, 930, 36_250).today
+def test_it_does_not_go_by_the_calendar(policy):
+    slow, fast = (daily(policy, [1 / 15] * days, 70_000 // days).sequential for days in (28, 7))
+    assert slow.today[4:] == fast.today[4:] == (*policy.looks[7][2:], "continue")
+    assert slow.days_left == pytest.approx(4 * fast.days_left, rel=0.1)
+    between = totals(policy, 870, 930, 36_250).sequential.today
     assert policy.looks[7].stop_below < between.stop_below < policy.looks[8].stop_below
     assert codes(daily(policy, [0.3] * 4, 10_000)) == ["ahead_of_the_calendar"]
 
 
+def test_it_goes_by_the_inverse_variance_of_the_lift(policy):
+    card = totals(policy, 1750, 1800, 35_000)
+    odds = 0.05 / 0.95 / (0.024 / 0.976)
+    assert card.sequential.today.effective_visitors == pytest.approx(70_000 * odds, abs=1)
+    assert codes(card) == ["baseline_far_off"]
+
+    of_means = bt.plan(mean=10, sd=30, per_day=1000, days=28, sequential=True).sequential.policy
+    for sd, effective in [(60, 2500), (15, 40_000), (30.5, 10_000)]:
+        arms = {"a": bt.Measurements(5000, 10.0, sd), "b": bt.Measurements(5000, 10.5, sd)}
+        card = under_policy([bt.analyze(arms)], of_means)
+        assert card.sequential.today.effective_visitors == effective
+        assert codes(card) == ["noise_far_off"] * (effective != 10_000)
+    with pytest.raises(bt.BettestError, match="policy is for conversions"):
+        under_policy([bt.analyze(arms)], policy)
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 2500), st.floats(0, 1), st.floats(0, 1))
+def test_no_first_day_is_the_last_look(policy, each, control, treatment):
+    status = totals(policy, round(control * each), round(treatment * each), each).sequential
+    assert not status.is_last_look
+    assert 0 <= status.days_left <= status.most_days_left + 1e-9 < np.inf
+
+
+def test_a_control_far_below_the_plan_may_be_late_outcomes(policy):
+    card = totals(policy, 400, 600, 35_000)
+    assert (card.verdict, codes(card)) == ("withheld", ["outcomes_may_be_late"])
+    assert card.status("conversion") == "withheld"
+    assert "outcomes may be late" in text(card)
+    assert codes(totals(policy, 0, 5, 100)) == []
+
+
+def test_a_withheld_result_does_not_say_what_the_policy_would_do(policy):
+    card = under_policy([bt.analyze(by_day([0.3] * 9), split="60/40")], policy)
+    found = card.to_dict()["sequential"]
+    assert (card.verdict, found["verdict"], found["drop"]) == ("withheld", "withheld", [])
+    assert {point["verdict"] for point in found["path"]} == {"withheld"}
+    assert "said to ship" not in text(card)
+    assert "Ships above" not in text(card)
+
+
 def test_it_never_ships_unless_the_rule_holds(policy):
-    assert (
-        totals(replace(policy, rule=as_rule("rope:0.1")), 840, 1000, 35_000).verdict == "continue"
-    )
+    bolder = replace(policy, rule=as_rule("rope:0.1"))
+    assert totals(bolder, 840, 1000, 35_000).verdict == "continue"
 
 
 def test_lower_is_better():
@@ -83,28 +146,27 @@ def test_lower_is_better():
 def test_an_earlier_crossing_is_reported(policy):
     recovered = daily(policy, [-0.05] * 8 + [0.25] * 6)
     assert (recovered.verdict, codes(recovered)) == ("continue", ["crossed_earlier"])
-    assert "2026-03-07" in recovered.findings[0].message
-    assert "keep the control" in recovered.findings[0].message
-    assert "still does" in daily(policy, [0.3] * 9).findings[0].message
-    assert not daily(policy, [0.3] * 7).findings
+    assert "on 2026-03-07" in text(recovered)
+    assert "said to keep the control" in text(recovered)
+    assert "still does" in text(daily(policy, [0.3] * 9))
+    assert not codes(daily(policy, [0.3] * 7))
+
+
+def test_earlier_days_are_judged_only_on_data_as_they_stood(policy):
+    of_users = replace(by_day([-0.05] * 8 + [0.25] * 6), has_history=False)
+    card = under_policy([bt.analyze(of_users)], policy)
+    assert (card.verdict, codes(card), len(card.sequential.path)) == ("continue", [], 1)
 
 
 def test_a_weekly_policy_waits_for_its_next_look():
     weekly = bt.plan(**PLAN, look_every=7).sequential.policy
     lifts = [0.1] * 7 + [0.6] * 8
-    verdicts = [point.verdict for point in daily(weekly, lifts).path]
+    verdicts = [point.verdict for point in daily(weekly, lifts).sequential.path]
     assert verdicts == ["continue"] * 13 + ["ship"] * 2
-    assert "only at a look" in status_headline(daily(weekly, lifts[:12]))
-
-
-def test_a_baseline_or_a_noise_far_from_the_plan(policy):
-    assert codes(totals(policy, 1750, 1800, 35_000)) == ["baseline_far_off"]
-    assert codes(totals(policy, 4, 5, 100)) == []
-    of_means = bt.plan(mean=10, sd=30, per_day=1000, days=28, sequential=True).sequential.policy
-    noisy = MeanPairs(10.0, 60**2 / 5000, 10.5, 60**2 / 5000)
-    assert codes(follow(of_means, noisy, 10_000, None)) == ["noise_far_off"]
-    with pytest.raises(bt.BettestError, match="policy is for conversions"):
-        follow(policy, noisy, 10_000, None)
+    assert "only at a look" in text(daily(weekly, lifts[:12]))
+    for days, verdict in [(13, "continue"), (14, "ship")]:
+        of_users = replace(by_day(lifts[:days]), has_history=False)
+        assert under_policy([bt.analyze(of_users)], weekly).verdict == verdict
 
 
 def test_the_days_left_are_those_of_tests_that_stand_there():
@@ -112,12 +174,14 @@ def test_the_days_left_are_those_of_tests_that_stand_there():
     policy = bt.plan(
         prior, mean=100, sd=250, per_day=1000, days=28, sequential=True
     ).sequential.policy
-    each, rng = 5000, np.random.default_rng(0)
-    variance = 250**2 / each
-    status = follow(policy, MeanPairs(100.0, variance, 108.0, variance), 2 * each, None)
+    arms = {"a": bt.Measurements(5000, 100.0, 250.0), "b": bt.Measurements(5000, 108.0, 250.0)}
+    status, rng = (
+        under_policy([bt.analyze(arms, prior)], policy).sequential,
+        np.random.default_rng(0),
+    )
 
     # Gaussian throughout: the estimate of the lift, its posterior and the thresholds.
-    precision = 0.05**-2 + 100**2 / (2 * variance)
+    precision = 0.05**-2 + 100**2 / (2 * 250**2 / 5000)
     lifts = rng.normal(0.08 * (1 - 0.05**-2 / precision), precision**-0.5, 20_000)
     total, left = np.full(len(lifts), 0.08 * 10), np.zeros(len(lifts))
     for look in policy.looks[4:]:
@@ -133,7 +197,53 @@ def test_the_days_left_are_those_of_tests_that_stand_there():
 
 def test_before_any_data_the_days_left_are_the_planned_ones():
     found = bt.plan(**PLAN).sequential
-    assert totals(found.policy, 0, 0, 0).days_left == pytest.approx(found.expected_days, rel=0.05)
+    left = totals(found.policy, 0, 0, 1).sequential.days_left
+    assert left == pytest.approx(found.expected_days, rel=0.05)
+
+
+def test_it_says_how_long_a_guardrail_will_take(policy):
+    cards = [
+        totals(policy, 840, 1100, 35_000, other(3500, 3500, 35_000, margin=margin))
+        for margin in (0.05, 0.02)
+    ]
+    assert [(card.verdict, card.waiting_for) for card in cards] == [("continue", ("other",))] * 2
+    near, far = (card.sequential for card in cards)
+    assert 1 < near.days_left < far.days_left < far.most_days_left == 42
+    assert "waiting to rule out a fall of over 5% in other. About" in text(cards[0])
+
+
+@pytest.mark.parametrize(
+    ("treatment", "metric"), [(15_000, {"margin": 0.01}), (14_640, {}), (15_000, {"role": "goal"})]
+)
+def test_a_test_that_is_still_waiting_ends_at_its_last_look(policy, treatment, metric):
+    card = totals(policy, 3600, 4400, 150_000, other(15_000, treatment, 150_000, **metric))
+    assert (card.verdict, card.status("other")) == ("keep_control", "undecided")
+    assert "reached its last look" in text(card)
+
+
+def test_a_second_goal_that_has_lost_ends_the_test(policy):
+    card = totals(policy, 840, 1100, 35_000, other(3500, 3200, 35_000, role="goal"))
+    assert (card.verdict, card.status("other")) == ("keep_control", "loses")
+    assert "lowers other" in text(card)
+
+
+def test_a_doubtful_guardrail_delays_and_only_a_clear_one_stops(policy):
+    doubtful, clear = (
+        totals(policy, 840, 1100, 35_000, other(3500, count, 35_000)) for count in (3320, 3200)
+    )
+    assert (doubtful.verdict, doubtful.status("other")) == ("continue", "undecided")
+    assert "with 56 daily looks luck does that too often" in text(doubtful)
+    assert (clear.verdict, clear.status("other")) == ("keep_control", "breached")
+
+
+def test_a_window_must_end_and_be_the_planned_one(policy):
+    arms = {"control": (840, 35_000), "new": (900, 35_000)}
+    with pytest.raises(bt.BettestError, match="window is open"):
+        under_policy([bt.analyze(arms, metric=bt.Metric("paid", window="open"))], policy)
+    planned = replace(policy, window=as_window("14d"))
+    for window in ("7d", None):
+        with pytest.raises(bt.BettestError, match="planned with window = 14d"):
+            under_policy([bt.analyze(arms, metric=bt.Metric("paid", window=window))], planned)
 
 
 def test_the_path_is_drawn_in_the_corridor(policy):

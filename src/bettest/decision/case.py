@@ -15,7 +15,7 @@ from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.inference import exact, normal
 from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.priors import Prior
-from bettest.values.rules import DEFAULT_RULE, MeanRule, Rule
+from bettest.values.rules import DEFAULT_RULE, EvidenceRule, MeanRule, Rule
 
 if TYPE_CHECKING:
     from bettest.decision.criterion import Criterion
@@ -111,6 +111,25 @@ class Case:
         return self.criterion.rule
 
     @property
+    def bounds(self) -> dict[str, object]:
+        """For JSON: the chance that a bound asks for, if stricter than the rule, and why."""
+        luck, bounds = self.multiplicity, {"to_win": self.rule, "to_lose": self.rule_to_lose}
+        if self.holds_by_default:
+            bounds["to_win"] = self.criterion.rule
+        chances = {
+            name: round(1 - bound.tail, 15)
+            if isinstance(bound, EvidenceRule) and bound != self.criterion.rule
+            else None
+            for name, bound in bounds.items()
+        }
+        sources = {
+            "treatments": luck.treatments,
+            "guardrails": luck.guardrails,
+            "looks": luck.last_day,
+        }
+        return {**chances, **sources}
+
+    @property
     def holds_by_default(self) -> bool:
         """Whether it is a guardrail with no margin, which claims nothing by holding."""
         return self.is_guardrail and not self.criterion.accepted_harm
@@ -178,7 +197,7 @@ class Case:
         bare = self.without_prior()
         own = bare.by_posterior.by_treatment
         usual = bare.under_rule(DEFAULT_RULE).by_posterior.by_treatment
-        shown = np.where(own == usual, own, UNDECIDED)
+        shown = np.where((own == usual) & ~self._awaits_window, own, UNDECIDED)
         trimmed = self.source and self.source.likelihood.without_outliers
         if not trimmed:
             return shown
@@ -187,7 +206,18 @@ class Case:
         of_the_rest = self.read_as(trimmed.likelihood).by_data_alone
         agreed = of_the_rest == self.apply(bare.lifts, MeanRule()).by_treatment
         blunted = trimmed.dominant[self.data.experiments, None] & (shown == UNDECIDED)
-        return np.where(blunted & agreed & ~self.informative, of_the_rest, shown)
+        return np.where(
+            blunted & agreed & ~self.informative & ~self._awaits_window, of_the_rest, shown
+        )
+
+    @property
+    def _awaits_window(self) -> Mask:
+        """Where outcomes so far would show a change that only hurries people as a lift."""
+        windows = None if self.source is None else self.source.likelihood.open_windows
+        if windows is None:
+            return np.zeros(self.shape, dtype=bool)
+        waiting = windows.waiting[self.data.arms]
+        return waiting[:, :1] | waiting[:, 1:]
 
     @cached_property
     def result(self) -> RuleResult:

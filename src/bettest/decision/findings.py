@@ -25,6 +25,7 @@ from bettest.decision.verdicts import (
 )
 from bettest.evidence.experiment import Experiment
 from bettest.evidence.likelihood import likelihood_of
+from bettest.evidence.open_windows import Use
 from bettest.evidence.pairs import lift_with_error, observed_lift, rows_of
 from bettest.evidence.strata import day_of_split_change
 from bettest.values import words
@@ -175,6 +176,23 @@ def _evidence(p_value: float) -> str:
     return f"p = {p_value:.5f}" if p_value > 1e-5 else "p < 0.00001"
 
 
+def _triggers_unevenly(case: Case) -> Mask | bool:
+    differs = case.data.likelihood.archive.trigger_differs
+    return differs is not None and differs[case.data.experiments]
+
+
+_UNEVEN_TRIGGER = Row(
+    "sample_ratio_mismatch",
+    "the arms met the trigger at different rates",
+    _triggers_unevenly,
+    "Users met the trigger more often in one arm than in another, beyond chance, so those who were "
+    "kept are not alike. A trigger must come before the change can act, and be logged alike in "
+    "every arm. Give an earlier one, or drop --trigger (trigger= in Python).",
+    effect="withholds",
+    reason="the change affects who meets the trigger",
+)
+
+
 def _has_empty_arm(case: Case) -> Mask:
     empty: Mask = case.data.visitors.min(axis=1) == 0
     return empty
@@ -254,8 +272,9 @@ def _split_change(found: Found[Case]) -> Fields:
     cells = data.archive.days
     assert cells is not None
     count, day = cells.moments.count, np.unique(cells.day, return_inverse=True)[1]
-    unmatched = count[(np.bincount(day, count > 0) < len(data))[day]].sum()
-    left_out = f", without the {unmatched:,.0f} visitors of days on which an arm had none"
+    controls = np.bincount(day, count * (cells.arm == 0))
+    unmatched = count[((controls == 0) | (controls == np.bincount(day, count)))[day]].sum()
+    left_out = f", without the {unmatched:,.0f} visitors of days with no control or no treatment"
     return {
         "day": words.day(data.day_named(day_of_split_change(cells, len(data)))),
         "left_out": left_out if unmatched else "",
@@ -266,8 +285,8 @@ _DIFFERENT_DAYS = Row(
     "split_changed",
     "the split differs between days, and the arms cannot be compared within days",
     _ran_on_different_days,
-    "The split changed on {day}, and the arms cannot be compared within days: no day has them "
-    "all, or the days are not those on which users joined. Give each user the date of their "
+    "The split changed on {day}, and the arms cannot be compared within days: they share "
+    "none, or the days are not those on which users joined. Give each user the date of their "
     "assignment, or analyze one period with --where.",
     _split_change,
     effect="withholds",
@@ -278,8 +297,8 @@ _WITHIN_DAYS = Row(
     "the split differs between days, so the arms were compared within days",
     _is_compared_within_days,
     "The split changed on {day}. Arms that ran on different days are not comparable, so every "
-    "figure compares them within days{left_out}. If the change was not planned, look at what "
-    "happened then.",
+    "treatment is compared with the control within the days that they shared{left_out}. If the "
+    "change was not planned, look at what happened then.",
     _split_change,
 )
 
@@ -424,6 +443,23 @@ _DAYS_DISAGREE = Row(
 )
 
 
+def _has_unlike_late_joiners(case: Case) -> Mask | bool:
+    windows = case.data.likelihood.open_windows
+    return windows is not None and np.equal(
+        windows.use[case.data.experiments], Use.SCHEDULES_DIFFER
+    )
+
+
+_LATE_JOINERS = Row(
+    "late_joiners_differ",
+    "users with open windows convert otherwise than earlier ones, so only closed windows were used",
+    _has_unlike_late_joiners,
+    "Users who joined late do not convert as the early ones did, at the ages that both have "
+    "reached. So their open windows cannot be completed from the others', and the figures rest on "
+    "closed windows alone.",
+)
+
+
 def _has_imbalanced_covariate(case: Case) -> Mask | bool:
     p_values = case.data.likelihood.balance_p_value
     return p_values is not None and p_values[case.data.experiments].min(axis=1) < _IMBALANCE_BELOW
@@ -535,7 +571,7 @@ def _fault(found: Found[Case]) -> Fields:
 
 _TOO_LITTLE_DATA = Row(
     "too_little_data",
-    "a metric of a scorecard cannot be analyzed yet",
+    "a metric of a scorecard, or one with a window, cannot be analyzed yet",
     _has_too_little_data,
     "{problem} No lift is shown.",
     _fault,
@@ -621,8 +657,8 @@ _BASELINE_CONFLICT = Row(
 def _is_given_by_prior(case: Case) -> Mask | bool:
     """Where a treatment's verdict is the one that the prior gives with no data."""
     wins, loses = case.with_no_data()
-    if case.holds_by_default:
-        wins = False
+    if case.holds_by_default or case.needs_data_alone:
+        wins = False  # it claims nothing by holding, or the data alone have a say already
     if not np.any(wins | loses):
         return False
     return (wins & case.result.wins | loses & case.result.loses) & case.informative
@@ -686,6 +722,59 @@ GUARDRAIL_ON_PRIOR = Row(
 )
 
 
+def _arms_concerned(found: Found[Case]) -> Fields:
+    return {"arms": ", ".join(found.quoted(arm + 1) for arm in found.treatments)}
+
+
+def _is_within_margin_on_prior(case: Case) -> Mask | bool:
+    if not case.needs_data_alone:
+        return False
+    undecided: Mask = (case.result.by_treatment == UNDECIDED) & case.informative
+    return case.by_posterior.wins & undecided
+
+
+_MARGIN_ON_PRIOR = Row(
+    "margin_on_prior",
+    "the posterior is within the margin, and the data alone are not, so it stays undecided",
+    _is_within_margin_on_prior,
+    "The posterior of {arms} is within the margin, but only with the help of the prior, which "
+    "pulls any harm towards zero. The data alone must show it too.",
+    _arms_concerned,
+)
+
+
+def _is_short_of_bound(case: Case) -> Mask | bool:
+    if case.by_rule is case.by_posterior:
+        return False
+    short = case.by_rule.loses & ~case.by_posterior.loses
+    if not case.holds_by_default:
+        short |= case.by_rule.wins & ~case.by_posterior.wins
+    undecided: Mask = (case.result.by_treatment == UNDECIDED) & case.informative
+    return short & undecided
+
+
+def _stricter_bound(found: Found[Case]) -> Fields:
+    case, luck = found.case, found.case.multiplicity
+    harm = case.by_rule.loses[found.where].all()
+    return {
+        **_arms_concerned(found),
+        "shown": "harm" if harm else "a pass" if case.criterion.accepted_harm else "a win",
+        "ways": luck.ways_to_breach if harm else luck.ways_to_win,
+        "bound": (case.rule_to_lose if harm else case.rule).demand,
+        "rule": case.criterion.rule.demand,
+    }
+
+
+STRICTER_BOUND = Row(
+    "stricter_bound",
+    "the rule is met, but not the stricter bound for several arms, guardrails or looks",
+    _is_short_of_bound,
+    "The rule alone would show {shown} for {arms}, but with {ways} luck does that too often. So "
+    "the bound is stricter: it asks for {bound}, and not {rule}. Until then it is undecided.",
+    _stricter_bound,
+)
+
+
 def _conflicts_with_lift_prior(case: Case) -> Mask:
     return checks.lift_conflicts(case.criterion.prior, case.pairs)
 
@@ -717,10 +806,6 @@ def _has_two_modes(case: Case) -> Mask | bool:
     return by_experiment([lift.has_two_modes() for lift in case.lifts], case.shape[1])
 
 
-def _arms_concerned(found: Found[Case]) -> Fields:
-    return {"arms": ", ".join(found.quoted(arm + 1) for arm in found.treatments)}
-
-
 _TWO_MODES = Row(
     "two_modes",
     "the posterior has two peaks, so its mean misleads",
@@ -733,6 +818,7 @@ _TWO_MODES = Row(
 
 # The gravest come first. The tests of the prior need only the pairs, so plans take them too.
 OF_THE_DATA = (
+    _UNEVEN_TRIGGER,
     _EMPTY_ARM,
     _MISMATCH,
     _DIFFERENT_DAYS,
@@ -743,6 +829,7 @@ OF_THE_DATA = (
     _LABELS_IN_DOUBT,
     _IMBALANCE,
     _DAYS_DISAGREE,
+    _LATE_JOINERS,
     _OUTLIERS,
     *_MOVERS,
     _TOO_LITTLE_DATA,
@@ -753,6 +840,8 @@ OF_THE_PRIOR = (
     _PRIOR_DECIDES,
     _PRIOR_DECIDES_BOLDLY,
     GUARDRAIL_ON_PRIOR,
+    _MARGIN_ON_PRIOR,
+    STRICTER_BOUND,
     _LIFT_CONFLICT,
     _TWO_MODES,
 )

@@ -12,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
+from bettest.values import words
 from bettest.values.distribution import Index
 from bettest.values.rules import DEFAULT_RULE, EvidenceRule, Rule
 
@@ -53,8 +54,24 @@ class Multiplicity:
             rule = DEFAULT_RULE
         return _stricter(rule, self.treatments * self.guardrails, 1, self.last_day)
 
+    @property
+    def ways_to_win(self) -> str:
+        """What `to_win` allows for, as in "3 treatments and 50 daily looks"."""
+        return _ways(self.treatments, 1, self.last_day - self.first_day + 1)
+
+    @property
+    def ways_to_breach(self) -> str:
+        """What `to_breach` allows for."""
+        return _ways(self.treatments, self.guardrails, self.last_day)
+
 
 ONE_COMPARISON = Multiplicity()
+
+
+def _ways(treatments: int, guardrails: int, looks: int) -> str:
+    counts = {"treatments": treatments, "guardrails": guardrails, "daily looks": looks}
+    ways = [f"{count:,} {what}" for what, count in counts.items() if count > 1]
+    return words.listed(ways or ["one look"], len(counts))
 
 
 @lru_cache(maxsize=256)

@@ -1,69 +1,73 @@
-"""Following a stopping policy: where a running test stands, and how much longer it may take."""
+"""Following a stopping policy: what it says today of a test, over all its metrics and arms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from bettest.decision.criterion import Criterion
-from bettest.decision.verdicts import VERDICT_WORDS
-from bettest.evidence.experiment import Day, day_numbers, recent_traffic
-from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, as_means, rows_of
-from bettest.inference.joint import lift_given
-from bettest.lookahead.design import Design
-from bettest.lookahead.looks import (
-    Corridor,
-    Exits,
-    ScoreScale,
-    ScoreWalk,
-    Truths,
-    chance_to_beat,
-    probit,
+from bettest.decision.case import Case
+from bettest.decision.scorecards import Outcome
+from bettest.decision.verdicts import KEEP_CONTROL, SHIP, UNDECIDED, WITHHELD
+from bettest.evidence.experiment import Experiment, recent_traffic
+from bettest.evidence.pairs import CountPairs, Pairs, rows_of
+from bettest.lookahead.dropping import Advice, advise
+from bettest.lookahead.looks import chance_to_beat
+from bettest.lookahead.progress import (
+    Snapshots,
+    effective_visitors,
+    planned_shares,
 )
-from bettest.values import words
-from bettest.values.distribution import Array, Mask
+from bettest.lookahead.standing import (
+    CHECKS,
+    PathPoint,
+    PolicyVerdict,
+    Standing,
+    may_be_late,
+    names_of,
+)
+from bettest.lookahead.thresholds import PastThreshold, scale_of, thresholds_at
+from bettest.lookahead.time_left import DaysLeft, Outlook
+from bettest.values.distribution import Array, Index, Mask
 from bettest.values.errors import BettestError
-from bettest.values.findings import Check, Finding, findings_of
+from bettest.values.findings import Finding, findings_of
+from bettest.values.metric import Role
 from bettest.values.plain import plain
 from bettest.values.policy import StoppingPolicy
-from bettest.values.rules import Rule
 
-PolicyVerdict = Literal["continue", "ship", "keep_control"]
-
-_UPPER_SHARE = 0.9  # of tests, which end within `days_left_upper`
-_WIDEST_SCORE = 8.0  # where a closed exit, or an extreme score, is put on the grid
-_NARROW = 0.01  # half the width of the band of scores that stands for today's
-# A step of under this share of the visitors so far would need a very fine grid, and adds little.
-_SHORTEST_STEP = 0.002
-# A baseline or a standard error is far off when it is this factor from the plan's, either way.
-_FAR_OFF = 1.3
-_BEYOND_CHANCE = 3.0  # standard errors
+# What a policy calls each of `VERDICTS`.
+_VERDICTS: tuple[PolicyVerdict, ...] = ("ship", "keep_control", "continue", "withheld")
 
 
-class PathPoint(NamedTuple):
-    """A test at the end of one day, with the thresholds for the visitors that it had seen."""
+class Judged(NamedTuple):
+    """A goal or a guardrail of a running test, and its verdict on each treatment."""
 
-    day: Day | None  # `None` if the data have no dates
-    visitors: int
-    prob_beats_control: float | None  # `None` if there were too few data to analyze
-    ship_above: float | None
-    stop_below: float | None
-    verdict: PolicyVerdict
+    data: Experiment
+    case: Case
+    verdicts: Index
 
 
-@dataclass(frozen=True)
+class Advised(NamedTuple):
+    """What a policy says of its own metric."""
+
+    path: tuple[PathPoint, ...]
+    verdicts: Index  # on each treatment today
+    leader: int
+
+
+@dataclass(frozen=True, eq=False)
 class PolicyStatus:
     """Where a running test stands under its stopping policy.
 
     Attributes:
         policy: The policy.
-        path: The test at the end of each day. The last point is today.
+        verdict: That of the whole scorecard.
+        drop: The names of the treatments to stop today.
+        stopped: Those that were stopped earlier.
+        path: The policy's metric today, after each earlier day if the data show it as it stood.
+        is_last_look: Whether the test has all the information that it was planned to take.
         per_day: The visitors a day lately, or as planned if the data have no dates.
-        days_left: How many more days it is expected to take, at that traffic; zero if it has ended.
-        days_left_upper: Nine in ten tests that stand here end within so many more days.
-        most_days_left: The days until the last look.
         findings: A boundary that was crossed earlier, a baseline far from the plan's, and such.
 
     Examples:
@@ -74,33 +78,58 @@ class PolicyStatus:
         ...     plan.save(f"{folder}/test.toml")
         ...     arms = {"control": (840, 35_000), "new": (900, 35_000)}
         ...     status = bt.scorecard(arms, f"{folder}/test.toml").sequential
-        >>> status.verdict, round(status.days_left)
-        ('continue', 13)
+        >>> status.verdict, status.drop, round(status.days_left)
+        ('continue', (), 13)
     """
 
     policy: StoppingPolicy
-    path: tuple[PathPoint, ...]
+    verdict: PolicyVerdict
+    drop: tuple[str, ...]
+    stopped: tuple[str, ...]
+    advised: Advised
+    is_last_look: bool
     per_day: float
-    days_left: float
-    days_left_upper: float
-    most_days_left: float
+    outlook: Outlook
     findings: tuple[Finding, ...]
+
+    @property
+    def path(self) -> tuple[PathPoint, ...]:
+        """The policy's metric day by day."""
+        return self.advised.path
 
     @property
     def today(self) -> PathPoint:
         """The latest point of the path."""
         return self.path[-1]
 
+    @cached_property
+    def _left(self) -> DaysLeft:
+        has_ended = self.verdict in ("ship", "keep_control")
+        return DaysLeft(0.0, 0.0, 0.0) if has_ended else self.outlook.days_left()
+
     @property
-    def verdict(self) -> PolicyVerdict:
-        """What the policy says of today's data."""
-        return self.today.verdict
+    def days_left(self) -> float:
+        """The further days to expect, whatever it is waiting for; zero if it has ended."""
+        return self._left.mean
+
+    @property
+    def days_left_upper(self) -> float:
+        """Nine in ten tests that stand here end within so many more days."""
+        return self._left.upper
+
+    @property
+    def most_days_left(self) -> float:
+        """The days until the last look."""
+        return self._left.most
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for strict JSON."""
         path = [plain(point._asdict()) for point in self.path]
         return {
             **path[-1],
+            "verdict": self.verdict,
+            "drop": list(self.drop),
+            "stopped": list(self.stopped),
             "goal": self.policy.goal,
             "per_day": self.per_day,
             "days_left": self.days_left,
@@ -111,251 +140,174 @@ class PolicyStatus:
         }
 
 
-def follow(
-    policy: StoppingPolicy, path: Pairs, visitors: Array, days: Sequence[Day] | None
-) -> PolicyStatus:
-    """Judge a running test by the visitors that it has seen, whatever the calendar says.
+def follow(policy: StoppingPolicy, metrics: Sequence[Judged], stopped: Mask) -> PolicyStatus:
+    """Judge a running test by its information, whatever the calendar says.
 
     Args:
         policy: The policy.
-        path: The goal's likelihood at the end of each day: one row if the data have no dates.
-        visitors: The running total in both arms, for each row.
-        days: The day of each row, if the data have dates.
+        metrics: The goals and guardrails, the policy's own first.
+        stopped: The treatments that were dropped earlier.
     """
-    if isinstance(path, CountPairs) != (policy.sd is None):
+    data = metrics[0].data
+    _check_kind(policy, data)
+    replayed = data.has_history and data.follow_up is None and policy.arms == 2
+    seen = Snapshots.daily(data) if replayed else Snapshots.today(data)
+    waits = [one.data.follow_up.days_to_verdict if one.data.follow_up else 0.0 for one in metrics]
+    visitors = effective_visitors(policy, seen, np.tile(~stopped, (len(seen.days), 1)))
+    visitors *= not waits[0]
+    is_last = bool(visitors[-1] >= policy.looks[-1].visitors) and not any(waits)
+
+    # The policy replaces the rule on its own metric, where a guardrail can still be breached.
+    verdicts = np.array([one.verdicts for one in metrics])
+    is_guardrail = np.array([one.case.is_guardrail for one in metrics])
+    breached = (verdicts[is_guardrail] == KEEP_CONTROL).any(axis=0)
+    out = stopped | breached | (verdicts[1:] == KEEP_CONTROL).any(axis=0)
+    is_look = _is_look(policy, data, visitors)
+    if policy.arms == 2:
+        advised = _of_two_arms(policy, data, seen, visitors, is_look)
+    else:
+        ready = (verdicts[1:] == SHIP).all(axis=0)
+        contenders = (~out if (~out).any() else ~stopped), ready
+        advised = _of_several_arms(policy, metrics[0], seen, visitors, is_look, *contenders)
+    advised.verdicts[verdicts[0] == WITHHELD] = WITHHELD
+    verdicts[0] = advised.verdicts
+
+    roles: list[Role] = ["guardrail" if flag else "goal" for flag in is_guardrail]
+    shippable, rejected = Outcome.under_policy(verdicts, roles, is_last)
+    outcome = Outcome(shippable & ~out, rejected | out)
+    verdict = _VERDICTS[outcome.verdict]
+    if (verdicts[:, advised.leader] == WITHHELD).any():
+        # A sound guardrail that is breached settles it, whatever is wrong with another metric.
+        verdict = "keep_control" if (breached | stopped).all() else "withheld"
+        advised = advised._replace(path=(advised.path[-1]._replace(verdict="withheld"),))
+    going_on = {"continue": ~outcome.rejected, "ship": outcome.shippable, "withheld": ~stopped}
+    running = going_on.get(verdict, np.zeros_like(stopped))
+
+    per_day = _recent_traffic(data) or policy.per_day
+    standing = Standing(policy, data, seen, advised.path, verdict, stopped)
+    # A day adds as much information for each visitor as the days so far, and open windows close.
+    worth = max(standing.worth, 1.0) if data.follow_up else standing.worth
+    outlook = Outlook(
+        policy,
+        [one.case for one in metrics],
+        waits,
+        data.follow_up and data.follow_up.window,
+        running,
+        float(visitors[-1]),
+        per_day * worth / (planned_shares(policy, len(data)) @ np.r_[True, running]),
+    )
+    drop, earlier = (names_of(data, arms) for arms in (~running & ~stopped, stopped))
+    found = findings_of(standing, CHECKS)
+    return PolicyStatus(policy, verdict, drop, earlier, advised, is_last, per_day, outlook, found)
+
+
+def _check_kind(policy: StoppingPolicy, data: Experiment) -> None:
+    if isinstance(data.likelihood.pairs, CountPairs) != (policy.sd is None):
         kinds = ("a continuous metric", "conversions")
         raise BettestError(
             f"The stopping policy is for {kinds[policy.sd is None]}, and this metric is "
             f"{kinds[policy.sd is not None]}. Plan again for this metric, or name the policy's "
             "metric with bettest plan --goal."
         )
-    path = type(path)(*np.atleast_1d(*(np.asarray(column, dtype=float) for column in path)))
-    visitors = np.atleast_1d(np.asarray(visitors, dtype=float))
-    scale = _scale_of(policy)
-    points = tuple(_points(policy, scale.criterion, path, visitors, days))
-    today, per_day = points[-1], recent_traffic(days or (), visitors) or policy.per_day
-
-    left = [0.0, 0.0, 0.0]
-    if today.verdict == "continue":
-        chance = 0.5 if today.prob_beats_control is None else today.prob_beats_control
-        left = [more / per_day for more in _visitors_left(policy, scale, visitors[-1], chance)]
-    standing = Standing(policy, points, as_means(rows_of(path, -1)))
-    found = findings_of(standing, CHECKS)
-    return PolicyStatus(policy, points, per_day, left[0], left[1], left[2], found)
 
 
-def exits_of(policy: StoppingPolicy) -> list[Exits]:
-    """The decisions of each look, for a plan to try on the data that may come."""
-    criterion = _scale_of(policy).criterion
-    _, _, ship_above, stop_below = np.array(policy.looks, dtype=float).T
-    return [
-        Exits(_PastThreshold(criterion, below, False), _PastThreshold(criterion, above, True))
-        for below, above in zip(stop_below, ship_above, strict=True)
-    ]
+def _visitors_by_day(data: Experiment) -> Array:
+    """The running total of the users who had joined, in all arms."""
+    cells = data.archive.days
+    assert cells is not None
+    dated = ~np.isnan(cells.day)
+    return np.bincount(
+        np.searchsorted(data.days, cells.day[dated]), cells.moments.count[dated]
+    ).cumsum()
 
 
-@dataclass(frozen=True)
-class _PastThreshold:
-    """An exit of a policy: the chance to beat the control is past a threshold, NaN if closed."""
-
-    criterion: Criterion
-    threshold: float | Array
-    ships: bool  # above the threshold and by the rule, or else stops below the threshold
-
-    @property
-    def rule(self) -> Rule:
-        return self.criterion.rule
-
-    def margin(self, pairs: Pairs) -> Array:
-        chance = chance_to_beat(self.criterion, pairs).clip(0, 1)
-        lead: Array = (special.ndtri(chance) - special.ndtri(self.threshold)).clip(-10, 10)
-        if not self.ships:
-            return np.nan_to_num(-lead, nan=-1.0)
-        return np.minimum(np.nan_to_num(lead, nan=-1.0), self.criterion.margin(pairs))
+def _recent_traffic(data: Experiment) -> float | None:
+    return recent_traffic(data.days, _visitors_by_day(data)) if data.days else None
 
 
-def _scale_of(policy: StoppingPolicy) -> ScoreScale:
-    return ScoreScale(
-        Design(policy.baseline, policy.sd, policy.split, policy.variance_reduction),
-        Criterion(policy.prior, policy.rule, policy.lower_is_better),
-    )
+def _is_look(policy: StoppingPolicy, data: Experiment, visitors: Array) -> Mask:
+    """Any day under daily looks. Otherwise, each day on which a look's information was reached.
 
-
-def _thresholds_at(policy: StoppingPolicy, visitors: Array) -> tuple[Array, Array]:
-    """`ship_above` and `stop_below` between the looks too: NaN where the exit is closed."""
-    _, sizes, *columns = np.array(policy.looks, dtype=float).T
-    nearest = sizes.searchsorted(visitors).clip(max=len(sizes) - 1)
-    at_a_look = visitors >= sizes[nearest]
-    ship_above, stop_below = (
-        np.where(
-            at_a_look,
-            column[nearest],
-            special.ndtr(np.interp(visitors, sizes, probit(column), left=np.nan)),
-        )
-        for column in columns
-    )
-    return ship_above, stop_below
-
-
-def _points(
-    policy: StoppingPolicy,
-    criterion: Criterion,
-    path: Pairs,
-    visitors: Array,
-    days: Sequence[Day] | None,
-) -> Iterator[PathPoint]:
-    chances = chance_to_beat(criterion, path)
-    ship_above, stop_below = _thresholds_at(policy, visitors)
-    ships = _PastThreshold(criterion, ship_above, ships=True).margin(path) > 0
-    stops = (chances < stop_below) | (visitors >= policy.looks[-1].visitors)
-    # Between weekly looks a test goes on, unless it has already been told to end.
-    may_end = np.logical_or.accumulate(_is_look(policy, visitors) & (ships | stops))
-    for row, size in enumerate(visitors.tolist()):
-        verdict: PolicyVerdict = "continue"
-        if may_end[row] and (ships[row] or stops[row]):
-            verdict = "ship" if ships[row] else "keep_control"
-        chance, above, below = (
-            None if np.isnan(column[row]) else float(column[row])
-            for column in (chances, ship_above, stop_below)
-        )
-        yield PathPoint(days[row] if days else None, round(size), chance, above, below, verdict)
-
-
-def _is_look(policy: StoppingPolicy, visitors: Array) -> Mask:
-    """Any day under daily looks. Otherwise, each day on which a look's visitors were reached."""
-    look_days, sizes = np.array([look[:2] for look in policy.looks]).T
-    looks_reached = sizes.searchsorted(visitors, side="right")
-    is_look: Mask = (np.diff(looks_reached, prepend=0) > 0) | (np.diff(look_days) == 1).all()
-    return is_look
-
-
-def _visitors_left(
-    policy: StoppingPolicy, scale: ScoreScale, visitors: float, chance: float
-) -> tuple[float, float, float]:
-    """The further visitors: on average, for `_UPPER_SHARE` of such tests, and at most.
-
-    Today counts as a first look, which only tests with today's chance to beat the control pass.
-    Their true lifts then have today's posterior.
+    Where yesterday's information is unknown, today is a look.
     """
-    most = float(policy.looks[-1].visitors - visitors)
-    looks = [(max(visitors, policy.looks[0].visitors / 20), chance, chance)]
-    for _, size, above, below in policy.looks:
-        if size > looks[-1][0] * (1 + _SHORTEST_STEP):
-            looks.append((size, below or np.nan, above or np.nan))
-    if len(looks) == 1:
-        return most, most, most
-    sizes, *thresholds = np.array(looks).T
-    scores = []
-    for chances, closed in zip(thresholds, (-_WIDEST_SCORE, _WIDEST_SCORE), strict=True):
-        found = np.where(np.isnan(chances), closed, scale.score_with(sizes, np.nan_to_num(chances)))
-        found[0] = found[0] if np.isfinite(found[0]) else 0.0
-        scores.append(found.clip(-_WIDEST_SCORE, _WIDEST_SCORE))
-    corridor = Corridor(*scores)
-    corridor.stop_below[0] -= _NARROW
-    corridor.ship_above[0] += _NARROW
-
-    walk = ScoreWalk(scale, sizes, corridor)
-    truth = lift_given(policy.prior, policy.baseline if policy.sd is None else None)
-    masses = walk.masses(Truths.of([walk.true_lifts(truth)], scale.criterion.gain_sign))
-    running = walk.endings(corridor, masses)[0].continues
-    running = running / max(running[0], np.finfo(float).tiny)
-    running[-1] = 0
-    mean = sizes[1] - visitors + np.diff(sizes)[1:] @ running[1:-1]
-    upper = sizes[1 + np.argmax(running[1:] <= 1 - _UPPER_SHARE)] - visitors
-    return float(mean), float(upper), most
+    look_days, sizes = np.array([look[:2] for look in policy.looks]).T
+    if (np.diff(look_days) == 1).all() or not data.days[1:] or data.follow_up:
+        return np.ones(len(visitors), dtype=bool)
+    joined = _visitors_by_day(data)
+    before = visitors[-1] * joined[-2] / max(joined[-1], 1) if len(visitors) == 1 else 0.0
+    reached = sizes.searchsorted(np.r_[round(before, 3), visitors], side="right")
+    return np.asarray((np.diff(reached) > 0) | (visitors >= sizes[-1]))
 
 
-class Standing(NamedTuple):
-    """A running test, as its checks see it."""
-
-    policy: StoppingPolicy
-    path: Sequence[PathPoint]
-    today: MeanPairs
-
-    @property
-    def planned_error(self) -> float:
-        """The standard error of the difference that the policy expects at today's size."""
-        design = _scale_of(self.policy).design
-        return abs(design.level) * design.lift_error(max(self.path[-1].visitors, 1.0))
-
-    @property
-    def near_baseline(self) -> bool:
-        """Whether the control's level is about the planned one."""
-        return bool(1 / _FAR_OFF < self.today.control_mean / self.policy.baseline < _FAR_OFF)
-
-
-def _crossed_earlier(test: Standing, same_verdict: bool) -> dict[str, object] | None:
-    first = next((point for point in test.path[:-1] if point.verdict != "continue"), None)
-    if not first or first.day is None or (first.verdict == test.path[-1].verdict) != same_verdict:
-        return None
-    action = VERDICT_WORDS[first.verdict]
-    return {"day": words.day(first.day), "visitors": first.visitors, "action": action}
+def _of_two_arms(
+    policy: StoppingPolicy, data: Experiment, seen: Snapshots, visitors: Array, is_look: Mask
+) -> Advised:
+    criterion, known = scale_of(policy).criterion, seen.informative[:, 0]
+    pairs = rows_of(seen.pairs, np.s_[known, 0])
+    ship_above, stop_below = thresholds_at(policy, visitors)
+    chances, ships = np.full(len(known), np.nan), np.zeros(len(known), dtype=bool)
+    chances[known] = chance_to_beat(criterion, pairs)
+    if (chances > ship_above).any():
+        ships[known] = PastThreshold(criterion, ship_above[known], ships=True).margin(pairs) > 0
+    stops = (chances < stop_below) | (visitors >= policy.looks[-1].visitors)
+    late = may_be_late(policy, data, seen)
+    # Between weekly looks a test goes on, unless it has already been told to end.
+    may_end = np.logical_or.accumulate(is_look & (ships | stops) & ~late)
+    verdicts = np.select(
+        [late, may_end & ships, may_end & stops], [WITHHELD, SHIP, KEEP_CONTROL], UNDECIDED
+    )
+    return Advised(_path(policy, seen, visitors, chances, verdicts), verdicts[-1:], 0)
 
 
-def _ahead_of_the_calendar(test: Standing) -> dict[str, object] | None:
-    start, today, planned = test.path[0], test.path[-1], test.policy.looks[0].day
-    if start.day is None or today.day is None or today.verdict == "continue":
-        return None
-    first, last = day_numbers([start.day, today.day])
-    covered = last - first + 1
-    return {"days": words.counted(covered, "day"), "day": planned} if covered < planned else None
+def verdicts_on_arms(
+    policy: StoppingPolicy, pairs: Pairs, visitors: Array, running: Mask, ready: Mask, wins: Mask
+) -> tuple[Advice, Index]:
+    """What a policy for several treatments says of its metric. Masks are (tests, treatments).
+
+    Args:
+        policy: The policy.
+        pairs: The metric's likelihoods.
+        visitors: Each test's effective visitors.
+        running: The treatments that are not stopped, nor out on another metric. Only they can lead.
+        ready: Those that pass every other metric. At the last look the leader is one of them.
+        wins: Those for which the rule holds.
+    """
+    finalists = running & ready & (visitors >= policy.looks[-1].visitors)[:, None]
+    advice = advise(
+        policy, pairs, visitors, np.where(finalists.any(axis=1, keepdims=True), finalists, running)
+    )
+    leads = np.arange(running.shape[1]) == advice.leader[:, None]
+    ships = leads & advice.ships[:, None] & wins
+    return advice, np.select([ships, advice.drop], [SHIP, KEEP_CONTROL], UNDECIDED)
 
 
-def _baseline_far_off(test: Standing) -> dict[str, object] | None:
-    policy, seen = test.policy, float(test.today.control_mean)
-    error = max(test.today.control_variance**0.5, test.planned_error * policy.split[1] ** 0.5)
-    if test.near_baseline or not abs(seen - policy.baseline) > _BEYOND_CHANCE * error:
-        return None
-    show = words.percent if policy.sd is None else words.amount
-    return {"seen": show(seen), "planned": show(policy.baseline)}
+def _of_several_arms(
+    policy: StoppingPolicy,
+    metric: Judged,
+    seen: Snapshots,
+    visitors: Array,
+    is_look: Mask,
+    running: Mask,
+    ready: Mask,
+) -> Advised:
+    advice, verdicts = verdicts_on_arms(
+        policy, seen.pairs, visitors, running[None], ready[None], metric.verdicts[None] == SHIP
+    )
+    leader, known = int(advice.leader[0]), seen.informative[0]
+    verdicts = np.where(known & is_look, verdicts[0], UNDECIDED)
+    if may_be_late(policy, metric.data, seen)[0]:
+        verdicts[:] = WITHHELD
+    chances = np.where(known[leader], advice.chances[:, leader], np.nan)
+    return Advised(_path(policy, seen, visitors, chances, verdicts[[leader]]), verdicts, leader)
 
 
-def _noise_far_off(test: Standing) -> dict[str, object] | None:
-    if not test.near_baseline or test.path[-1].visitors < test.policy.looks[0].visitors:
-        return None
-    error = (test.today.control_variance + test.today.treatment_variance) ** 0.5
-    factor = error / test.planned_error
-    return None if 1 / _FAR_OFF < factor < _FAR_OFF else {"factor": factor}
-
-
-_CROSSED = "The test crossed its boundary earlier: on {day}, at {visitors:,} visitors, the policy "
-_PLAN_AGAIN = (
-    "The chances are still right, but the thresholds are no longer the quickest, and the planned "
-    "impact and run time do not hold. Check that this is the planned metric, or plan again."
-)
-CHECKS: tuple[Check[Standing], ...] = (
-    Check(
-        "crossed_earlier",
-        "the policy would have ended the test on an earlier day, with today's verdict",
-        lambda test: _crossed_earlier(test, same_verdict=True),
-        _CROSSED + "said to {action}, as it still does. That metric was settled then.",
-    ),
-    Check(
-        "crossed_earlier",
-        "the policy would have ended the test on an earlier day, with another verdict",
-        lambda test: _crossed_earlier(test, same_verdict=False),
-        _CROSSED + "said to {action}. Today's verdict goes by all the data, and differs. The "
-        "plan's chance to ship harm and its A/A rate hold only for tests that end at their first "
-        "crossing.",
-    ),
-    Check(
-        "ahead_of_the_calendar",
-        "traffic was so high that the policy ends a test before the day of its first look",
-        _ahead_of_the_calendar,
-        "The data cover only {days}: traffic was above the plan, whose first look was for day "
-        "{day}. If visitors differ by the day of the week, wait until then.",
-    ),
-    Check(
-        "baseline_far_off",
-        "the control is over 1.3 times the policy's baseline, or under it by that factor",
-        _baseline_far_off,
-        "The control's baseline is {seen}, far from the planned {planned}. " + _PLAN_AGAIN,
-    ),
-    Check(
-        "noise_far_off",
-        "the standard error is over 1.3 times the policy's, or under it by that factor",
-        _noise_far_off,
-        "The standard error is {factor:.2g} times what the policy expects at this many visitors. "
-        + _PLAN_AGAIN,
-    ),
-)
+def _path(
+    policy: StoppingPolicy, seen: Snapshots, visitors: Array, chances: Array, verdicts: Index
+) -> tuple[PathPoint, ...]:
+    figures = np.column_stack([chances, *thresholds_at(policy, visitors)])
+    points = []
+    for row, day in enumerate(seen.days):
+        chance, above, below = (None if np.isnan(one) else one for one in figures[row].tolist())
+        sizes = round(seen.visitors[row].sum()), round(visitors[row])
+        points.append(PathPoint(day, *sizes, chance, above, below, _VERDICTS[verdicts[row]]))
+    return tuple(points)

@@ -61,7 +61,10 @@ def value_of_more_data(
     per_day = positive(per_day, "The number of visitors a day")
     criterion = replace(criterion, method="exact")
     today = _Today(criterion.prior, pairs)
-    gain, by_mean = criterion.gain(today.lift), replace(criterion, rule=MeanRule())
+    gain, by_mean = (
+        criterion.gain(today.lift),
+        replace(criterion, rule=MeanRule(), accepted_harm=0.0),
+    )
     units = visitors * np.array([control_share, 1 - control_share])
     ships_now, keeps_now = (bool(now[0]) for now in criterion.verdicts(rows_of(pairs, None)))
     impact_now = float(gain.mean()) if ships_now else 0.0

@@ -10,27 +10,36 @@ from typing import Any, Literal, TypeGuard, Unpack, get_args
 
 import numpy as np
 
+from bettest.decision.case import Case
+from bettest.decision.findings import STRICTER_BOUND
+from bettest.decision.multiplicity import ONE_COMPARISON, Multiplicity
 from bettest.decision.review import Review
-from bettest.decision.scorecards import prior_of
-from bettest.decision.verdicts import Verdict, best_of, merits
+from bettest.decision.scorecards import Outcome, multiplicity_of, prior_of
+from bettest.decision.verdicts import KEEP_CONTROL, UNDECIDED, VERDICTS, Verdict, best_of, merits
 from bettest.evidence.experiment import Experiment
-from bettest.lookahead.following import PolicyStatus, follow
+from bettest.lookahead.following import Judged, PolicyStatus, follow
+from bettest.lookahead.standing import LATE
+from bettest.lookahead.stopped_arms import (
+    may_have_been_dropped,
+    short_of_visitors,
+    split_after_drops,
+)
 from bettest.readers.options import ReadOptions, Source
 from bettest.tasks.analyze.analysis import Analysis, analyze
-from bettest.tasks.analyze.course import daily_likelihoods
 from bettest.tasks.result import Result
 from bettest.values import words
-from bettest.values.distribution import Mask
+from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, one_of
 from bettest.values.files import FilePath
 from bettest.values.findings import Finding
 from bettest.values.metric import Metric, MetricLike, Role, as_metric
 from bettest.values.options import AnalysisOptions
 from bettest.values.policy import StoppingPolicy
-from bettest.values.priors import PriorLike, as_prior
+from bettest.values.priors import DEFAULT_PRIOR, PriorLike, as_prior
 from bettest.values.protocol import Protocol, load_protocol
 from bettest.values.rules import as_rule
-from bettest.values.split import split_weights
+from bettest.values.split import SplitLike, split_weights
+from bettest.values.window import Window, as_window
 
 MAX_METRICS = 100
 
@@ -44,35 +53,98 @@ _COLUMNS = ("lift_mean", "lift_lower", "lift_upper", "prob_beats_control", "obse
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """One metric of a scorecard.
+    """One metric of a scorecard. Its role is that of a goal unless its `Metric` says otherwise.
 
     Attributes:
-        name: What the metric is called.
-        role: "goal", "guardrail" or "watch".
-        margin: The harm that a guardrail accepts, if it states one.
         analysis: Its analysis, with every treatment's posterior.
-        statuses: For each treatment: a goal or a watched metric "wins" or "loses", a guardrail
-            "holds" or is "breached", and any may be "undecided" or "withheld".
-        review: The decision behind them.
+        among: The guardrails and looks that share its budget for luck.
+        by_policy: What a stopping policy says of each treatment, if it is for this metric.
     """
 
-    name: str
-    role: Role
-    margin: float | None
     analysis: Analysis
-    statuses: tuple[Status, ...]
-    review: Review
+    among: Multiplicity = ONE_COMPARISON
+    by_policy: Index | None = None
+
+    @cached_property
+    def _metric(self) -> Metric:
+        return self.analysis.definition or Metric(self.analysis.metric)
+
+    @property
+    def name(self) -> str:
+        """What the metric is called."""
+        return self._metric.label
+
+    @property
+    def role(self) -> Role:
+        """One of "goal", "guardrail" and "watch"."""
+        return self._metric.role
+
+    @property
+    def margin(self) -> float | None:
+        """The harm that it accepts, if it states one."""
+        return self._metric.margin
+
+    @property
+    def window(self) -> Window | None:
+        """For how long it follows each user."""
+        return self._metric.span
+
+    @cached_property
+    def case(self) -> Case:
+        """The metric as it is decided here."""
+        case, split = self.analysis.decision.case, self.analysis.split
+        return replace(
+            case,
+            criterion=replace(case.criterion, accepted_harm=self.margin or 0.0),
+            shares=None if split is None else np.array([split]),
+            is_guardrail=self.role == "guardrail",
+            among=self.among,
+        )
+
+    @cached_property
+    def review(self) -> Review:
+        """What the bounds say of each treatment, and the findings that may hold it back."""
+        if self.role != "guardrail" and self.among.last_day == 1:
+            return self.analysis.review
+        return self.analysis.decision.review_as(self.case)
+
+    @cached_property
+    def verdicts(self) -> Index:
+        """The verdict on each treatment, as its place in `VERDICTS`."""
+        verdicts: Index = self.review.by_treatment[0]
+        if self.by_policy is None:
+            return verdicts
+        # The rule may be met long before the policy's threshold is. Nor is a drop always a loss.
+        lost = (verdicts == KEEP_CONTROL) & (
+            (self.by_policy == KEEP_CONTROL) | (self.role == "guardrail")
+        )
+        unless_lost = np.where(self.by_policy == KEEP_CONTROL, UNDECIDED, self.by_policy)
+        return np.where(lost, KEEP_CONTROL, unless_lost)
+
+    @property
+    def statuses(self) -> tuple[Status, ...]:
+        """Each treatment "wins" or "loses", or for a guardrail "holds" or is "breached".
+
+        Any may be "undecided" or "withheld".
+        """
+        names = _OF_GUARDRAIL if self.role == "guardrail" else _OF_GOAL
+        return tuple(names[verdict] for verdict in self.verdicts)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """Reasons to doubt the statuses."""
-        return self.review.findings + self.analysis.findings_of_reader
+        found = self.review.findings + self.analysis.findings_of_reader
+        if self.by_policy is None:
+            return found
+        return tuple(one for one in found if one.code != STRICTER_BOUND.code)
 
     @property
     def withheld_by(self) -> str | None:
         """The code of a finding that withholds any of the statuses, if one does."""
         rows = map(self.review.withheld_by, range(len(self.statuses)))
-        return next((row.code for row in rows if row), None)
+        return next(
+            (row.code for row in rows if row), LATE if "withheld" in self.statuses else None
+        )
 
     @property
     def part(self) -> str:
@@ -81,29 +153,15 @@ class Line:
             return f"{self.role}, lower is better"
         return "guardrail, higher is better" if self.role == "guardrail" else self.role
 
-    def with_segments_of(self, treatment: int) -> "Line":
-        """The line with the segments of this treatment, which need not be the metric's best."""
-        if treatment == self.analysis.decision.candidate:
+    def showing(self, treatment: int, metrics: int) -> "Line":
+        """The line with the segments and ages of this treatment, among so many metrics."""
+        analysis = self.analysis
+        if treatment == analysis.decision.candidate and not getattr(
+            analysis.data, "breakdowns", ()
+        ):
             return self
-        return replace(self, analysis=replace(self.analysis, segments_of_treatment=treatment))
-
-
-def line_of(analysis: Analysis) -> Line:
-    """Judge a metric by its role, which is that of a goal unless its `Metric` says otherwise."""
-    metric = analysis.definition or Metric(analysis.metric)
-    if metric.role == "guardrail":
-        case, split = analysis.decision.case, analysis.split
-        case = replace(
-            case,
-            criterion=replace(case.criterion, accepted_harm=metric.margin or 0.0),
-            shares=None if split is None else np.array([split]),
-            is_guardrail=True,
-        )
-        review, names = analysis.decision.review_as(case), _OF_GUARDRAIL
-    else:
-        review, names = analysis.review, _OF_GOAL
-    statuses = tuple(names[verdict] for verdict in review.by_treatment[0])
-    return Line(metric.label, metric.role, metric.margin, analysis, statuses, review)
+        shown = replace(analysis, segments_of_treatment=treatment, segmented_metrics=metrics)
+        return replace(self, analysis=shown)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -113,7 +171,7 @@ class Scorecard(Result):
     Attributes:
         metrics: A line for each metric, with its `name`, `role`, `margin` and `analysis`.
         sequential: Where the test stands in its stopping policy, if the protocol has one.
-        followed: The name of the goal that the policy is for.
+        followed: The name of the metric that the policy is for.
 
     Examples:
         >>> import bettest as bt
@@ -150,32 +208,21 @@ class Scorecard(Result):
         named = min(self.metrics, key=lambda line: line.analysis.data is None)
         return named.analysis.decision.names
 
-    def _have(self, role: Role, status: Status) -> Mask:
-        """A row for each metric of this role, and a column for each treatment."""
-        statuses = [line.statuses for line in self.metrics if line.role == role]
-        have: Mask = np.array(statuses, dtype=str).reshape(-1, len(self.arms) - 1) == status
-        return have
-
     @cached_property
-    def _shippable(self) -> Mask:
-        needed = np.vstack([self._have("goal", "wins"), self._have("guardrail", "holds")])
-        return np.asarray(needed.all(axis=0))
-
-    @cached_property
-    def _breached(self) -> Mask:
-        return np.asarray(self._have("guardrail", "breached").any(axis=0))
-
-    @cached_property
-    def _rejected(self) -> Mask:
-        lost = self._have("goal", "loses").any(axis=0) & ~self._have("goal", "wins").any(axis=0)
-        rejected: Mask = self._breached | lost
-        return rejected
+    def _outcome(self) -> Outcome:
+        verdicts = np.array([line.verdicts for line in self.metrics])
+        return Outcome.of_one_look(verdicts, [line.role for line in self.metrics])
 
     @cached_property
     def treatment(self) -> int:
         """The candidate's place among the treatments."""
+        if self.sequential is not None:
+            return self.sequential.advised.leader
+        if len(self.arms) == 2:
+            return 0
         first = min(self.metrics, key=lambda line: get_args(Role).index(line.role))
-        eligible = self._shippable if self._shippable.any() else ~self._rejected
+        shippable, rejected = self._outcome
+        eligible = shippable if shippable.any() else ~rejected
         return int(best_of(merits(first.analysis.decision.gains, len(eligible))[0], eligible))
 
     @property
@@ -194,18 +241,13 @@ class Scorecard(Result):
     @property
     def verdict(self) -> ScorecardVerdict:
         """One of the verdicts of an analysis. Under a policy, "continue" replaces "undecided"."""
-        # A sound guardrail that is breached settles it, whatever is wrong with another metric.
-        if self._breached.all():
-            return "keep_control"
-        if self.withheld:
-            return "withheld"
         if self.sequential is not None:
-            if self.sequential.verdict == "ship":
-                return "continue" if self.waiting_for else "ship"
             return self.sequential.verdict
-        if self._shippable.any():
-            return "ship"
-        return "keep_control" if self._rejected.all() else "undecided"
+        # A sound guardrail that is breached settles it, whatever is wrong with another metric.
+        breached = np.any([np.equal(line.statuses, "breached") for line in self.metrics], axis=0)
+        if self.withheld and not breached.all():
+            return "withheld"
+        return VERDICTS[int(self._outcome.verdict)]
 
     @property
     def waiting_for(self) -> tuple[str, ...]:
@@ -231,7 +273,11 @@ class Scorecard(Result):
             else found._replace(message=f"{', '.join(names)}: {found.message}")
             for found, names in owners.items()
         ]
-        return (*findings, *(self.sequential.findings if self.sequential else ()))
+        if self.sequential is None:
+            return tuple(findings)
+        if self.sequential.stopped and not self.withheld:
+            findings = [found for found in findings if found.code != "split_changed"]
+        return (*findings, *self.sequential.findings)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -274,7 +320,7 @@ class Scorecard(Result):
             analysis = line.analysis.to_dict()
             for arm, status in zip(analysis["arms"][1:], line.statuses, strict=True):
                 arm["status"] = status
-            metrics.append(self._standing(line) | analysis)
+            metrics.append(self._standing(line) | analysis | {"bounds": line.case.bounds})
         open_ended = self.verdict in ("undecided", "continue")
         return {
             "verdict": self.verdict,
@@ -286,42 +332,88 @@ class Scorecard(Result):
         }
 
 
-def under_policy(card: Scorecard, policy: StoppingPolicy) -> Scorecard:
-    """The scorecard with the standing of the policy's goal: the one it names, or else the first."""
-    goals = {line.name: line for line in card.metrics if line.role == "goal"}
-    if not goals:
-        raise BettestError("A stopping policy is for a goal, and the protocol has none: add one.")
-    goal = next(iter(goals.values()))
-    if policy.goal is not None and goal.analysis.definition is not None:
-        goal = goals[one_of(policy.goal, "goal of [sequential]", goals)]
-    data = _followed_data(goal, policy)
-
-    days, visitors, path = None, data.archive.arms.count.sum(keepdims=True), data.likelihood.pairs
-    if data.days:
-        days, so_far, earlier, _ = daily_likelihoods(data, 0)
-        # Today is the whole of the data, which includes any units with no date.
-        visitors = np.r_[so_far[:-1], visitors]
-        path = type(path)(*(np.r_[past[:-1], now] for past, now in zip(earlier, path, strict=True)))
-    standing = follow(policy, path, visitors, days)
-    lines = card.metrics
-    if standing.verdict == "continue" and not goal.withheld_by:
-        # The rule alone may be met long before the policy's threshold is.
-        lines = tuple(
-            replace(one, statuses=("undecided",)) if one is goal else one for one in lines
-        )
-    return replace(card, metrics=lines, sequential=standing, followed=goal.name)
+def _with_one_look(analyses: Sequence[Analysis]) -> Scorecard:
+    lines = _checked(analyses)
+    among = multiplicity_of([line.role for line in lines], len(lines[0].analysis.problems))
+    return Scorecard(
+        tuple(replace(line, among=among) if line.role == "guardrail" else line for line in lines)
+    )
 
 
-def _followed_data(goal: Line, policy: StoppingPolicy) -> Experiment:
-    analysis = goal.analysis
-    assert isinstance(analysis.data, Experiment)  # a protocol's metrics are read from data
-    for what in ("prior", "rule", "lower_is_better"):
-        if (used := getattr(analysis, what)) != (planned := getattr(policy, what)):
+def under_policy(analyses: Sequence[Analysis], policy: StoppingPolicy) -> Scorecard:
+    """Follow the policy on its metric, with a budget for luck over its looks on the others."""
+    lines = list(_checked(analyses))
+    followed = _followed(lines, policy)
+    days = policy.looks[0].day, policy.looks[-1].day
+    among = multiplicity_of([line.role for line in lines], policy.arms - 1, days)
+    deciding = [followed]
+    for place, line in enumerate(lines):
+        if place == followed and line.role == "goal":
+            # The policy's thresholds allow for its looks.
+            lines[place] = replace(line, among=Multiplicity(among.treatments))
+        elif line.role != "watch":
+            lines[place] = replace(line, among=among)
+            deciding += [place] * (place != followed)
+
+    data, split = _data_of(lines[followed]), lines[followed].analysis.split
+    stopped = short_of_visitors(policy, data)
+    if stopped.any() and split is not None:
+        cases = (lines[place].case for place in deciding[1:])
+        harmed = [case.by_rule.loses[0] | case.result.loses[0] for case in cases]
+        stopped &= may_have_been_dropped(policy, data, np.any(harmed, axis=0))
+        for place, line in enumerate(lines):
+            expected = split_after_drops(split, _data_of(line).archive.arms.count, stopped)
+            lines[place] = replace(line, analysis=replace(line.analysis, split=expected))
+
+    judged = [Judged(_data_of(lines[at]), lines[at].case, lines[at].verdicts) for at in deciding]
+    status = follow(policy, judged, stopped)
+    lines[followed] = replace(lines[followed], by_policy=status.advised.verdicts)
+    return Scorecard(tuple(lines), status, lines[followed].name)
+
+
+def _data_of(line: Line) -> Experiment:
+    assert isinstance(line.analysis.data, Experiment)  # a protocol's metrics are read from data
+    return line.analysis.data
+
+
+def _followed(lines: Sequence[Line], policy: StoppingPolicy) -> int:
+    """The place of the policy's metric: the one that it names, or else the first goal.
+
+    With no goal, it is a guardrail with a margin.
+    """
+    places = {line.name: place for place, line in enumerate(lines) if line.role == "goal"}
+    places = places or {line.name: place for place, line in enumerate(lines) if line.margin}
+    place = next(iter(places.values()))
+    if policy.goal is not None and lines[place].analysis.definition is not None:
+        place = places[one_of(policy.goal, "goal of [sequential]", places)]
+
+    line, analysis = lines[place], lines[place].analysis
+    used: dict[str, object] = {
+        "prior": analysis.prior,
+        "rule": analysis.rule,
+        "lower_is_better": analysis.lower_is_better,
+        "margin": line.margin or 0.0,
+    }
+    for what, value in used.items():
+        if value != (planned := getattr(policy, what)):
             raise BettestError(
-                f"The stopping policy was planned with {what} = {planned}, but {goal.name!r} has "
-                f"{used}, so its thresholds do not apply. Plan again with --sequential --output."
+                f"The stopping policy was planned with {what} = {planned}, but {line.name!r} has "
+                f"{value}, so its thresholds do not apply. Plan again with --sequential --output."
             )
-    return analysis.data
+    for other in lines:
+        if other.role != "watch" and other.window and other.window.is_open:
+            raise BettestError(
+                f"A stopping policy cannot follow {other.name!r}, whose window is open: early "
+                "looks would favour a change that only hurries people. Give a window that ends, "
+                "such as 14d."
+            )
+    if policy.window and _comparable("window", line.window) != policy.window[:2]:
+        raise BettestError(
+            f"The stopping policy was planned with window = {policy.window}, but {line.name!r} has "
+            f"{line.window or 'none'}. Read a table of users or events with that window, or plan "
+            "again with --sequential --output."
+        )
+    return place
 
 
 class ScorecardOptions(ReadOptions, AnalysisOptions, total=False):
@@ -387,23 +479,24 @@ def scorecard_of(
         if policy := protocol.policy:
             planned = ["rule", "split", *([] if protocol.metrics else ["prior", "lower_is_better"])]
             given = {name: getattr(policy, name) for name in planned} | given
+            if policy.window and not (protocol.metrics or _are_totals(source)):
+                given.setdefault("window", str(policy.window))
         if protocol.metrics:
             entries = protocol.metrics
             given.pop("lower_is_better", None)
 
     listed = [one if isinstance(one, Analysis) else as_metric(one) for one in entries]
-    card = Scorecard(_checked(_analyses(source, listed, given, protocol)))
-    card = replace(
+    analyses = _analyses(source, listed, given, protocol)
+    if protocol is None or protocol.policy is None:
+        card = _with_one_look(analyses)
+    else:
+        card = under_policy(analyses, protocol.policy)
+    inputs = [path for analysis in analyses for path in analysis.inputs]
+    return replace(
         card,
-        metrics=tuple(line.with_segments_of(card.treatment) for line in card.metrics),
-        inputs=tuple(path for line in card.metrics for path in line.analysis.inputs),
+        metrics=tuple(line.showing(card.treatment, len(analyses)) for line in card.metrics),
+        inputs=tuple(inputs) if protocol is None else (protocol.path, *inputs),
     )
-    if protocol is None:
-        return card
-    card = replace(card, inputs=(protocol.path, *card.inputs))
-    if protocol.policy is None:
-        return card
-    return under_policy(card, protocol.policy)
 
 
 def _check_names(options: Mapping[str, Any], what: str, *also: str) -> None:
@@ -467,6 +560,9 @@ def _comparable(name: str, value: Any) -> object:
         return as_prior(value)
     if name == "rule":
         return as_rule(value)
+    if name == "window":
+        window = as_window(value)
+        return window and window[:2]
     if name == "split":
         return split_weights(value)
     return value if isinstance(value, int | float) else str(value)
@@ -481,6 +577,7 @@ def _analyses(
     if len(entries) > MAX_METRICS:
         raise BettestError(f"There are {len(entries):,} metrics, past the limit of {MAX_METRICS}.")
     metrics = [entry for entry in entries if isinstance(entry, Metric)]
+    entries = [_in_its_role(one) if isinstance(one, Analysis) else one for one in entries]
     ready = [entry for entry in entries if isinstance(entry, Analysis)]
     if ready and not metrics:
         if source is not None or options:
@@ -490,13 +587,12 @@ def _analyses(
     reading = {name: options[name] for name in options if name in ReadOptions.__annotations__}
     analysis = {name: options[name] for name in options if name in AnalysisOptions.__annotations__}
     done = []
-    for data in _read(source, metrics, reading):
-        if protocol is not None and protocol.policy is not None and len(data) > 2:
-            raise BettestError(
-                f"A stopping policy is for two arms, and these data have {len(data)}. Pick two "
-                "with --where, or drop [sequential] from the protocol."
-            )
+    for place, data in enumerate(_read(source, metrics, reading)):
         own = dict(analysis)
+        if protocol is not None and (policy := protocol.policy):
+            own["split"] = _split_under(policy, len(data), own["split"])
+            if policy.margin and not (place or protocol.metrics):
+                data = _with_margin(data, policy.margin)
         if data.metric is not None and data.metric.role != "goal":
             own.pop("lower_is_better", None)
         done.append(
@@ -509,6 +605,43 @@ def _analyses(
     return [entry if isinstance(entry, Analysis) else done.pop(0) for entry in entries]
 
 
+def _in_its_role(analysis: Analysis) -> Analysis:
+    """The analysis of a guardrail under the guardrail's prior. A model's draws have their own."""
+    metric = analysis.definition
+    if metric is None or metric.role != "guardrail" or analysis.prior is None:
+        return analysis
+    prior = as_prior(prior_of(metric, None))
+    if analysis.prior == prior:
+        return analysis
+    if analysis.prior != DEFAULT_PRIOR:
+        raise BettestError(
+            f"The guardrail {metric.label!r} was analyzed under a prior that is not its own, which "
+            "may hide harm. Give analyze no prior, or state this one as Metric(prior=...)."
+        )
+    decision = analysis.decision.under(prior)
+    return Analysis(decision, analysis.split, analysis.summaries, metric, analysis.inputs)
+
+
+def _split_under(policy: StoppingPolicy, arms: int, split: SplitLike) -> SplitLike:
+    """The split to test. Data may leave out dropped arms, if the others need no telling apart."""
+    if arms == policy.arms:
+        return split
+    if arms < policy.arms and len(set(policy.split)) == 1:
+        return None if split_weights(split) else split
+    raise BettestError(
+        f"The stopping policy is for {policy.arms} arms, and these data have {arms}. Give the arms "
+        f"that it was planned for, as with --where, or plan again with --arms {arms}."
+    )
+
+
+def _with_margin(data: Experiment, margin: float) -> Experiment:
+    """The data with the policy's margin, unless their metric has one of its own."""
+    unnamed = Metric("conversion" if data.kind == "conversions" else "the metric")
+    metric = data.metric or unnamed
+    metric = replace(metric, margin=metric.margin or margin)
+    return replace(data, archive=replace(data.archive, metric=metric))
+
+
 def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> list[Experiment]:
     if source is None:
         raise BettestError(
@@ -519,7 +652,7 @@ def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> 
 
         return read_experiments(source, metrics, **options)
     # A protocol may name the columns of a table that these totals came from, but not filter them.
-    for name in ("where", "segments", "assignments", "aggregate"):
+    for name in ("where", "segments", "assignments", "aggregate", "as_of", "trigger"):
         if name in options:
             raise BettestError(f"{name} needs a table, and these are arms' totals: give the table.")
     data = source
@@ -530,21 +663,37 @@ def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> 
             f"The control is set to {control!r}, but that of these arms is {data.names[0]!r}: "
             f"name the arms, as {control}=200/10000."
         )
-    # The reader fills in the aggregate that a column's name stands for.
-    as_asked = data.metric and replace(data.metric, aggregate=None)
-    if metrics in ([], [data.metric], [as_asked]):
+    asked = metrics[0] if metrics else None
+    window = as_window((asked and asked.window) or options.get("window"))
+    read_with = data.metric and data.metric.span
+    if window and not window.is_open and _comparable("window", read_with) != window[:2]:
+        raise BettestError(
+            f"The window {window} needs to know when users joined, which arms' totals do not say: "
+            "give the table that they came from."
+        )
+    # The reader fills in the aggregate that a column's name stands for, and the options' window.
+    as_read = (
+        asked
+        and data.metric
+        and replace(
+            asked,
+            aggregate=asked.aggregate or data.metric.aggregate,
+            window=asked.window or data.metric.window,
+        )
+    )
+    if asked is None or (len(metrics) == 1 and data.metric and as_read == data.metric):
         return [data]
-    first = metrics[0]
-    if len(metrics) > 1 or data.metric or first.per or first.covariates or first.cap or first.where:
+    needs = (asked.per, asked.covariates, asked.cap, asked.where, asked.after, asked.lookback)
+    if len(metrics) > 1 or data.metric or any(needs):
         raise BettestError(
             "These arms hold the plain totals of one metric, and the scorecard needs more: give "
             "the table that they came from."
         )
-    return [replace(data, archive=replace(data.archive, metric=metrics[0]))]
+    return [replace(data, archive=replace(data.archive, metric=asked))]
 
 
 def _checked(analyses: Sequence[Analysis]) -> tuple[Line, ...]:
-    lines = tuple(map(line_of, analyses))
+    lines = tuple(map(Line, analyses))
     names = [line.name for line in lines]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise BettestError(f"Two metrics are called {repeated[0]!r}: give one of them a name.")

@@ -32,6 +32,11 @@ class Rule(ABC):
     def condition(self) -> str:
         """The end of the sentence "Ship when ..."."""
 
+    @property
+    def demand(self) -> str:
+        """What it asks for, in a few words."""
+        return str(self)
+
     def ships(self, gain: Distribution) -> Mask:
         """Whether the rule holds."""
         return self.margin(gain) > 0
@@ -59,6 +64,10 @@ class ChanceRule(EvidenceRule):
     @property
     def tail(self) -> float:
         return 1 - self.level
+
+    @property
+    def demand(self) -> str:
+        return f"a chance of {words.stated(self.level)}"
 
     def with_tail(self, tail: float) -> Self:
         return replace(self, level=1 - _rounded_down(tail))
@@ -139,6 +148,10 @@ class RopeRule(EvidenceRule):
     @property
     def tail(self) -> float:
         return (1 - self.mass) / 2
+
+    @property
+    def demand(self) -> str:
+        return f"a {words.stated(self.mass)} interval"
 
     def with_tail(self, tail: float) -> Self:
         return replace(self, mass=1 - 2 * _rounded_down(tail))

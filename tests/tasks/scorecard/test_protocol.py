@@ -73,7 +73,7 @@ def test_the_direction_at_the_top_is_that_of_the_goals_alone(protocol):
         (HEAD + METRICS + "margn = 0.1", "'margn'.*Did you mean 'margin'"),
         (HEAD + METRICS.replace("guardrail", "gaurdrail"), "Did you mean 'guardrail'"),
         (HEAD + '[[metric]]\nname = "x"', "needs the key 'column'"),
-        (HEAD + '[[metric]]\ncolumn = "ordered"\nmargin = 0.1', "Only a guardrail"),
+        (HEAD + '[[metric]]\ncolumn = "ordered"\nmargin = 0.1\nrole = "watch"', "takes no margin"),
         (HEAD + METRICS.replace('"25%"', "5"), r"did you mean 0.05 \(5%\)"),
         (HEAD + METRICS.replace('"25%"', "1"), r"did you mean 0.01 \(1%\)"),
         (HEAD.replace("1", "2"), "its format is 2"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from bettest.decision.case import Case, Selection
 from bettest.decision.criterion import AnalysisMethod, Criterion
-from bettest.decision.findings import GUARDRAIL_ON_PRIOR
+from bettest.decision.findings import GUARDRAIL_ON_PRIOR, STRICTER_BOUND
 from bettest.decision.review import Review, decide
 from bettest.decision.verdicts import VERDICTS, Verdict
 from bettest.evidence.experiment import Data, likelihood_for
@@ -78,7 +78,7 @@ class Decision:
     def review_as(self, case: Case) -> Review:
         """That of a variant of `case`, such as the one that a guardrail of a scorecard is."""
         if isinstance(self.posterior, OwnPosterior):
-            return decide(case, (*OF_THE_SAMPLER, GUARDRAIL_ON_PRIOR))
+            return decide(case, (*OF_THE_SAMPLER, GUARDRAIL_ON_PRIOR, STRICTER_BOUND))
         return decide(case)
 
     @property

@@ -164,10 +164,12 @@ def analyze_batch(
 ) -> Batch:
     """`analyze_many`, with the counts and notes that the command shows."""
     lower = flag(lower_is_better, "lower_is_better")
+    margin = None
     if metric is not None:
         metric = as_metric(metric)
         prior, lower = metric.prior if prior is None else prior, lower or metric.lower_is_better
-    criterion = Criterion(as_prior(prior), as_rule(rule), lower)
+        margin = metric.margin if metric.role == "goal" else None
+    criterion = Criterion(as_prior(prior), as_rule(rule), lower, accepted_harm=margin or 0.0)
     read = read_archive(source, metric=metric, **options)
     decided = decide_archive(criterion, likelihood_of(read.archive), split, read.names, progressbar)
 

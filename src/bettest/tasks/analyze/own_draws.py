@@ -117,7 +117,7 @@ class OwnPosterior(Posterior):
         """The draws as a case to decide."""
         # Draws do not show their data, so those can never confirm what a guardrail's prior says.
         unknown = MeanPairs(*np.full((4, 1, len(self.lifts)), np.nan))
-        return DrawsCase(criterion, unknown, solved=self.lifts, posterior=self)
+        return DrawsCase(criterion, unknown, solved=self.lifts, names=self.names, posterior=self)
 
 
 def _refuse_unusable(lifts: Array) -> None:

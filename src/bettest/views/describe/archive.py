@@ -6,6 +6,7 @@ import numpy as np
 
 from bettest.decision.case import Case
 from bettest.decision.findings import Row
+from bettest.decision.multiplicity import Multiplicity
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.many import Batch
 from bettest.values import words
@@ -59,7 +60,16 @@ def _batch(batch: Batch) -> Document:
         lead.append("Winners come first, then losers, then the rest.")
     better = "; lower is better" if criterion.lower_is_better else ""
     rule = f"ship when {criterion.rule.condition}{better}"
-    lead.append(Facts([Fact("Prior", str(criterion.prior)), Fact("Rule", rule)]))
+    facts = [Fact("Prior", str(criterion.prior)), Fact("Rule", rule)]
+    if criterion.accepted_harm:
+        facts.append(
+            Fact("Margin", words.stated(criterion.accepted_harm), "this much harm is accepted")
+        )
+    luck = Multiplicity(int(np.bincount(batch.read.archive.experiment).max(initial=2)) - 1)
+    if (bound := luck.to_win(criterion.rule)) != criterion.rule:
+        why = f"stricter than the rule, as luck has up to {luck.ways_to_win} to try"
+        facts.append(Fact("Bound to win", f"up to {bound.demand}", why))
+    lead.append(Facts(facts))
 
     sections = [_not_analyzed(batch)] if batch.bad_rows else []
     sections.append(Section("How the data were read", [Bullets(batch.notes)]))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from bettest import plots
 from bettest.decision.verdicts import central_lift
 from bettest.evidence.experiment import Experiment
+from bettest.lookahead.following import PolicyStatus
 from bettest.tasks.scorecard import Line, Scorecard
 from bettest.values import words
-from bettest.views.describe import describe, description
+from bettest.views.describe import describe, description, windows
 from bettest.views.describe.analysis import (
     TONES,
     as_sections,
@@ -20,6 +21,8 @@ from bettest.views.describe.analysis import (
     totals,
     variance_removed,
 )
+from bettest.views.describe.bounds import bound_facts, harm_beyond
+from bettest.views.describe.segments import harm_beside_verdict
 from bettest.views.document import (
     Block,
     Bullets,
@@ -48,15 +51,18 @@ def _scorecard(card: Scorecard) -> Document:
         lead.append(Bullets(remarks))
     sections = []
     if card.sequential is not None:
-        from bettest.views.describe import sequential
+        from bettest.views.describe import following
 
-        sections.append(sequential.section(card.sequential))
+        sections.append(following.section(card.sequential))
     if len(card.arms) > 2:
         sections.append(_by_arm(card))
+    sections += windows.funnel_sections(card)
     for line in card.metrics:
         sections += _details(card, line)
     sections.append(_setting(card))
-    return Document("Scorecard", _headline(card), lead, sections, TONES[card.verdict])
+    deciding = (line.analysis.segments for line in card.metrics if line.role != "watch")
+    headline = _headline(card) + harm_beside_verdict(card.verdict, deciding)
+    return Document("Scorecard", headline, lead, sections, TONES[card.verdict])
 
 
 def _having(card: Scorecard, role: str, *statuses: str) -> list[Line]:
@@ -75,6 +81,8 @@ def _effects(card: Scorecard, lines: Sequence[Line]) -> str:
 def _effect(line: Line, treatment: int) -> str:
     """What a treatment does to a metric: as observed, if that and not a lift settled its status."""
     analysis = line.analysis
+    if line.margin and line.statuses[treatment] == "wins":
+        return f"keeps {analysis.measured} within its margin of {words.stated(line.margin)}"
     on_data = any(found.code == "guardrail_on_data" for found in line.findings)
     if not (on_data and isinstance(analysis.data, Experiment)):
         return effect(analysis.posterior.lifts[treatment], analysis.measured)
@@ -91,20 +99,52 @@ def _headline(card: Scorecard) -> str:
     keep = keep_the_control(card.arms[0])
     if card.verdict == "withheld" and (line := card.withheld):
         row = line.review.withheld_by(card.treatment)
-        assert row is not None
-        return f"Verdict withheld on {line.name}: {row.reason}, so do not act on this yet."
+        reason = row.reason if row else "outcomes may be late"
+        return f"Verdict withheld on {line.name}: {reason}, so do not act on this yet."
     if card.verdict == "keep_control" and (breached := _having(card, "guardrail", "breached")):
         what = "a guardrail" if len(breached) == 1 else f"{len(breached)} guardrails"
         return f"{keep}: {subject} breaches {what}. It {_effects(card, breached)}."
     if card.verdict == "ship":
         return _ship(card, name)
-    if card.sequential is not None and card.sequential.verdict != "ship":
-        from bettest.views.describe import sequential
-
-        return f"{sequential.status_headline(card.sequential)} The policy is for {card.followed}."
+    if card.sequential is not None:
+        return _under_policy(card, card.sequential, subject)
     if card.verdict == "keep_control":
         return f"{keep}: {subject} {_effects(card, _having(card, 'goal', 'loses'))}."
-    return f"{'Continue' if card.verdict == 'continue' else 'Undecided'}: {_waiting(card, name)}."
+    return f"Undecided: {_waiting(card, name)}.{_first_verdict(card)}"
+
+
+def _first_verdict(card: Scorecard) -> str:
+    """When every goal and guardrail will have enough completed windows, if some have not."""
+    known = (line.analysis.follow_up for line in card.metrics if line.role != "watch")
+    if not (waiting := [one for one in known if one and one.days_to_verdict]):
+        return ""
+    last = max(waiting, key=lambda one: one.days_to_verdict)
+    return f" A verdict can come on {words.day(last.first_verdict)}."
+
+
+def _under_policy(card: Scorecard, status: PolicyStatus, subject: str) -> str:
+    """Why a test stops with no winner, or what it is waiting for and for about how long."""
+    from bettest.views.describe import following
+
+    own_reason = following.reason(status, card.candidate)
+    metric = f"The policy is for {card.followed}."
+    if card.verdict == "keep_control":
+        lost = [line for line in _having(card, "goal", "loses") if line.name != card.followed]
+        if lost:
+            return f"Stop and keep the control: {subject} {_effects(card, lost)}, which is a goal."
+        if status.today.verdict == "keep_control":
+            return f"Stop and keep the control: {own_reason}. {metric}"
+        return (
+            "Stop and keep the control: the test has reached its last look, and "
+            f"{words.quoted(card.candidate)} is still waiting {_awaited(card)}."
+        )
+    start = f"Drop {following.arms_named(status.drop)}, and continue" if status.drop else "Continue"
+    left = following.time_left(status)
+    if status.today.verdict == "ship":
+        return f"{start}: {_waiting(card, words.quoted(card.candidate))}. {left}"
+    others = _awaited(card, but=card.followed)
+    also = f" It is also waiting {others}." * bool(others)
+    return f"{start}: {own_reason}. {left} {metric}{also}"
 
 
 def _ship(card: Scorecard, name: str) -> str:
@@ -123,22 +163,27 @@ def _waiting(card: Scorecard, name: str) -> str:
     won, lost = _having(card, "goal", "wins"), _having(card, "goal", "loses")
     if lost:
         return f"{name} {_effects(card, won + lost)}, so someone must weigh the goals"
-    awaited = []
-    if goals := _having(card, "goal", "undecided"):
-        awaited.append(f"for a clear result on {_joined([line.name for line in goals])}")
-    if guardrails := _having(card, "guardrail", "undecided"):
-        awaited.append(f"to rule out {_joined([*map(_harm, guardrails)])}")
     so_far = f"{name} {_effects(card, won)}, but the test" if won else f"the test of {name}"
-    return f"{so_far} is waiting {', and '.join(awaited)}"
+    return f"{so_far} is waiting {_awaited(card)}"
+
+
+def _awaited(card: Scorecard, but: str | None = None) -> str:
+    """The metrics that are still open, as the end of "It is waiting ..."."""
+    lines = _having(card, "goal", "undecided") + _having(card, "guardrail", "undecided")
+    lines = [line for line in lines if line.name != but]
+    goals = [line for line in lines if line.role == "goal" and not line.margin]
+    awaited = []
+    if goals:
+        awaited.append(f"for a clear result on {_joined([line.name for line in goals])}")
+    if harms := [
+        harm_beyond(one.analysis, one.margin, one.name) for one in lines if one not in goals
+    ]:
+        awaited.append(f"to rule out {_joined(harms)}")
+    return ", and ".join(awaited)
 
 
 def _worsening(line: Line) -> str:
     return "rise" if line.analysis.lower_is_better else "fall"
-
-
-def _harm(line: Line) -> str:
-    size = f" of over {words.stated(line.margin)}" if line.margin else ""
-    return f"a {_worsening(line)}{size} in {line.name}"
 
 
 def _figures(line: Line, treatment: int) -> list[str]:
@@ -167,17 +212,17 @@ def _table(card: Scorecard) -> Table:
 
 def _remarks(card: Scorecard) -> list[str]:
     """How much harm each guardrail still allows, and what covariates bought."""
-    remarks = []
+    remarks = windows.remarks(card)
     for line in card.metrics:
         status, name = line.statuses[card.treatment], words.quoted(line.name)
         if problem := line.analysis.problems[card.treatment]:
             if not any(problem in found.message for found in line.findings):
                 remarks.append(f"{name} has no lift. {problem}")
             continue
-        if line.role == "guardrail" and status in ("holds", "undecided"):
+        if (line.role == "guardrail" or line.margin) and status in ("holds", "wins", "undecided"):
             harm = card.possible_harm(line)
             possible = f"A {_worsening(line)} of up to {words.percent(harm)} is still possible."
-            terms = "no margin, so it holds unless it is breached"
+            terms = "no margin, so it holds unless the rule shows harm"
             if line.margin is not None:
                 terms = f"a margin of {words.stated(line.margin)}"
             remarks.append(f"{name} has {terms}. {possible if harm else 'It shows no harm.'}")
@@ -212,7 +257,8 @@ def _details(card: Scorecard, line: Line) -> list[Section]:
             blocks.append(totals(analysis))
         sections.append(Section(f"{line.role.capitalize()}: {line.name}", blocks))
     parts = as_sections(describe(analysis.segments)) if analysis.segments else []
-    parts += optional_sections(analysis, course=card.for_report and line.role == "goal")
+    over_time = line.role == "goal" or (line.role == "guardrail" and analysis.follow_up is not None)
+    parts += optional_sections(analysis, course=card.for_report and over_time)
     return sections + [Section(f"{part.title} ({line.name})", part.blocks) for part in parts]
 
 
@@ -223,6 +269,7 @@ def _setting(card: Scorecard) -> Section:
         priors.setdefault(prior_text(line.analysis), []).append(line.name)
     facts = [
         *(Fact("Rule", str(rule), f"a goal wins when {rule.condition}") for rule in rules),
+        *dict.fromkeys(fact for line in card.metrics for fact in bound_facts(line.case)),
         *(Fact("Prior", prior, f"for {_joined(names)}") for prior, names in priors.items()),
     ]
     return Section("How it was analyzed", [Facts(facts), *[Bullets(card.notes)] * bool(card.notes)])
