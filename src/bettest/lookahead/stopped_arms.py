@@ -1,7 +1,6 @@
 """The arms that a test has stopped on its policy's advice, told by the visitors they lack."""
 
 import numpy as np
-from scipy import special
 
 from bettest.decision.checks import MISMATCH_BELOW, split_p_value
 from bettest.evidence.experiment import Experiment
@@ -75,11 +74,10 @@ def may_have_been_dropped(policy: StoppingPolicy, data: Experiment, harmed: Mask
 def _is_behind(
     policy: StoppingPolicy, seen: Snapshots, running: Mask, reached: Array, slack: float
 ) -> Mask:
-    """Where a treatment is within `slack` of a drop, for futility or for trailing the leader."""
+    """Where a treatment is within `slack` of a drop for futility, or else trails the leader."""
     advice = advise(policy, seen.pairs, reached[:, 0], running)
     stop_below = probit(thresholds_at(policy, reached.ravel())[1]).reshape(reached.shape)
-    gap = advice.scores - np.take_along_axis(advice.scores, advice.leader[:, None], axis=1)
-    trails = (gap < 0) & (gap < special.ndtri(policy.trail_below or 0.0) + slack)
+    trails = np.arange(running.shape[1]) != advice.leader[:, None]
     return np.asarray((advice.scores < stop_below + slack) | trails & ~np.isnan(stop_below))
 
 

@@ -11,7 +11,9 @@ import numpy as np
 from scipy import special
 
 from bettest.decision.case import Case
+from bettest.evidence.pairs import MeanPairs
 from bettest.lookahead.delay import Timing
+from bettest.lookahead.dropping import advise
 from bettest.lookahead.looks import probit
 from bettest.lookahead.progress import planned_shares
 from bettest.lookahead.thresholds import scale_of, thresholds_at
@@ -88,12 +90,15 @@ class Outlook:
             # The traffic of the arms that are dropped on the way goes to the rest.
             sooner = (shares[0] + running @ shares[1:]) / traffic
             taken[going] += waited[step] * sooner
-            walk += drift * added[step] + added[step] ** 0.5 * rng.standard_normal(walk.shape)
+            noise = rng.standard_normal((*walk.shape[:2], walk.shape[2] + 1))
+            noise = (noise[..., 1:] - noise[..., :1]) / 2**0.5  # all share the control's
+            walk += drift * added[step] + noise * added[step] ** 0.5
             scores = walk / size**0.5
             running &= (scores >= loses_below[:, step, None]).all(axis=1)
             ships = running & (scores > wins_above[:, step, None]).all(axis=1)
-            if self.policy.trail_below is not None:
-                ships &= self._is_clear_leader(scores[:, 0], running)
+            if self.policy.arms > 2:
+                may_ship, drop = self._among_arms(scores[:, 0], size, running)
+                ships, running = ships & may_ship, running & ~drop
             goes_on = running.any(axis=1) & ~ships.any(axis=1)
             walk, drift, running, going = (x[goes_on] for x in (walk, drift, running, going))
         taken = taken.clip(days[0])
@@ -101,12 +106,13 @@ class Outlook:
             float(taken.mean()), float(np.quantile(taken, _UPPER_SHARE)), days[-1].item()
         )
 
-    def _is_clear_leader(self, scores: Array, running: Mask) -> Mask:
-        """Drop the arms that trail from `running`, and say which may ship."""
-        gap = np.where(running, scores, -np.inf).max(axis=1, keepdims=True) - scores
-        running &= gap < -special.ndtri(self.policy.trail_below or 0.0)
-        close = running & (gap <= special.ndtri(self.policy.lead_above or 0.5))
-        return np.asarray((gap == 0) & (close.sum(axis=1, keepdims=True) <= 1))
+    def _among_arms(self, scores: Array, size: float, running: Mask) -> tuple[Mask, Mask]:
+        """Which treatments are clear leaders, and which are dropped."""
+        levels, half = self.cases[0].criterion.gain_sign * scores, np.full(scores.shape, 0.5)
+        pairs = MeanPairs(0 * levels, half, levels, half)
+        advice = advise(self.policy, pairs, np.full(len(scores), size), running)
+        leads = np.arange(scores.shape[1]) == advice.leader[:, None]
+        return leads & advice.ships[:, None], advice.drop
 
     def _steps(self) -> tuple[Array, Array]:
         """The effective visitors of the looks to come, and the days until each."""
