@@ -15,6 +15,7 @@ NAMES = [
     "segments",
     "learning",
     "reading",
+    "windows",
     "scaling",
 ]
 

@@ -20,8 +20,9 @@ from bettest.values.window import FEWEST_CLOSED
 # The last part is measured on the closed units alone. If all outcomes fell in it, they must be
 # expected to show this many, or its variance could be far too low.
 _FEWEST_OUTCOMES = 20
-# Standard errors. There is a test for each arm and age, and to fail one only costs precision.
-_UNLIKE = 3.5
+# Standard errors. There is a test for each arm and age, and a false alarm leaves the closed units
+# just when they are unusual.
+_UNLIKE = 4
 
 
 class Use(IntEnum):

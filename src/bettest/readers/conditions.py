@@ -20,6 +20,7 @@ from bettest.readers.parsing import (
     among,
     fits,
     is_blank,
+    looked_up,
     natural_order,
     text_of,
 )
@@ -46,6 +47,7 @@ _JOINING_WORD = re.compile(r"\s+(and|or)\s+", re.IGNORECASE)
 # The labels that meet a comparison go back to the engine as a list in the query.
 _MOST_LABELS = 10_000
 _LISTED_VALUES = 13
+_FEW_LABELS = 8
 _VERSION = r"v?\d{1,3}(\.\d{1,3})+"  # which 10.11.12 may be, though it looks like a date
 
 
@@ -285,7 +287,14 @@ def _equality_test(columns: Columns, condition: Condition) -> nw.Expr:
         # 5.0 and 5,00 are 5, but 5.000 may be five thousand.
         zeros = "0+" if value == "0" else "(00?|0{4,})"
         return fits(column, rf"\s*{value}([.,]{zeros})?\s*")
-    return _is_any_of(column, [value])
+    matches, is_embedded = _is_any_of(column, [value]), columns.table.connection is not None
+    examples = columns.table.examples(condition.column) if is_embedded else []
+    plain = [cell for cell in examples if cell.isascii() and cell.isprintable()]
+    if plain and len(examples) <= _FEW_LABELS and value.isascii():
+        # To compare with the labels that are known is several times quicker than any pattern.
+        known = looked_up(column, ((cell, cell.strip().lower() == value) for cell in plain))
+        return nw.coalesce(known, matches)
+    return matches
 
 
 def _is_any_of(text: nw.Expr, words: Sequence[str]) -> nw.Expr:

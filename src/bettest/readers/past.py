@@ -12,6 +12,7 @@ from bettest.evidence.likelihood import likelihood_of, unit_values
 from bettest.readers.assembly import read_cells
 from bettest.readers.cells import CHECKS, Cells
 from bettest.readers.options import ArchiveOptions, ReadOptions, Source
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
 from bettest.values.findings import findings_of
 from bettest.values.metric import Metric, MetricLike, as_metric
@@ -28,6 +29,7 @@ class PastMetric(NamedTuple):
         metric: What was measured.
         kind: "conversions" or "continuous".
         per_day: The users who joined a day, if the data have dates.
+        coverage: The share of those who have the metric: a mean over buyers leaves out the rest.
         level: The rate, mean or ratio.
         sd: That of one user.
         variance_reduction: The share of the variance that the covariates remove.
@@ -39,6 +41,7 @@ class PastMetric(NamedTuple):
     metric: Metric
     kind: Kind
     per_day: float | None
+    coverage: float
     level: float
     sd: float
     variance_reduction: float
@@ -62,7 +65,9 @@ def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
     assert metric is not None
     if len(problems := cells.frame["problem"].dropna()):
         raise BettestError(problems.iloc[0])
-    moments = cells.moments if cohorts is None else cells.moments[cohorts.is_closed]
+    joined = cells.moments.count + cells.counted["missing_outcomes"].to_numpy()[cells.frame.index]
+    is_closed = np.ones(len(joined), dtype=bool) if cohorts is None else cohorts.is_closed
+    moments = cells.moments[is_closed]
     users = moments.pool(np.zeros(len(moments), dtype=np.intp), 1)
     if users.count[0] < FEWEST_CLOSED:
         have = "have completed its window" if cohorts else "have it"
@@ -81,7 +86,8 @@ def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
     return PastMetric(
         metric,
         cells.kind,
-        _per_day(cells),
+        _per_day(cells, joined),
+        float(users.count[0] / joined[is_closed].sum()),
         float(levels[0]),
         float(np.sqrt(variances[0])),
         float(np.fmax(removed, 0)),
@@ -91,14 +97,13 @@ def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
     )
 
 
-def _per_day(cells: Cells) -> float | None:
+def _per_day(cells: Cells, users: Array) -> float | None:
     if "day" not in cells.frame or cells.frame["day"].isna().all():
         return None
     day = cells.frame["day"].to_numpy(float)
     first, last = np.nanmin(day), np.nanmax(day)
     if last - first >= 2:  # the two ends may be parts of days
         first, last = first + 1, last - 1
-    users = cells.moments.count + cells.counted["missing_outcomes"].to_numpy()[cells.frame.index]
     return float(users[(day >= first) & (day <= last)].sum() / (last - first + 1))
 
 

@@ -207,10 +207,14 @@ def sum_units(units: Units, metrics: Sequence[MetricSums]) -> pd.DataFrame:
             cells[name] = cells[name].astype("float64[pyarrow]").to_numpy(float, na_value=blank)
         return cells
 
-    # To flag outliers the engine must hold all units. Rows that need no combining, in a file or in
-    # memory, are sooner summed without that, and again only if they may have any.
-    # So are all rows in Spark, which would gather them on one machine.
-    is_read_once = schema.table.connection is None or units.repeats or schema.events
+    # To flag outliers the engine must hold all units. Frames and Parquet files are sooner summed
+    # without that, and again only if they may have any. So are all rows in Spark, which would
+    # gather them on one machine.
+    tables = [schema.table, *(events.table for events in schema.events.values())]
+    is_costly = any(table.connection is None for table in tables)
+    is_read_once = is_costly or (
+        (units.repeats or schema.events) and not all(t.is_typed for t in tables)
+    )
     if is_read_once and not query.implementation.is_spark_like():
         return run([metric for metric in metrics if not metric.is_surely_a_flag])
     cells = run([])

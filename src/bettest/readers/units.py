@@ -306,7 +306,7 @@ class Units:
         rows = self._event_rows(name, **figures_of(parts | counts))
 
         shared = list(map(self._table.alias, events.shared))
-        if clock is None and events.assigned_ids == self.schema.unit:
+        if clock is None and not self._has_members(events):
             rows, keys = rows.rename({"id": "unit"}), [*shared, "unit"]
         else:
             starts, keys = self._starts(events, self.schema.trigger), [*self._by, "unit"]
@@ -320,6 +320,8 @@ class Units:
                 parts |= self._in_their_window(variable, some, clock)
             doubts = _doubts_on_times(own, clock, number)
             rows, counts = rows.with_columns(**figures_of(parts | doubts)), counts | doubts
+            rows = self._without_idle_events(rows, variables, number)
+            counts[f"idle{number}"] = nw.col(f"idle{number}"), "sum"
         self.counts += counts
         sums = combined(rows, keys, parts | counts)
 
@@ -331,14 +333,32 @@ class Units:
         fate = nw.when(is_assigned).then(nw.col("fate")).otherwise(Fate.UNKNOWN.value)
         return joined.with_columns(fate=fate)
 
+    def _without_idle_events(self, rows: Query, variables: list[Variable], number: int) -> Query:
+        """Take known users' events that change no figure away from them, and count them as idle.
+
+        Most of a log is of other kinds or ages, and an engine's time goes by the units it holds.
+        """
+        changes = [nw.col(f"{doubt}{number}") > 0 for doubt in ("misfits", "undated")]
+        for variable in variables:
+            value = nw.col(self.names[variable])
+            needs_zeros = variable.combine not in ("any", "sum")
+            changes.append(~value.is_null() if needs_zeros else value.fill_null(0) != 0)
+        matters = nw.any_horizontal(changes, ignore_nulls=False).fill_null(False)
+        is_idle = nw.when(matters | nw.col("unit").is_null()).then(0).otherwise(1)
+        rows = rows.with_columns(is_idle.alias(f"idle{number}"))
+        return rows.with_columns(unit=nw.when(nw.col(f"idle{number}") == 0).then(nw.col("unit")))
+
     def _in_their_window(self, variable: Variable, parts: Parts, clock: Clock) -> Parts:
         """A variable's parts from the events of the right ages alone, and those that need ages."""
         name, age, window = self.names[variable], _since("start", clock), variable.window
-        counts = (_since("assigned", clock) >= 0).fill_null(True) & (age >= 0).fill_null(True)
         if variable.lookback is not None:
             counts = _since("assigned", clock).is_between(-ticks(variable.lookback), 0, "left")
         elif window is not None:
-            counts &= age.is_between(ticks(window.start), ticks(window.end), "left")
+            counts = age.is_between(ticks(window.start), ticks(window.end), "left")
+        else:
+            counts = (age >= 0).fill_null(True)
+        if variable.lookback is None and self._has_members(self.schema.events[variable.table]):
+            counts &= (_since("assigned", clock) >= 0).fill_null(True)
         if variable.after is not None:
             step = self._name_of(variable.after)
             counts &= (nw.col(f"{step}_rows") > 0) & (_since(step, clock) >= 0)
@@ -348,6 +368,10 @@ class Units:
         if variable in self._unwindowed:
             return kept | time_of_outcome(variable, name, kept, age)
         return kept
+
+    def _has_members(self, events: Events) -> bool:
+        """Whether the events' ids are those of a unit's members, as users are of an account."""
+        return events.assigned_ids != self.schema.unit
 
     def _name_of(self, step: Step) -> str:
         return f"step{list(self._steps).index(step)}"
@@ -360,7 +384,7 @@ class Units:
             "is_known": (self.arm, "count"),
             **(times := self._times_of_joining()),
         }
-        if self.repeats or events.assigned_ids != unit:
+        if self.repeats or self._has_members(events):
             rows = combined(self.rows(id=ids, **figures_of(parts)), [*self._by, "id"], parts)
         else:
             rows = self.rows(id=ids, **of_single_rows(parts))
@@ -368,7 +392,7 @@ class Units:
         if not times:
             return starts
         starts = starts.with_columns(assigned=nw.col("start"), assigned_day=nw.col("start_day"))
-        if events.assigned_ids != unit:
+        if self._has_members(events):
             # A unit has one window, which its first member opens.
             earliest = (nw.col(name).min().over(*self._by, "unit") for name in times)
             starts = starts.with_columns(earliest)
@@ -476,12 +500,12 @@ def _since(moment: str, clock: Clock) -> nw.Expr:
 def _doubts_on_times(variables: Mapping[Variable, Parts], clock: Clock, number: int) -> Parts:
     """The events that are too early to be of use, and those that lack a time which is needed."""
     lookback = max((ticks(one.lookback or 0) for one in variables), default=0)
-    is_early = (_since("assigned", clock) < -lookback).fill_null(False)
+    is_early = _since("assigned", clock) < -lookback
     values = [nw.col(next(iter(parts))).fill_null(0) != 0 for parts in variables.values()]
     matters = nw.any_horizontal(values or [nw.lit(True)], ignore_nulls=False)
     return {
-        f"early{number}": (as_count(is_early), "sum"),
-        f"undated{number}": (as_count(matters & nw.col("event").is_null()), "sum"),
+        f"early{number}": (nw.when(is_early).then(1), "count"),
+        f"undated{number}": (nw.when(nw.col("event").is_null() & matters).then(1), "count"),
     }
 
 

@@ -122,7 +122,7 @@ def _label(found: pd.DataFrame, alias: str) -> pd.Series:
 
 def _left_out(units: Units, found: pd.DataFrame) -> dict[str, pd.Series]:
     """For each finding, the rows or units of each cell that it is about."""
-    fate, events = found["fate"], found.filter(regex=r"^events\d").sum(axis=1)
+    fate = found["fate"]
     counted = {
         "missing_variants": found["rows"] * (fate == Fate.NO_ARM),
         "missing_units": found.get("rows_with_arms", 0) * (fate == Fate.NO_ID),
@@ -131,10 +131,17 @@ def _left_out(units: Units, found: pd.DataFrame) -> dict[str, pd.Series]:
     }
     # Those who were assigned after `as_of` may have events before it.
     if not (units.schema.where or "as_of" in units.schema.options):
-        counted["unknown_units"] = events * (fate == Fate.UNKNOWN)
+        tables = range(len(units.schema.events))
+        counted["unknown_units"] = sum((_of_strangers(found, n) for n in tables), start=0 * fate)
     if units.time is not None:
         counted["missing_dates"] = found["units"] * (found["day"].isna() & (fate <= Fate.MOVED))
     return counted
+
+
+def _of_strangers(found: pd.DataFrame, table: int) -> pd.Series:
+    """The events in each cell that are of no assigned user. Idle ones share those cells."""
+    events = found[f"events{table}"] - found.get(f"idle{table}", 0)
+    return events * (found["fate"] == Fate.UNKNOWN)
 
 
 def _describe(schema: UnitSchema) -> str:
@@ -162,8 +169,8 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
         notes.append(f"Empty rows, totals and footers left out: {empty:,.0f}.")
     for number, (name, events) in enumerate(schema.events.items()):
         every = found[f"events{number}"]
-        known, unknown = every[fate != Fate.UNKNOWN].sum(), every[fate == Fate.UNKNOWN].sum()
-        early = found.get(f"early{number}", 0 * every)[fate != Fate.UNKNOWN].sum()
+        unknown = _of_strangers(found, number).sum()
+        known, early = every.sum() - unknown, found.get(f"early{number}", 0 * every).sum()
         if not every.any():
             refuse_if_none_is_kept(units.columns[name], events.where)
         if unknown and not known and not (schema.where and len(schema.events) > 1):
