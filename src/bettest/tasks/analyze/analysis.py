@@ -432,6 +432,8 @@ class Analysis(Result):
             "segments": self.segments._rows() if self.segments else [],
             "prior": self.prior and self.prior.to_dict(),
             "rule": str(self.rule),
+            "margin": self.definition and self.definition.margin,
+            "bounds": self.decision.case.bounds,
             "method": self.method,
             "lower_is_better": self.lower_is_better,
             "split": self.split,
@@ -529,6 +531,9 @@ def analyze(
             )
     lower = flag(lower_is_better, "lower_is_better") or bool(measured and measured.lower_is_better)
 
+    # A guardrail's margin counts in a scorecard, where it has a status and not a verdict.
+    margin = measured.margin if measured and measured.role == "goal" else None
+
     if is_trace(data):
         _refuse(
             "the draws of your own model",
@@ -540,7 +545,7 @@ def analyze(
             cross_check=cross_check,
         )
         own = OwnPosterior(data, Names(control=control, treatment=treatment, lift=lift, kind=kind))
-        criterion = Criterion(DEFAULT_PRIOR, decider, lower)
+        criterion = Criterion(DEFAULT_PRIOR, decider, lower, accepted_harm=margin or 0.0)
         return Analysis(Decision(own, criterion, own.names), None, summaries, measured)
 
     if type(data).__module__.startswith("xarray."):
@@ -557,7 +562,8 @@ def analyze(
     if per_day is not None:
         per_day = positive(per_day, "The number of visitors a day")
     how = Sampling(draws, tune, chains, random_seed, progressbar)
-    decision = Decision.fit(Criterion(chosen, decider, lower), checked, names, method, how)
+    criterion = Criterion(chosen, decider, lower, accepted_harm=margin or 0.0)
+    decision = Decision.fit(criterion, checked, names, method, how)
     files = prior_files(prior) + (checked.files if isinstance(checked, Experiment) else ())
     result = Analysis(decision, planned, summaries, measured, files)
     if not (sensitivity or per_day or cross_check) or result.problem:

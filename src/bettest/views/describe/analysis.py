@@ -23,6 +23,7 @@ from bettest.values.distribution import INTERVAL_KINDS, Distribution
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
 from bettest.values.rules import ChanceRule, FunctionRule, IntervalRule, RopeRule
 from bettest.views.describe import describe, description, windows
+from bettest.views.describe.bounds import bound_facts, margin_facts, margin_headline
 from bettest.views.describe.segments import harm_beside_verdict
 from bettest.views.document import (
     LIFT_HEADER,
@@ -117,6 +118,9 @@ def _headline(result: Analysis) -> str:
         )
     if result.problem:
         return f"Undecided: the lift of {result.measured} cannot be estimated."
+    if result.decision.criterion.accepted_harm:
+        subject = f"the leading treatment, {name}," if several else name
+        return margin_headline(result, subject, keep_the_control(result.decision.names[0]))
     change = effect(result.lift, result.measured)
     if result.verdict == "ship":
         standing = _standing_among_arms(result) if several and not any(result.problems) else ""
@@ -154,7 +158,10 @@ def _why_undecided(result: Analysis, subject: str) -> str:
             return f"{subject} moves {metric} by under {region}, too small to matter"
     why = "which is not enough for the rule to pick either"
     if isinstance(rule, ChanceRule):
-        why = f"and the rule needs {words.stated(rule.level)} to ship it"
+        bound = result.decision.case.rule
+        assert isinstance(bound, ChanceRule)
+        arms = f"with {len(result.arms)} arms " * (bound != rule)
+        why = f"and {arms}the rule needs {words.stated(bound.level)} to ship it"
         if result.prob_beats_control < 0.5:
             why = f"and the rule drops it only below {words.stated(1 - rule.level)}"
     chance = words.chance(result.prob_beats_control)
@@ -204,6 +211,7 @@ def key_figures(result: Analysis) -> Facts:
             words.chance(result.prob_beats_control),
             "by being lower" if result.lower_is_better else "",
         ),
+        *margin_facts(result),
         Fact(
             "Expected loss",
             words.loss(result.expected_loss),
@@ -494,6 +502,7 @@ def _setting(result: Analysis) -> Section:
     facts = [
         Fact("Prior", prior_text(result), "the default" if result.prior == DEFAULT_PRIOR else ""),
         Fact("Rule", str(result.rule), f"ship when {result.rule.condition}"),
+        *bound_facts(result.decision.case),
         Fact("Method", result.method, method),
     ]
     if isinstance(result.data, LiftEstimate):
@@ -518,6 +527,8 @@ def _reproduction(result: Analysis, data: Data, prior: Prior) -> list[Block]:
         options += ["--split", "/".join(f"{100 * share:.10g}" for share in result.split)]
     options += ["--method", result.method] * (result.method != "exact")
     options += ["--lower-is-better"] * result.lower_is_better
+    if margin := result.decision.criterion.accepted_harm:
+        options += ["--margin", f"{100 * margin:.12g}%"]
     if isinstance(data, LiftEstimate):
         lift, error = (f"{100 * value:.12g}%" for value in data)
         options += ["--lift", lift, "--standard-error", error]
