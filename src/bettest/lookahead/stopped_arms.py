@@ -4,7 +4,7 @@ import numpy as np
 
 from bettest.decision.checks import MISMATCH_BELOW, split_p_value
 from bettest.evidence.experiment import Experiment
-from bettest.lookahead.dropping import advise
+from bettest.lookahead.dropping import Advice, advise
 from bettest.lookahead.looks import probit
 from bettest.lookahead.progress import Snapshots, effective_visitors, planned_shares
 from bettest.lookahead.thresholds import thresholds_at
@@ -12,9 +12,9 @@ from bettest.values.distribution import Array, Mask
 from bettest.values.policy import StoppingPolicy
 from bettest.values.split import Split
 
-# By how many standard errors an arm may seem to have been clear of a drop, and yet have been
-# advised one. Earlier days may have been restated, and with no dates the control has moved on.
-_SLACK_BY_DAY, _SLACK_UNDATED = 0.5, 2.0
+# In standard errors: how far earlier days may have been restated since the policy saw them, and a
+# lead that no dropped arm gets just because the control has moved on.
+_RESTATED, _CLEAR_LEAD = 0.5, 3.0
 # An arm's own visitors may be this share of a look's, by the luck of the split.
 _NEARLY = 0.9
 
@@ -41,44 +41,47 @@ def _short(visitors: Array, shares: Array) -> Mask:
     return ~kept[1:]
 
 
-def may_have_been_dropped(policy: StoppingPolicy, data: Experiment, harmed: Mask) -> Mask:
-    """The treatments that the policy can have advised to drop, some for harm to another metric."""
-    shares = planned_shares(policy, len(data))
+def may_have_been_dropped(
+    policy: StoppingPolicy, data: Experiment, short: Mask, harmed: Mask
+) -> Mask:
+    """The treatments that the policy can have advised to drop.
+
+    One that has `harmed` another metric can go on any day. Others go only from the first look on,
+    for futility or for trailing the leader.
+    """
+    shares, first_look = planned_shares(policy, len(data)), _NEARLY * policy.looks[0].visitors
     if not data.days[1:]:
         seen = Snapshots.today(data)
-        reached = seen.visitors[0, 1:] / shares[1:] / _NEARLY
-        every_arm = np.ones_like(seen.informative)
-        worth = effective_visitors(policy, seen, every_arm) * shares.sum() / seen.visitors.sum()
-        behind = _is_behind(policy, seen, every_arm, (reached * worth)[None], _SLACK_UNDATED)
-        return np.asarray(behind[0] | harmed & (reached > 0))
+        reached = effective_visitors(policy, seen, ~short[None])
+        advice = advise(policy, seen.pairs, reached, np.ones_like(seen.informative))
+        is_behind = _trails(advice) | (advice.scores < _CLEAR_LEAD)
+        per_share = seen.visitors[0] / shares
+        stopped_at = reached * per_share[1:] / max(per_share[0], 1)
+        return np.asarray(is_behind[0] & (stopped_at >= first_look) | harmed & (stopped_at > 0))
 
     seen = Snapshots.daily(data)
     # No advice was given on a day when the arm was short of visitors already.
-    control, treatments = np.broadcast_arrays(seen.visitors[:, :1], seen.visitors[:, 1:])
     running = np.column_stack(
-        [
-            split_p_value(
-                np.array([control[:, arm], treatments[:, arm]]), pair[:, None] / pair.sum()
-            )
-            >= MISMATCH_BELOW
-            for arm, pair in enumerate(np.c_[np.full(len(data) - 1, shares[0]), shares[1:]])
-        ]
+        [_fits_control(seen.visitors, shares, arm) for arm in range(1, len(data))]
     )
-    reached = effective_visitors(policy, seen, running)[:, None] / _NEARLY
-    # Outcomes that have come in since hide what the policy saw.
-    slack = np.inf if data.follow_up else _SLACK_BY_DAY
-    advised = running & (harmed | _is_behind(policy, seen, running, reached, slack))
+    reached = effective_visitors(policy, seen, running)
+    advice = advise(policy, seen.pairs, reached, running)
+    stop_below = probit(thresholds_at(policy, reached / _NEARLY)[1])[:, None]
+    # With a window, the outcomes that have come in since then hide what the policy saw.
+    is_behind = _trails(advice) | (advice.scores < stop_below + _RESTATED) | bool(data.follow_up)
+    advised = running & (harmed | is_behind & (reached >= first_look)[:, None])
     return np.asarray(advised[:-1].any(axis=0))
 
 
-def _is_behind(
-    policy: StoppingPolicy, seen: Snapshots, running: Mask, reached: Array, slack: float
-) -> Mask:
-    """Where a treatment is within `slack` of a drop for futility, or else trails the leader."""
-    advice = advise(policy, seen.pairs, reached[:, 0], running)
-    stop_below = probit(thresholds_at(policy, reached.ravel())[1]).reshape(reached.shape)
-    trails = np.arange(running.shape[1]) != advice.leader[:, None]
-    return np.asarray((advice.scores < stop_below + slack) | trails & ~np.isnan(stop_below))
+def _trails(advice: Advice) -> Mask:
+    return np.asarray(np.arange(advice.scores.shape[1]) != advice.leader[:, None])
+
+
+def _fits_control(visitors: Array, shares: Array, arm: int) -> Mask:
+    """For each day, whether an arm and the control had their planned ratio of visitors."""
+    pair = [0, arm]
+    split = shares[pair, None] / shares[pair].sum()
+    return split_p_value(visitors[:, pair].T, split) >= MISMATCH_BELOW
 
 
 def split_after_drops(split: Split, visitors: Array, stopped: Mask) -> Split:

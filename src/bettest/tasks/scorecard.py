@@ -360,7 +360,7 @@ def under_policy(analyses: Sequence[Analysis], policy: StoppingPolicy) -> Scorec
     if stopped.any() and split is not None:
         cases = (lines[place].case for place in deciding[1:])
         harmed = [case.by_rule.loses[0] | case.result.loses[0] for case in cases]
-        stopped &= may_have_been_dropped(policy, data, np.any(harmed, axis=0))
+        stopped &= may_have_been_dropped(policy, data, stopped, np.any(harmed, axis=0))
         for place, line in enumerate(lines):
             expected = split_after_drops(split, _data_of(line).archive.arms.count, stopped)
             lines[place] = replace(line, analysis=replace(line.analysis, split=expected))

@@ -20,6 +20,7 @@ def reason(status: PolicyStatus, candidate: str) -> str:
     today, policy = status.today, status.policy
     whose = "the chance" if policy.arms == 2 else f"the chance of {words.quoted(candidate)}"
     chance = f"{whose} {_chance_of(status)} is {threshold_text(today.prob_beats_control)}"
+    chance += " by the data alone" * (policy.arms > 2)
     below = threshold_text(today.stop_below)
     if today.verdict == "keep_control" and today.effective_visitors >= policy.looks[-1].visitors:
         return f"the test has reached its last look, and {chance}"

@@ -234,8 +234,11 @@ def _remarks(card: Scorecard) -> list[str]:
 
 
 def _by_arm(card: Scorecard) -> Section:
+    out: dict[str, str] = {}
+    if status := card.sequential:
+        out = dict.fromkeys(status.stopped, " (stopped)") | dict.fromkeys(status.drop, " (drop)")
     rows = [
-        [arm, line.name, _figures(line, treatment)[0], line.statuses[treatment]]
+        [arm + out.get(arm, ""), line.name, _figures(line, treatment)[0], line.statuses[treatment]]
         for treatment, arm in enumerate(card.arms[1:])
         for line in card.metrics
     ]
