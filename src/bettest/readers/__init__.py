@@ -6,12 +6,14 @@ Names, types and options decide what a table means, and values never do. A test 
 only stop the read with a question, and it runs over the whole table. How a file is written (its
 separator, its title, the style of its numbers and dates) may be inferred.
 
-Start at `experiment.read_experiment`, which takes the same steps as `archive.read_archive`:
+Start at `experiment.read_experiment`, which takes the same steps (`sources`) as
+`archive.read_archive` and `past.read_past`:
 
 1. `tables` opens each source in its own engine, by way of `files` and `text_files`.
 2. `schema` says what a row is and which column plays which part, by the vocabulary in `names`.
-3. `query` reduces rows of users and events inside the engine, and `units` checks what comes back.
-   `totals` reads a table of totals. Both take typed columns from `parsing`, and filters from
-   `conditions`, and both give `cells.Cells`.
+3. Inside the engine, `units` reduces rows of users and events to a row a unit, on the times of
+   `clocks`, and `sums` those to cells. `users` runs that query, which `together` shares between
+   experiments, and `questions` and `windows` check what comes back. `totals` reads a table of
+   totals. Both take typed columns from `parsing` and filters from `conditions`, and give `Cells`.
 4. `assembly` pools the cells into arms, finds the controls and builds the `Archive`.
 """

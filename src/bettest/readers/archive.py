@@ -10,12 +10,13 @@ import pyarrow as pa
 from bettest.evidence.archive import Archive
 from bettest.evidence.experiment import ComparisonTable
 from bettest.evidence.likelihood import unit_values
-from bettest.readers.assembly import Assembly, read_cells
+from bettest.readers.assembly import Assembly
 from bettest.readers.cells import CHECKS, number_column
 from bettest.readers.names import is_id, is_usual
 from bettest.readers.options import ArchiveOptions, Source
 from bettest.readers.parsing import tidy_labels
 from bettest.readers.schema import Keys
+from bettest.readers.sources import read_cells
 from bettest.readers.tables import Frame
 from bettest.values.distribution import Index
 from bettest.values.errors import BettestError

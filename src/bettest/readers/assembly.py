@@ -1,10 +1,8 @@
-"""From a source to cells, and from cells to an archive of experiments, each control first."""
+"""From cells to an archive of experiments, each control first."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,87 +22,14 @@ from bettest.evidence.arms import (
 from bettest.evidence.experiment import Breakdown
 from bettest.evidence.moments import Moments
 from bettest.readers.cells import Cells, check_segments, number_groups, without_rounding
-from bettest.readers.conditions import OPERATOR, where_texts
-from bettest.readers.names import is_usual, key
-from bettest.readers.options import ArchiveOptions, Source
+from bettest.readers.options import ArchiveOptions
 from bettest.readers.parsing import natural_order, text_of, tidy_labels
-from bettest.readers.schema import TotalsSchema, schema_of
-from bettest.readers.tables import ASSIGNMENTS, EVENTS, open_tables
 from bettest.readers.times import MAX_DAYS
-from bettest.readers.totals import read_totals
-from bettest.readers.users import read_users
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import BettestError, option
-from bettest.values.metric import Metric
 
 # A variance under this share of the squared mean is the rounding of sums of one constant.
 _ROUNDING = 1e-22
-
-
-def read_cells(
-    source: Source,
-    metrics: Sequence[Metric],
-    options: ArchiveOptions,
-    *,
-    many: bool,
-    carry: str | None = None,
-) -> tuple[list[Cells], tuple[Path, ...]]:
-    """The cells of each metric, and the files that they came from.
-
-    `many` says that there may be several experiments, and `carry` names a column to hand back.
-    """
-    if options.get("decimal") not in (None, ".", ","):
-        raise BettestError(f"{option('decimal')} must be '.' or ',', not {options['decimal']!r}.")
-    if options.get("first_is_control") and "control" in options:
-        raise BettestError(f"Give {option('control')} or --first-is-control, not both.")
-    is_name = _knows_names(metrics, options, carry)
-    with open_tables(_named_sources(source, options), options, is_name) as tables:
-        notes = [note for table in tables.values() for note in table.notes]
-        try:
-            schema = schema_of(tables, metrics, options, many=many, carry=carry)
-        except BettestError as error:
-            # A column may be missing because one of several files lacks it.
-            raise BettestError(" ".join([str(error), *(n for n in notes if "lack" in n)])) from None
-        if isinstance(schema, TotalsSchema):
-            found = read_totals(schema, many=many)
-        else:
-            found = read_users(schema, many=many)
-    found = [
-        replace(one, notes=[*dict.fromkeys([*one.notes[:1], *notes, *one.notes])]) for one in found
-    ]
-    return found, tuple(dict.fromkeys(path for table in tables.values() for path in table.files))
-
-
-def _named_sources(source: Source, options: ArchiveOptions) -> dict[str, Source]:
-    is_named = isinstance(source, Mapping) and all(isinstance(name, str) for name in source)
-    sources = (
-        dict(source) if isinstance(source, Mapping) and is_named and source else {EVENTS: source}
-    )
-    if "assignments" in options:
-        if ASSIGNMENTS in sources:
-            raise BettestError("The assignments are given twice: keep one.")
-        sources[ASSIGNMENTS] = options["assignments"]
-    if len(sources) > 1 and ASSIGNMENTS not in sources:
-        raise BettestError(
-            f"Several tables need {option('assignments')}, the table of who was in which arm. To "
-            "analyze totals by arm, pass them to analyze."
-        )
-    return sources
-
-
-def _knows_names(
-    metrics: Sequence[Metric], options: ArchiveOptions, carry: str | None
-) -> Callable[[str], bool]:
-    """A test of whether a cell is a usual name of a column, or one that the caller gave."""
-    given: list[object] = [carry, *options.values(), *where_texts(options.get("where"))]
-    given += [text for one in metrics for text in (one.column, one.per, one.where, one.after)]
-    given += [one.covariates for one in metrics]
-    texts = [text for one in given for text in (one if isinstance(one, tuple) else [one])]
-    parts = (
-        re.split(rf"{OPERATOR.pattern}| and ", text) for text in texts if isinstance(text, str)
-    )
-    known = {key(part) for some in parts for part in some} - {""}
-    return lambda cell: is_usual(cell) or key(cell) in known
 
 
 class Assembly:

@@ -1,18 +1,24 @@
 """One experiment, from any table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack, cast
 
 from bettest.evidence.experiment import Experiment, Trigger
-from bettest.readers.assembly import Assembly, read_cells
+from bettest.readers.assembly import Assembly
 from bettest.readers.cells import ARCHIVE_ADVICE, CHECKS, Cells
 from bettest.readers.names import listing
 from bettest.readers.options import ArchiveOptions, ReadOptions, Source
+from bettest.readers.schema import TotalsSchema, UnitSchema
+from bettest.readers.sources import cells_of, opened, read_cells, schema_in, with_sources
+from bettest.readers.together import read_alike
 from bettest.values.errors import BettestError, option
 from bettest.values.findings import findings_of
-from bettest.values.metric import MetricLike, as_metric
+from bettest.values.metric import Metric, MetricLike, as_metric
 from bettest.values.options import checked, documented
+
+# The options that say how files are written, on which reads must agree to share their tables.
+_OF_FILES = ("encoding", "sheet", "decimal")
 
 
 @documented(ReadOptions)
@@ -64,6 +70,59 @@ def read_experiments(
     given = cast(ArchiveOptions, checked(ReadOptions, options))
     found, files = read_cells(source, list(map(as_metric, metrics)), given, many=False)
     return [_experiment(cells, given, files) for cells in found]
+
+
+def read_together(
+    source: Source, requests: Sequence[tuple[Sequence[MetricLike], Mapping[str, object]]]
+) -> list[list[Experiment] | BettestError]:
+    """As `read_experiments` for each of several lists of metrics with their options.
+
+    `source` holds all the tables by name. Requests for an `experiment` share one query if they
+    keep the same rows of it. A bad request gets its error, and stops no other.
+    """
+    results: dict[int, list[Experiment] | BettestError] = {}
+    groups: dict[str, dict[int, tuple[list[Metric], ArchiveOptions]]] = {}
+    for number, (metrics, options) in enumerate(requests):
+        try:
+            given = cast(ArchiveOptions, checked(ReadOptions, options))
+            by_file = given.get("variant") in ("file", "sheet") and given["variant"]
+            group = groups.setdefault(repr([by_file, *map(given.get, _OF_FILES)]), {})
+            group[number] = list(map(as_metric, metrics)), given
+        except BettestError as error:
+            results[number] = error
+    for group in groups.values():
+        try:
+            results |= _read_group(source, group)
+        except BettestError as error:
+            # An engine's own error ends the whole read, and may be that of one request.
+            for number in group:
+                results[number] = (
+                    error if len(group) == 1 else read_together(source, [requests[number]])[0]
+                )
+    return [results[number] for number in range(len(requests))]
+
+
+def _read_group(
+    source: Source, requests: Mapping[int, tuple[list[Metric], ArchiveOptions]]
+) -> dict[int, list[Experiment] | BettestError]:
+    results: dict[int, list[Experiment] | BettestError] = {}
+    schemas: dict[int, UnitSchema | TotalsSchema] = {}
+    with opened(source, list(requests.values())) as tables:
+        for number, request in requests.items():
+            try:
+                schemas[number] = schema_in(tables, *request, many=False)
+            except BettestError as error:
+                results[number] = error
+        shared = read_alike({n: one for n, one in schemas.items() if isinstance(one, UnitSchema)})
+        for number, schema in schemas.items():
+            try:
+                found, files = with_sources(
+                    shared.get(number) or cells_of(schema, many=False), tables
+                )
+                results[number] = [_experiment(cells, schema.options, files) for cells in found]
+            except BettestError as error:
+                results[number] = error
+    return results
 
 
 def _experiment(cells: Cells, options: ArchiveOptions, files: tuple[Path, ...]) -> Experiment:

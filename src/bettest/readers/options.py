@@ -22,6 +22,9 @@ class ReadOptions(TypedDict, total=False):
     control: Annotated[
         object, Option("The control's name, unless that says so itself.", "other", "ARM")
     ]
+    experiment: Annotated[
+        _Text, Option("Which to read, of a table that has a column of experiments.", metavar="NAME")
+    ]
     first_is_control: Annotated[
         bool | None, Option("In totals, the arm that is listed first is the control.", "switch")
     ]

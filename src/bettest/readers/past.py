@@ -9,9 +9,9 @@ import numpy as np
 from bettest.evidence.archive import Archive, Kind
 from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.likelihood import likelihood_of, unit_values
-from bettest.readers.assembly import read_cells
 from bettest.readers.cells import CHECKS, Cells
 from bettest.readers.options import ArchiveOptions, ReadOptions, Source
+from bettest.readers.sources import read_cells
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
 from bettest.values.findings import findings_of

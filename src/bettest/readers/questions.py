@@ -114,7 +114,7 @@ def _refuse_totals(schema: UnitSchema) -> None:
 
 
 def about_the_units(units: Units, found: pd.DataFrame) -> None:
-    """Ask if the unit, the time of joining or the way to combine rows is in doubt."""
+    """Ask if the unit or the way to combine rows is in doubt."""
     schema, fate = units.schema, found["fate"]
     if not (fate <= Fate.UNORDERED).any():
         raise BettestError(
@@ -134,13 +134,20 @@ def about_the_units(units: Units, found: pd.DataFrame) -> None:
         raise _is_it_the_unit(schema.unit or "", doubt)
     if moved and units.time is not None:
         units.time.sure()
-    if "unit" not in schema.options and schema.keys.variant:
-        _refuse_clusters(units, placed)
-    if units.time is None and "date" not in schema.options and schema.keys.variant:
-        _refuse_a_hidden_ramp(schema)
     for measure in schema.measures:
         for variable in measure.variables:
             _refuse_to_combine(units, variable, measure.metric.column, placed)
+
+
+def about_other_columns(units: Units, found: pd.DataFrame) -> None:
+    """Ask about an unused column that may be the unit, or the time of joining."""
+    schema, placed = units.schema, found[found["fate"] <= Fate.UNORDERED]
+    if schema.keys.variant is None or placed.empty:
+        return
+    if "unit" not in schema.options:
+        _refuse_clusters(units, placed)
+    if units.time is None and "date" not in schema.options:
+        _refuse_a_hidden_ramp(schema)
 
 
 def _is_it_the_unit(name: str, doubt: str, otherwise: str = "''") -> BettestError:
@@ -156,6 +163,7 @@ def _refuse_clusters(units: Units, found: pd.DataFrame) -> None:
     schema, columns = units.schema, units.columns[ASSIGNMENTS]
     table, keys = schema.table, schema.keys
     used = [schema.unit, keys.variant, keys.date, *keys.by, *(one.column for one in units.names)]
+    used += [schema.picked.column] if schema.picked else []
     by = [table.alias(name) for name in keys.by]
     suspects = {
         name: columns.ids(name)

@@ -13,7 +13,7 @@ from bettest.readers.conditions import Condition, Conditions, parse, parse_where
 from bettest.readers.figures import Figures, counts_conversions, find_figures, missing_figures
 from bettest.readers.names import USUAL, Roles, find_column, key, listing, matching_columns
 from bettest.readers.options import ArchiveOptions
-from bettest.readers.parsing import is_true_or_false
+from bettest.readers.parsing import is_true_or_false, text_of
 from bettest.readers.tables import ASSIGNMENTS, EVENTS, Table
 from bettest.readers.times import holds_dates
 from bettest.values.errors import BettestError, one_of, option
@@ -47,6 +47,13 @@ class Keys(NamedTuple):
         """All but the variant and the date, each once."""
         names = [*self.by, *self.subjects, *self.segments, *self.add_over, self.carry]
         return list(dict.fromkeys(name for name in names if name is not None))
+
+
+class Picked(NamedTuple):
+    """The experiments to read, of those in a column."""
+
+    column: str
+    names: tuple[str, ...]
 
 
 class Step(NamedTuple):
@@ -118,6 +125,7 @@ class UnitSchema:
         events: The other tables that the metrics use, by name. Where ages matter, one table of
             both arms and events is here too.
         trigger: What a unit must have done to count.
+        picked: The experiments to read, if the table has others too.
     """
 
     table: Table
@@ -129,6 +137,7 @@ class UnitSchema:
     options: ArchiveOptions
     metrics_are_named: bool
     trigger: Step | None = None
+    picked: Picked | None = None
 
     @property
     def variables(self) -> list[Variable]:
@@ -139,6 +148,11 @@ class UnitSchema:
     def needs_an_end(self) -> bool:
         """Whether it matters when the data end."""
         return "as_of" in self.options or any(variable.window for variable in self.variables)
+
+    @property
+    def leaves_out_users(self) -> bool:
+        """Whether events may be of users who were assigned, and are not wanted."""
+        return bool(self.where or self.picked or "as_of" in self.options)
 
     def is_timed(self, variable: Variable) -> bool:
         """Whether each of its rows has an age."""
@@ -182,6 +196,29 @@ def schema_of(
 
     `many` says that it may hold several experiments.
     """
+    schema = _of_every_row(tables, metrics, options, many, carry)
+    if (name := options.get("experiment")) is None:
+        return schema
+    columns = Roles(schema.table.names, options).usual("by")
+    if len(columns) > 1:
+        columns = [column for column in columns if says.is_id(column) == name.isdigit()]
+    if len(columns) != 1:
+        raise BettestError(
+            f"Cannot tell which of the columns {listing(schema.table.names, 30)} holds the "
+            f"experiment {name!r}: call it 'experiment', or pick the rows with {option('where')}."
+        )
+    if isinstance(schema, TotalsSchema):
+        return replace(schema, where=(*schema.where, Condition(columns[0], "=", name)))
+    return replace(schema, picked=Picked(columns[0], (text_of(name),)))
+
+
+def _of_every_row(
+    tables: Mapping[str, Table],
+    metrics: Sequence[Metric],
+    options: ArchiveOptions,
+    many: bool,
+    carry: str | None,
+) -> UnitSchema | TotalsSchema:
     for metric in metrics:
         if metric.table is not None:
             one_of(metric.table, f"table for {metric.label!r}", [*tables])

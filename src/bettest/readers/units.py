@@ -5,6 +5,8 @@ Nothing is written there. A null is never taken to mean that a join found no row
 gives a zero in its place.
 """
 
+import difflib
+import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
@@ -15,8 +17,16 @@ import pandas as pd
 from bettest.evidence.arms import MAX_ARMS, check_arm_count
 from bettest.readers.clocks import Clock, Timeline
 from bettest.readers.conditions import kept_by, meets
-from bettest.readers.names import is_summary, key
-from bettest.readers.parsing import Columns, Misfit, as_count, looked_up, tidy_labels
+from bettest.readers.names import is_summary, key, listing
+from bettest.readers.parsing import (
+    Columns,
+    Misfit,
+    among,
+    as_count,
+    looked_up,
+    text_of,
+    tidy_labels,
+)
 from bettest.readers.parts import (
     Parts,
     combined,
@@ -27,7 +37,7 @@ from bettest.readers.parts import (
     ticks,
     time_of_outcome,
 )
-from bettest.readers.schema import Events, Measure, Step, UnitSchema, Variable, is_a_log
+from bettest.readers.schema import Events, Measure, Picked, Step, UnitSchema, Variable, is_a_log
 from bettest.readers.tables import (
     ASSIGNMENTS,
     SAMPLE,
@@ -84,6 +94,9 @@ class Units:
         self.keys, self.counts = [*self._by, "fate", "arm"], ["rows", "misfits"]
 
         self._kept = kept_by(self._own, schema.where)
+        if schema.picked is not None:
+            is_picked = _is_picked(self._own, schema.picked)
+            self._kept = is_picked if self._kept is None else self._kept & is_picked
         self.arms, self.arm = self._arm_codes()
         self.time = read_time(self._own, schema.keys.date) if schema.keys.date else None
         self.timeline = self.time and Timeline(schema, self.columns, self.time)
@@ -149,10 +162,17 @@ class Units:
             first = own.as_written(self._table.plain_names[0])
             return ["everyone"], nw.when(first.is_null()).then(1).otherwise(1).cast(nw.Int32)
         cells, examples = own.label(variant), self._table.examples(variant)
-        if len(examples) < 2:  # as in a table that is sorted by arm
+        first_rows = self._table.sample[variant].dropna().tolist()
+        if (picked := self.schema.picked) is not None:
+            # The first rows may be of other experiments, with other arms.
+            examples, first_rows = own.distinct(cells, _is_picked(own, picked), most=SAMPLE), []
+            examples.sort(key=str)
+            if not examples:
+                raise _no_such_experiment(own, picked)
+        elif len(examples) < 2:  # as in a table that is sorted by arm
             examples += own.distinct(cells, most=SAMPLE)
         # The first rows come last, to show which spelling of an arm is the commonest.
-        written = [*examples, *self._table.sample[variant].dropna().tolist()]
+        written = [*examples, *first_rows]
         written = [str(cell) if isinstance(cell, bool) else cell for cell in written]
         labels = dict(zip(written, tidy_labels(pd.Series(written, dtype=object)), strict=True))
         footers = {
@@ -488,6 +508,24 @@ class Units:
         may_have_no_rows = variable.table != ASSIGNMENTS or bool(variable.where)
         is_said = self.schema.options.get("blank_as_zero")
         return bool(is_said or (may_have_no_rows and variable.combine != "mean"))
+
+
+def _is_picked(columns: Columns, picked: Picked) -> nw.Expr:
+    """Which rows are of the picked experiments. Their names keep their letter case."""
+    cells, kind = columns.label(picked.column), columns.table.kind(picked.column)
+    if kind in ("integer", "number"):
+        numbers = [int(name) for name in picked.names if re.fullmatch(r"-?\d{1,18}", name)]
+        return among(cells, numbers)
+    return among(cells.cast(nw.String).str.strip_chars(), picked.names)
+
+
+def _no_such_experiment(columns: Columns, picked: Picked) -> BettestError:
+    names = sorted(map(text_of, columns.distinct(columns.label(picked.column), most=SAMPLE)))
+    close = difflib.get_close_matches(picked.names[0], names, n=1)
+    return BettestError(
+        f"No user is in the experiment {picked.names[0]!r}: the column {picked.column!r} holds "
+        f"{listing(names)}." + (f" Did you mean {close[0]!r}?" if close else "")
+    )
 
 
 def _since(moment: str, clock: Clock) -> nw.Expr:

@@ -1,7 +1,8 @@
 """Rows of users and events as cells: run the query, and say what it combined and left out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,11 +28,26 @@ from bettest.values.errors import BettestError, option
 from bettest.values.metric import Metric
 
 
-def read_users(schema: UnitSchema, *, many: bool) -> list[Cells]:
-    """The cells of each metric, from one query. A trigger takes another, over all users."""
+class Run(NamedTuple):
+    """A query, and what came back."""
+
+    units: Units
+    metrics: Sequence[MetricSums]
+    found: pd.DataFrame
+
+
+def read_users(
+    schema: UnitSchema, *, many: bool, run: Callable[[UnitSchema], Run] | None = None
+) -> list[Cells]:
+    """The cells of each metric, from one query. A trigger takes another, over all users.
+
+    `run` gives a schema's part of a query that is shared, and whose columns were asked about.
+    """
     questions.about_the_options(schema)
     windows.about_the_tables(schema)
-    units, metrics, found = _run(schema)
+    units, metrics, found = (run or run_query)(schema)
+    if run is None:
+        questions.about_other_columns(units, found)
     cells = _cells(units, metrics, found, many)
     windows.about_late_outcomes(units, found[found["fate"] <= Fate.MOVED])
     if schema.trigger is None:
@@ -40,7 +56,7 @@ def read_users(schema: UnitSchema, *, many: bool) -> list[Cells]:
     everyone: Sequence[Cells | None] = [None] * len(cells)
     if not many:
         keys = schema.keys._replace(segments=())
-        everyone = _cells(*_run(replace(schema, keys=keys, trigger=None)), many)
+        everyone = _cells(*(run or run_query)(replace(schema, keys=keys, trigger=None)), many)
     pairs = zip(cells, everyone, strict=True)
     return [replace(one, trigger=Triggered(differs, whole)) for one, whole in pairs]
 
@@ -97,7 +113,7 @@ def _cells(
     return [_of_metric(shared, units, metric, found, counted) for metric in metrics]
 
 
-def _run(schema: UnitSchema) -> tuple[Units, list[MetricSums], pd.DataFrame]:
+def run_query(schema: UnitSchema) -> Run:
     """Run the query, and again if the first rows misled about how the rest is written."""
     for passes in range(1, MOST_PASSES + 1):
         units = Units(schema)
@@ -110,7 +126,7 @@ def _run(schema: UnitSchema) -> tuple[Units, list[MetricSums], pd.DataFrame]:
     # The engine returns its groups in any order.
     by = [schema.table.alias(name) for name in schema.keys.by]
     order = [*by, "arm", *(name for name in found.columns[: len(units.keys)] if name not in by)]
-    return units, metrics, found.sort_values(list(dict.fromkeys(order)), ignore_index=True)
+    return Run(units, metrics, found.sort_values(list(dict.fromkeys(order)), ignore_index=True))
 
 
 def _label(found: pd.DataFrame, alias: str) -> pd.Series:
@@ -129,8 +145,7 @@ def _left_out(units: Units, found: pd.DataFrame) -> dict[str, pd.Series]:
         "units_in_two_arms.ordered": found["units"] * (fate == Fate.MOVED),
         "units_in_two_arms": found["units"] * (fate == Fate.UNORDERED),
     }
-    # Those who were assigned after `as_of` may have events before it.
-    if not (units.schema.where or "as_of" in units.schema.options):
+    if not units.schema.leaves_out_users:
         tables = range(len(units.schema.events))
         counted["unknown_units"] = sum((_of_strangers(found, n) for n in tables), start=0 * fate)
     if units.time is not None:
@@ -173,7 +188,7 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
         known, early = every.sum() - unknown, found.get(f"early{number}", 0 * every).sum()
         if not every.any():
             refuse_if_none_is_kept(units.columns[name], events.where)
-        if unknown and not known and not (schema.where and len(schema.events) > 1):
+        if unknown and not known and not (schema.leaves_out_users and len(schema.events) > 1):
             ids = describe_ids(events, schema.table)
             raise BettestError(f"No event is of an assigned user: {ids}. Write the ids alike.")
         if early and early == known:
@@ -183,7 +198,7 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
                 "--event-time '' to count every event."
             )
         notes += notes_on(units.columns[name], events.where)
-        if unknown and (schema.where or "as_of" in schema.options):
+        if unknown and schema.leaves_out_users:
             notes.append(f"Events of users who were not kept, left out: {unknown:,.0f}.")
         if early:
             notes.append(f"Events before their user's assignment left out: {early:,.0f}.")
