@@ -3,28 +3,93 @@
 import logging
 
 import numpy as np
-import polars as pl
 from timing import report, seconds
 
 import bettest as bt
+from bettest.evidence.archive import Archive
+from bettest.evidence.experiment import Breakdown, Experiment
+from bettest.evidence.moments import Moments
 
 TESTS = 300
 VISITORS, RATE = 10_000, 0.03  # in each arm of a segment: 300 control conversions
 
 
-def experiment(rng, lifts, visitors=VISITORS):
-    rates = RATE * np.c_[np.ones(len(lifts)), 1 + np.asarray(lifts)].ravel()
-    table = {
-        "country": np.repeat([f"c{place:04}" for place in range(len(lifts))], 2),
-        "variant": ["control", "treatment"] * len(lifts),
-        "visitors": [visitors] * len(rates),
-        "conversions": rng.binomial(visitors, rates),
-    }
-    return bt.read_experiment(pl.DataFrame(table), segments="country")
+def experiment(rng, lifts, visitors=VISITORS, rate=RATE, revenue=False, columns=1):
+    """A cell for each lift. Several columns are crossed, with equally many values in each."""
+    rates = rate * np.c_[np.ones(len(lifts)), 1 + np.asarray(lifts)].ravel()
+    visitors = np.broadcast_to(visitors, len(lifts)).astype(int).repeat(2)
+    buyers = rng.binomial(visitors, rates)
+    if revenue:
+        spent, row = rng.lognormal(3, 1, buyers.sum()), np.arange(len(rates)).repeat(buyers)
+        mean, square = (np.bincount(row, spent**power, len(rates)) / visitors for power in (1, 2))
+        sd = np.sqrt((square - mean**2) * visitors / (visitors - 1))
+        kind, cells = "continuous", Moments.of_means(visitors, mean, sd)
+    else:
+        kind, cells = "conversions", Moments.of_counts(buyers, visitors)
+
+    # Reading a table would take most of the time, so the totals are put together here.
+    count, (cell, arm) = round(len(lifts) ** (1 / columns)), np.divmod(np.arange(len(rates)), 2)
+
+    def totals(segment, segments):
+        arms = cells.pool(2 * segment + arm, 2 * segments)
+        return Archive(kind, arms, np.arange(segments).repeat(2))
+
+    values = tuple(f"c{place:04}" for place in range(count))
+    breakdowns = tuple(
+        Breakdown(f"column{column}", values, totals(segment, count))
+        for column, segment in enumerate(np.unravel_index(cell, [count] * columns))
+    )
+    return Experiment(("control", "treatment"), totals(0, 1), breakdowns=breakdowns)
+
+
+def uneven(count):
+    """300,000 visitors an arm, by Zipf's law."""
+    shares = 1 / np.arange(1, count + 1)
+    return 300_000 * shares / shares.sum()
+
+
+# True lifts, and options. The rate is 10%, with 30,000 visitors an arm and segment unless given.
+CASES = {
+    "2 alike": ([0, 0], {}),
+    "2 at 0% and +12%": ([0, 0.12], {}),
+    "2 alike, 300,000 each": ([0, 0], {"visitors": 300_000}),
+    "2 at 0% and +5%, 300,000 each": ([0, 0.05], {"visitors": 300_000}),
+    "3 alike": ([0] * 3, {}),
+    "3 alike, lower is better": ([0] * 3, {"lower_is_better": True}),
+    "10 at +5%, but one at -10%": ([-0.1] + [0.05] * 9, {}),
+    "500 alike, 100 each": ([0] * 500, {"visitors": 100}),
+    **{f"{n} alike, uneven": ([0] * n, {"visitors": uneven(n)}) for n in (3, 10, 50, 500)},
+    "4 columns of 3 alike": ([0] * 81, {"visitors": 1000, "columns": 4}),
+    **{
+        f"{n} alike, uneven, revenue": ([0] * n, {"visitors": uneven(n), "revenue": True})
+        for n in (3, 50, 500)
+    },
+}
+
+
+def error_rates(name):
+    lifts, options = CASES[name]
+    options = {"visitors": 30_000, "rate": 0.1} | options
+    lower_is_better = options.pop("lower_is_better", False)
+    tests = 1000 if len(lifts) <= 10 else 500 if len(lifts) < 500 else 200
+    rng, counts = np.random.default_rng(0), np.zeros(5)
+    for _ in range(tests):
+        data = experiment(rng, lifts, **options)
+        found = bt.analyze(data, lower_is_better=lower_is_better).segments
+        counts += [
+            bool(found.differing),
+            all(found.comparison(column) == "about_the_same" for column in found.columns),
+            bool(found.harmed),
+            *(
+                found.segments[end].lift_lower < lifts[end] < found.segments[end].lift_upper
+                for end in (0, -1)
+            ),
+        ]
+    print(f"{name:34}{tests:6}" + "".join(f"{count / tests:9.1%}" for count in counts), flush=True)
 
 
 def pooled(data):
-    return sorted(bt.analyze(data).segments.segments, key=lambda segment: segment.value)
+    return bt.analyze(data).segments.segments
 
 
 def quality():
@@ -63,6 +128,11 @@ def speed():
 
 
 def run():
+    print("The share of tests with each call, and in which the first and last intervals cover:")
+    heads = ("differs", "same", "harmed", "first", "last")
+    print(f"{'tests':>40}" + "".join(f"{head:>9}" for head in heads))
+    for name in CASES:
+        error_rates(name)
     quality()
     speed()
 

@@ -309,7 +309,7 @@ def _by_size(ax: Axes, own: Sequence[Segment]) -> None:
     ax.axhline(own[0].typical_lift, color=style.GREY, linestyle="--", label="typical segment")
     _draw(ax, own, visitors, across=False)
     for segment in own[:_MOST_LABELS]:
-        if segment.differs:
+        if segment.differs or segment.harmed:
             name, spot = style.short(segment.label, 20), (segment.visitors, segment.lift_mean)
             ax.annotate(name, spot, (5, 3), textcoords="offset points", color=style.INK)
     ax.xaxis.set_major_formatter("{x:,.0f}")
@@ -324,18 +324,22 @@ def _draw(ax: Axes, own: Sequence[Segment], places: Array, across: bool) -> None
     differs = np.array([segment.differs for segment in own])
     size, width = (6, 2.0) if across else (3.5, 0.8)
 
-    def mark(lifts: Array, at: Array, marker: str, colour: str, label: str, zorder: int) -> None:
+    def mark(
+        lifts: Array, at: Array, marker: str, colour: str, label: str, zorder: int, **look: Any
+    ) -> None:
         if len(lifts):
             x, y = (lifts, at) if across else (at, lifts)
-            ax.plot(x, y, marker, color=colour, markersize=size, label=label, zorder=zorder)
+            ax.plot(x, y, marker, color=colour, label=label, zorder=zorder, **{"ms": size} | look)
 
     lines = ax.hlines if across else ax.vlines
     for chosen, marker, colour, label in (
         (~differs, "o", style.BLUE, "pooled, with 95% interval"),
-        (differs, "D", style.RED, "pooled, and differs"),
+        (differs, "D", style.ORANGE, "pooled, and differs"),
     ):
         lines(places[chosen], lower[chosen], upper[chosen], color=colour, linewidth=width)
         mark(mean[chosen], places[chosen], marker, colour, label, 4)
+    harmed = np.array([segment.harmed for segment in own])
+    mark(mean[harmed], places[harmed], "o", style.RED, "harmed", 5, ms=2.4 * size, mfc="none")
 
     room = _ROOM * (upper.max() - lower.min())
     near = observed[(observed >= lower.min() - room) & (observed <= upper.max() + room)]

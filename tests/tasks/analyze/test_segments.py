@@ -296,6 +296,7 @@ def test_the_plot_shows_observed_and_pooled_lifts(count):
     ax = bt.plots.segments(found, ax=Figure().subplots())
     lifts = {line.get_label(): line.get_data()[count > 30] for line in ax.lines}
     assert list(lifts["pooled, and differs"]) == [found.segments.segments[0].lift_mean]
+    assert list(lifts["harmed"]) == [found.segments.segments[0].lift_mean]
     assert sorted(lifts["observed"]) == sorted(one.observed_lift for one in found.segments.segments)
     with pytest.raises(bt.BettestError, match="country"):
         bt.plots.segments(found, column="city")

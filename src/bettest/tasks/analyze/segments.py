@@ -34,8 +34,9 @@ from bettest.values.split import Split
 
 Comparison = Literal["differs", "cannot_tell", "about_the_same"]
 
-# The most tests in which luck makes any segment differ. Half as many show a false harm.
-_FALSE_ALARMS = 0.05
+# The most tests in which luck makes any segment differ. Half as many show a false harm. It is
+# under 5% to leave room for the chi-square approximation.
+_FALSE_ALARMS = 0.04
 # Lifts within this, and within the lift prior's scale, are about the same.
 _ABOUT_THE_SAME = 0.05
 MOST_NAMED = 5  # in a sentence
