@@ -13,7 +13,7 @@ import pandas as pd
 import bettest as bt
 from bettest.decision.criterion import Criterion
 from bettest.evidence.pairs import CountPairs
-from bettest.lookahead.following import follow
+from bettest.tasks.scorecard import under_policy
 
 FOLDS = 10
 SHORTEST = 14  # days; a shorter test leaves a policy next to no room
@@ -61,16 +61,22 @@ def replay(days, prior):
     )
     policy = plan.sequential.policy
     path = CountPairs(*days[["hits_c", "count_c", "hits_t", "count_t"]].to_numpy().T)
-    points = follow(policy, path, visitors, days.day.tolist()).path
-    end = next((row for row, point in enumerate(points) if point.verdict != "continue"), -1)
+    verdicts = []
+    for x0, n0, x1, n1 in zip(*path, strict=True):
+        today = bt.analyze({"control": (x0, n0), "treatment": (x1, n1)}, prior, split="any")
+        verdicts.append(under_policy([today], policy).verdict)
+        if verdicts[-1] in ("ship", "keep_control"):
+            break
+    end = len(verdicts) - 1
     x0, n0, x1, n1 = (column[-1] - column[end] for column in path)
     later = (x1 / n1) / (x0 / n0) - 1 if min(x0, n0, x1, n1) > 0 else np.nan
     return {
         "days": last.day,
-        "ended": points[end].day,
+        "ended": days.day.iloc[end],
+        "withheld": "withheld" in verdicts,
         "promised": min(plan.sequential.expected_days, last.day),
         "visitors_used": visitors[end] / visitors[-1],
-        "verdict": points[end].verdict,
+        "verdict": verdicts[end],
         "ships_at_the_end": Criterion(prior, policy.rule, False).verdicts(path)[0][-1],
         "final_lift": (last.hits_t / last.count_t) / (last.hits_c / last.count_c) - 1,
         "later_lift": later,
@@ -98,6 +104,7 @@ def run(path):
     print(f"  ({found.promised.mean():.1f} promised at even traffic)")
     print(f"Share of the visitors used: {found.visitors_used.mean():.0%}")
     print(f"Ended before day 7 by the calendar: {(found.ended < 7).sum()}")
+    print(f"Withheld at first, as outcomes may be late: {found.withheld.sum()}")
     summary = found.groupby("verdict").agg(
         tests=("days", "size"),
         ship_at_the_end=("ships_at_the_end", "sum"),

@@ -53,7 +53,7 @@ def test_identical_arms_seldom_ship_however_large(arms):
 def test_an_analysis_says_when_the_bound_is_stricter_and_why():
     arms = {"control": (100_000, 10**6), "best": (100_930, 10**6)}
     assert bt.analyze(arms).verdict == "ship"
-    result = bt.analyze(arms | dict.fromkeys("abcdefgh", (100000, 10 ** 6)))
+    result = bt.analyze(arms | dict.fromkeys("abcdefgh", (100000, 10**6)))
     assert (result.verdict, [found.code for found in result.findings]) == (
         "undecided",
         ["stricter_bound"],
@@ -69,7 +69,10 @@ def test_one_of_many_guardrails_is_undecided_between_the_rule_and_the_bound():
 
     goal = bt.analyze({"control": (10_000, 100_000), "new": (11_000, 100_000)})
     others = [guardrail(name, 30_000) for name in "abcd"]
-    assert bt.scorecard(None, [goal, guardrail("kept", 29_570)]).verdict == "keep_control"
+    alone = bt.scorecard(None, [goal, guardrail("kept", 29_570)])
+    assert alone.verdict == "keep_control"
+    assert "holds for one look" in repr(alone)
+    assert "one look" not in repr(bt.scorecard(None, [goal, guardrail("kept", 29_000)]))
     card = bt.scorecard(None, [goal, guardrail("kept", 29_570), *others])
     assert (card.verdict, card.waiting_for) == ("undecided", ("kept",))
     assert card.to_dict()["metrics"][1]["bounds"]["to_lose"] == 0.99

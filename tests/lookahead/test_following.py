@@ -236,6 +236,53 @@ def test_a_doubtful_guardrail_delays_and_only_a_clear_one_stops(policy):
     assert (clear.verdict, clear.status("other")) == ("keep_control", "breached")
 
 
+@pytest.mark.parametrize(
+    ("count", "verdict", "status"),
+    [
+        (3200, "ship", "holds"),
+        (3020, "continue", "undecided"),
+        (2700, "keep_control", "undecided"),
+        (2400, "keep_control", "breached"),
+    ],
+)
+def test_a_policy_can_follow_a_guardrail_alone(policy, count, verdict, status):
+    planned = replace(policy, baseline=0.1, margin=0.05, prior=GUARDRAIL_PRIOR)
+    card = under_policy([other(3000, count, 30_000, margin=0.05)], planned)
+    assert (card.verdict, card.status("other"), card.followed) == (verdict, status, "other")
+    with pytest.raises(bt.BettestError, match=r"planned with margin = 0\.05"):
+        under_policy([other(3000, count, 30_000, margin=0.1)], planned)
+
+
+def test_it_waits_for_a_window_and_says_how_long(policy):
+    planned, metric = replace(policy, baseline=0.5), bt.Metric("event=pay", window="14d")
+    joined = pd.Timestamp(START) + pd.to_timedelta(np.arange(20_000) / 1000, "D")
+    users = pd.DataFrame(
+        {"user_id": range(20_000), "variant": ["a", "b"] * 10_000, "assigned_at": joined}
+    )
+    # A tenth pay: at once in the treatment, and after 12 days in the control.
+    payers = users[users.user_id % 20 < 2]
+    paid = payers.assigned_at + pd.to_timedelta(np.where(payers.variant == "a", 12, 0.5), "D")
+    events = pd.DataFrame({"user_id": payers.user_id, "timestamp": paid, "event": "pay"})
+
+    def on(day):
+        data = bt.read_experiment(events, assignments=users, metric=metric, as_of=f"2026-03-{day}")
+        harmed = replace(
+            data,
+            archive=replace(
+                data.archive,
+                metric=replace(metric, name="cost", role="guardrail", lower_is_better=True),
+            ),
+        )
+        return under_policy([bt.analyze(data), bt.analyze(harmed, GUARDRAIL_PRIOR)], planned)
+
+    early, later = on(10), on(20)
+    assert (early.verdict, early.status("cost")) == ("continue", "undecided")
+    assert "a verdict can first come in 5 days" in text(early)
+    assert early.sequential.days_left >= 5
+    # The window allows for late outcomes, so a control far below the plan's only slows the test.
+    assert (later.verdict, codes(later)) == ("continue", ["baseline_far_off"])
+
+
 def test_a_window_must_end_and_be_the_planned_one(policy):
     arms = {"control": (840, 35_000), "new": (900, 35_000)}
     with pytest.raises(bt.BettestError, match="window is open"):

@@ -104,7 +104,7 @@ class Line:
     @cached_property
     def review(self) -> Review:
         """What the bounds say of each treatment, and the findings that may hold it back."""
-        if self.role != "guardrail" and self.among.last_day == 1:
+        if self.role != "guardrail" and self.among == ONE_COMPARISON:
             return self.analysis.review
         return self.analysis.decision.review_as(self.case)
 
@@ -348,12 +348,14 @@ def under_policy(analyses: Sequence[Analysis], policy: StoppingPolicy) -> Scorec
     among = multiplicity_of([line.role for line in lines], policy.arms - 1, days)
     deciding = [followed]
     for place, line in enumerate(lines):
-        if place == followed and line.role == "goal":
-            # The policy's thresholds allow for its looks.
-            lines[place] = replace(line, among=Multiplicity(among.treatments))
-        elif line.role != "watch":
+        if place != followed and line.role != "watch":
             lines[place] = replace(line, among=among)
-            deciding += [place] * (place != followed)
+            deciding.append(place)
+    if lines[followed].role == "guardrail":
+        # The policy's thresholds allow for its looks, but a breach is not among them.
+        lines[followed] = replace(lines[followed], among=replace(among, first_day=among.last_day))
+    elif policy.arms > 2:
+        lines[followed] = replace(lines[followed], among=Multiplicity(among.treatments))
 
     data, split = _data_of(lines[followed]), lines[followed].analysis.split
     stopped = short_of_visitors(policy, data)

@@ -1,6 +1,7 @@
 """A scorecard in words: the verdict and its reason, one chart, then each metric."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bettest import plots
 from bettest.decision.verdicts import central_lift
@@ -36,6 +37,7 @@ from bettest.views.document import (
 )
 
 _NAMED_IN_A_SENTENCE = 3
+_USUAL_DAYS = 28
 
 
 @description.register
@@ -47,6 +49,7 @@ def _scorecard(card: Scorecard) -> Document:
         _table(card),
         *(Notice(found.message) for found in card.findings),
     ]
+    lead += _weak_breaches(card)
     if remarks := _remarks(card):
         lead.append(Bullets(remarks))
     sections = []
@@ -208,6 +211,21 @@ def _table(card: Scorecard) -> Table:
     ]
     interval = interval_label(card.metrics[0].analysis).replace("credible ", "")
     return Table(["Metric", "Lift", interval, "Beats control", "Status"], rows)
+
+
+def _weak_breaches(card: Scorecard) -> list[Notice]:
+    """With no policy a test has one look, and some breaches would be luck to a daily reader."""
+    weak = []
+    for line in _having(card, "guardrail", "breached") if card.sequential is None else ():
+        daily = replace(line.case, among=replace(line.among, last_day=_USUAL_DAYS))
+        if not daily.result.loses[0, card.treatment]:
+            weak.append(words.quoted(line.name))
+    message = (
+        f"The breach of {_joined(weak or [''])} holds for one look, at the test's planned end. If "
+        "you look every day, luck could explain it: keep going until that end, or follow a policy "
+        "from bettest plan --sequential."
+    )
+    return [Notice(message)] if weak else []
 
 
 def _remarks(card: Scorecard) -> list[str]:
