@@ -9,7 +9,9 @@ NORMAL = bt.CorrelatedPrior(lift=bt.Normal(0, 0.05))
 
 def test_identical_arms_under_a_vague_prior_ship_as_dunnett_found():
     # With five treatments, the one-sided 5% critical value is 2.234 (Dunnett, 1955).
-    rule = f"prob:{stats.norm.cdf(2.234)}"
+    def rule(gain):  # a function, which gets no stricter for more arms
+        return gain.prob_above(0.0) > stats.norm.cdf(2.234)
+
     (row,) = bt.power(
         "flat", baseline=0.1, visitors=6e6, arms=6, lift=0, rule=rule, draws=50_000
     ).curve

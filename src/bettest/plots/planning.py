@@ -265,8 +265,8 @@ def corridor(result: HasPolicy | PolicyStatus, *, ax: Axes | None = None) -> Axe
     )
 
     _, visitors, ship_above, stop_below = np.array(policy.looks, dtype=float).T
-    walked = np.array([(point.visitors, point.prob_beats_control) for point in path], dtype=float)
-    walked = walked.reshape(-1, 2)
+    steps = [(point.effective_visitors, point.prob_beats_control) for point in path]
+    walked = np.array(steps, dtype=float).reshape(-1, 2)
     heights = _height(np.r_[ship_above, stop_below, walked[:, 1]])
     bottom, top = min(np.nanmin(heights), 0) - 0.7, np.nanmax(heights) + 0.6
     end = 1.05 * max([visitors[-1], *walked[:, 0]]) / per_week

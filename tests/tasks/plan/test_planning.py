@@ -287,7 +287,7 @@ def test_other_findings():
         ({"mean": 3, "sd": 1}, "one or the other"),
         ({"baseline": None, "mean": 3}, "--sd"),
         ({"baseline": None, "mean": 3, "sd": 1, "prior": "flat"}, "prior on the lift"),
-        ({"split": "1/1/1"}, "a weight for each"),
+        ({"arms": 2, "split": "1/1/1"}, "a weight for each"),
         ({"split": "any"}, "definite split"),
         ({"method": "exakt"}, "Did you mean 'exact'"),
         ({"method": "exact", "analysis_method": "normal"}, "simulate"),
