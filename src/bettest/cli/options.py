@@ -140,7 +140,7 @@ def _with_metrics(reading: dict[str, Any], guardrails: Sequence[str]) -> dict[st
 
 
 def _click_option(name: str, option: Option) -> Decorator:
-    repeatable = option.kind == "texts" or name in ("where", *_FOR_ONE_OR_ALL)
+    repeatable = option.kind == "texts" or name in ("where", *_FOR_ONE_OR_ALL, "past")
     text = option.help.partition(" In Python")[0]
     by_kind: dict[str, dict[str, Any]] = {
         "switch": {"is_flag": True},

@@ -1,5 +1,7 @@
 """`bettest plan` and `bettest power`: how long to run a test, and what it would conclude."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 import click
@@ -7,9 +9,11 @@ import click
 import bettest
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
-from bettest.tasks.plan.protocol_file import stated_in
+from bettest.tasks.plan.figures import ProtocolOptions
+from bettest.tasks.plan.protocol_file import existing_protocol
 from bettest.tasks.plan.setting import PlanOptions
 from bettest.values.errors import BettestError
+from bettest.values.files import same_file
 
 _setting = options.together(
     options.prior,
@@ -45,11 +49,11 @@ _setting = options.together(
 @click.option("--max-days", type=options.COUNT, help="Its last look: twice the fixed length.")
 @click.option("--look-every", type=options.COUNT, metavar="DAYS", help="1, or 7 for weekly looks.")
 @click.option("--day-cost", type=options.NUMBER, help="What a day of testing costs, with --value.")
-@click.option("--output", "protocol", metavar="FILE", help="Write the policy into this protocol.")
-@click.option("--goal", metavar="NAME", help="The protocol's metric that the policy is for.")
+@click.option("--output", "saved", metavar="FILE", help="Write the policy into this protocol.")
+@options.all_of(ProtocolOptions)
 @click.option("--cross-check", is_flag=True, help="Show all three methods side by side.")
 @with_output
-def plan(output: Output, protocol: str | None, goal: str | None, **arguments: Any) -> None:
+def plan(output: Output, saved: str | None, **arguments: Any) -> None:
     """Find how long to run a test, or when to stop it, by its expected impact.
 
     \b
@@ -57,24 +61,36 @@ def plan(output: Output, protocol: str | None, goal: str | None, **arguments: An
       bettest plan --baseline 2.4% --per-day 5000 --days 28 --sequential --output test.toml
       bettest plan --baseline 2.4% --per-day 10000 --days 42 --arms 4 --sequential
       bettest plan --baseline 10% --per-day 10000 --margin 3% --window 14d
+      bettest plan --protocol checkout.toml --past events.csv --assignments users.csv
       bettest plan --mean 31 --sd 80 --population 500000 --rule mean
     """
     given = options.given(arguments)
-    if protocol is None:
-        if goal is not None:
-            raise BettestError("--goal names a metric of a protocol: add --output.")
+    if "past" in given:
+        given["past"] = _tables(given["past"])
+    if saved is None:
         output.emit(bettest.plan(**given))
         return
     if not given["sequential"]:
         raise BettestError("--output writes a stopping policy: add --sequential.")
-    stated = stated_in(protocol, goal)
-    # A protocol's prior is that of the analysis, and the true one too unless another is given.
-    if "analysis_prior" in given:
-        stated.pop("prior", None)
-    result = bettest.plan(**stated | given)
-    output.guard(result.inputs, also=protocol)
-    result.save(protocol, goal=goal)
-    output.emit(result, saved=protocol)
+    if existing_protocol(saved):
+        given.setdefault("protocol", saved)
+    protocol = given.get("protocol")
+    goal = given.get("goal") if protocol else given.pop("goal", None)
+    result = bettest.plan(**given)
+    inputs = [path for path in result.inputs if not (protocol and same_file(path, protocol))]
+    output.guard(inputs, also=saved)
+    result.save(saved, goal=goal)
+    output.emit(result, saved=saved)
+
+
+def _tables(texts: tuple[str, ...]) -> list[str] | dict[str, list[str]]:
+    """The files of one table, or of several if each is written NAME=FILE."""
+    if not all(re.match(r"[\w -]+=", text) and not Path(text).exists() for text in texts):
+        return list(texts)
+    tables: dict[str, list[str]] = {}
+    for name, _, path in (text.partition("=") for text in texts):
+        tables.setdefault(name, []).append(path)
+    return tables
 
 
 @click.command("power")

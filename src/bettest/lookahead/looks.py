@@ -166,7 +166,7 @@ class ScoreScale:
 
     def chance(self, visitors: Array, score: Array) -> Array:
         """The chance to beat the control at each score."""
-        return chance_to_beat(self.criterion, self._pairs(visitors, score))
+        return chance_to_beat(self.criterion, self.pairs_with(visitors, score))
 
     def score_with(self, visitors: Array, chance: Array) -> Array:
         """The inverse of `chance`."""
@@ -182,9 +182,10 @@ class ScoreScale:
 
     def margin(self, score: Array, visitors: Array) -> Array:
         """Above zero where the criterion ships."""
-        return self.criterion.margin(self._pairs(visitors, score))
+        return self.criterion.margin(self.pairs_with(visitors, score))
 
-    def _pairs(self, visitors: Array, score: Array) -> Pairs:
+    def pairs_with(self, visitors: Array, score: Array) -> Pairs:
+        """Typical data that have each score."""
         if self.criterion.accepted_harm:
             origin, unit = self._origin_and_unit
             from_zero = origin * np.sqrt(self.design.information(visitors)) + unit * score

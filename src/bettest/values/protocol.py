@@ -1,6 +1,6 @@
 """Protocols: an analysis written down before the test, as a TOML file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from bettest.values.policy import StoppingPolicy
 
 FORMAT = 1
+MAX_METRICS = 100
+NAMED_PRIORS = ("flat", "default")  # any other text is a path
 # What a metric's table may say for a plan, under the names of its options. Analyses ignore them.
 FIGURES = {
     "baseline": Option("The control's rate.", "proportion"),
@@ -69,6 +71,14 @@ class Protocol:
     def split(self) -> SplitLike:
         """The planned split, if it states one."""
         return self.options.get("split")
+
+
+def check_metric_names(names: Sequence[str]) -> None:
+    """Refuse too many metrics for a scorecard, or two of one name."""
+    if len(names) > MAX_METRICS:
+        raise BettestError(f"There are {len(names):,} metrics, past the limit of {MAX_METRICS}.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise BettestError(f"Two metrics are called {repeated[0]!r}: give one of them a name.")
 
 
 def load_protocol(path: FilePath) -> Protocol:
@@ -159,9 +169,7 @@ def _values(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         elif key == "prior" and isinstance(value, dict):
             values[key] = prior_from_dict(value)
         elif (
-            key in ("prior", "assignments")
-            and isinstance(value, str)
-            and value not in ("flat", "default")
+            key in ("prior", "assignments") and isinstance(value, str) and value not in NAMED_PRIORS
         ):
             values[key] = folder / expanded(value)
     return values

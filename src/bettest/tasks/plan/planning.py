@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 from bettest.decision.criterion import AnalysisMethod
 from bettest.evidence.arms import MAX_VISITORS
 from bettest.tasks.plan.choices import WayToDecide, choices_for
+from bettest.tasks.plan.figures import ProtocolOptions
 from bettest.tasks.plan.planner import Planner, Point
 from bettest.tasks.plan.protocol_file import save_policy
 from bettest.tasks.plan.sequential import PolicyOptions, SequentialPlan, sequential_plan
@@ -206,7 +207,11 @@ def _row(point: Point | None) -> dict[str, Any] | None:
     return None if point is None else {k: v for k, v in point._asdict().items() if v is not None}
 
 
-@documented(PlanOptions)
+class _Options(PlanOptions, ProtocolOptions, total=False):
+    """The keywords of `plan` that are declared for the command too."""
+
+
+@documented(_Options)
 def plan(
     prior: PriorLike = None,
     *,
@@ -223,7 +228,7 @@ def plan(
     day_cost: float | None = None,
     cross_check: bool = False,
     progressbar: bool = True,
-    **options: Unpack[PlanOptions],
+    **options: Unpack[_Options],
 ) -> Plan:
     """Plan a test by its expected impact: the true gain if it ships, and zero if not.
 
@@ -250,7 +255,8 @@ def plan(
         **options:
 
     Returns:
-        The plan.
+        The plan. With a `protocol`, its figures are those of the whole scorecard, and its
+        `scorecard` says what each metric does to them.
 
     Examples:
         >>> import bettest as bt
@@ -260,6 +266,12 @@ def plan(
         >>> round(plan.sequential.expected_days), plan.sequential.max_days
         (11, 56)
     """
+    if options.keys() & ProtocolOptions.__annotations__:
+        arguments = dict(locals())
+        # It calls this function for the metric that a policy follows.
+        from bettest.tasks.plan.scorecard import plan_scorecard
+
+        return plan_scorecard(arguments.pop("options") | arguments)
     setting = make_setting(prior, options)
     asked = sizes_of(setting, visitors, days)
     planner = _planner(setting, population, value, horizon)

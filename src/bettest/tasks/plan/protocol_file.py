@@ -27,9 +27,9 @@ _ASSUMED = ("prior", "rule", "lower_is_better", "split", "margin", "window")
 
 def stated_in(path: FilePath, goal: str | None) -> dict[str, Any]:
     """What a protocol states of the metric that a policy is for, as keywords of `plan`."""
-    if (protocol := _existing(path)) is None:
+    if (protocol := existing_protocol(path)) is None:
         return {}
-    metric = _followed(protocol, goal)
+    metric = followed_metric(protocol, goal)
     stated = _stated(protocol, metric)
     if metric is not None and metric.role == "guardrail" and metric.prior is None:
         # That prior is wide so as to hide no harm. It is no forecast of what changes do.
@@ -41,12 +41,12 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
     """Write the `[sequential]` table, and what it assumes wherever the protocol is silent."""
     import tomlkit
 
-    protocol = _existing(path)
+    protocol = existing_protocol(path)
     document, stated, metric, newline = tomlkit.document(), {}, None, "\n"
     if protocol is None:
         document.update(format=FORMAT, kind="protocol")
     else:
-        metric = _followed(protocol, goal)
+        metric = followed_metric(protocol, goal)
         stated = _stated(protocol, metric)
         _refuse_differences(policy, stated, path)
         document = tomlkit.parse(protocol.path.read_text(encoding="utf-8-sig"))
@@ -106,7 +106,7 @@ def _inline(values: Mapping[str, Any]) -> Any:
     return table
 
 
-def _existing(path: FilePath) -> Protocol | None:
+def existing_protocol(path: FilePath) -> Protocol | None:
     """The protocol at `path`, if there is a file. Any other file is refused."""
     file = Path(path).expanduser()
     if not file.is_file() or not file.stat().st_size:
@@ -133,7 +133,7 @@ def _named(protocol: Protocol, role: Role) -> dict[str, Metric]:
     return {metric.label: metric for metric in protocol.metrics if metric.role == role}
 
 
-def _followed(protocol: Protocol, name: str | None) -> Metric | None:
+def followed_metric(protocol: Protocol, name: str | None) -> Metric | None:
     """The goal so named, or the only one, or that of the policy that is there.
 
     Where there is no goal, a guardrail with a margin takes its place.
