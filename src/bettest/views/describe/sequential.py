@@ -13,7 +13,7 @@ from bettest.tasks.plan.sequential import WEEK, SequentialPlan
 from bettest.tasks.plan.setting import Setting
 from bettest.values import words
 from bettest.values.policy import StoppingPolicy
-from bettest.views.document import Block, Chart, Fact, Facts, Section, Table
+from bettest.views.document import Block, Chart, Fact, Section, Table
 
 ANALYSES = {"exact": "exact posterior", "normal": "delta method"}
 _SMALLEST_TAIL = 1e-5
