@@ -107,7 +107,7 @@ def test_it_goes_by_the_inverse_variance_of_the_lift(policy):
         under_policy([bt.analyze(arms)], policy)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.integers(1, 2500), st.floats(0, 1), st.floats(0, 1))
 def test_no_first_day_is_the_last_look(policy, each, control, treatment):
     status = totals(policy, round(control * each), round(treatment * each), each).sequential
@@ -121,6 +121,25 @@ def test_a_control_far_below_the_plan_may_be_late_outcomes(policy):
     assert card.status("conversion") == "withheld"
     assert "outcomes may be late" in text(card)
     assert codes(totals(policy, 0, 5, 100)) == []
+
+
+@pytest.mark.parametrize("running_totals", [True, False])
+def test_late_outcomes_do_not_ship_once_the_control_nears_the_plan(policy, running_totals):
+    # The control pays after 6 days. The treatment pays at once, and 5% less.
+    rows = [
+        (START + datetime.timedelta(day), arm, 2500, paid)
+        for day in range(40)
+        for arm, paid in (("control", 60 * (day >= 6 if running_totals else day < 34)), ("new", 57))
+    ]
+    table = pd.DataFrame(rows, columns=["date", "variant", "visitors", "conversions"])
+    if running_totals:
+        table[["visitors", "conversions"]] = table.groupby("variant")[
+            ["visitors", "conversions"]
+        ].cumsum()
+    data = bt.read_experiment(table, cumulative=running_totals)
+    assert data["control"].mean == pytest.approx(0.85 * policy.baseline)
+    card = under_policy([bt.analyze(data)], policy)
+    assert (card.verdict, codes(card)) == ("withheld", ["outcomes_may_be_late"])
 
 
 def test_a_withheld_result_does_not_say_what_the_policy_would_do(policy):

@@ -38,6 +38,12 @@ class Snapshots(NamedTuple):
         return cls._of([data.day_named(data.days[-1]) if data.days else None], [data.likelihood])
 
     @classmethod
+    def last_week(cls, data: Experiment) -> Self:
+        """The users who joined in the last seven days of data that have dates."""
+        joined = data.archive.between(data.days[-1] - 6, np.inf)
+        return cls._of(cls.today(data).days, [likelihood_of(joined)])
+
+    @classmethod
     def daily(cls, data: Experiment, most: int = 400) -> Self:
         """The users who had joined by each day, thinned to `most` days, and then all the data."""
         days = data.days[: -1 : len(data.days) // most + 1]
@@ -101,5 +107,7 @@ def baseline_ratio(policy: StoppingPolicy, seen: Snapshots) -> Array:
     level, variance, _, _ = as_means(rows_of(seen.pairs, np.s_[:, 0]))
     visitors = seen.visitors[:, 0].clip(1)
     planned = (design.level * design.relative_sd) ** 2 / design.effective(visitors)
-    differs = np.abs(level - design.level) > BEYOND_CHANCE * np.maximum(variance, planned) ** 0.5
+    # A rate's variance follows from the plan. A mean's sd may have been planned too low.
+    variance = planned if design.sd is None else np.maximum(variance, planned)
+    differs = np.abs(level - design.level) > BEYOND_CHANCE * variance**0.5
     return np.where(differs & seen.informative[:, 0], level / design.level, 1.0)

@@ -36,12 +36,26 @@ class PathPoint(NamedTuple):
 
 
 def may_be_late(policy: StoppingPolicy, data: Experiment, seen: Snapshots) -> Mask:
-    """A control far below the plan's is what outcomes that are still to come look like.
+    """For each snapshot, whether the control looks as if outcomes were still to come.
 
     Where the data were read with a window, those are allowed for, and the plan was just wrong.
     """
-    is_low: Mask = baseline_ratio(policy, seen) < 1 / _FAR_OFF
-    return is_low & (data.follow_up is None)
+    if data.follow_up is not None:
+        return np.zeros(len(seen.days), dtype=bool)
+    ratio = baseline_ratio(policy, seen)
+    late: Mask = ratio < 1 / _FAR_OFF
+    # Running totals creep up towards the plan, and mislead until they are there.
+    had_a_look = seen.visitors.sum(axis=1) >= policy.looks[0].visitors
+    late |= np.logical_or.accumulate(late & had_a_look) & (ratio < 1)
+    # By day of joining, only the latest users show it.
+    late[-1] |= _latest_users_are_low(policy, data)
+    return late
+
+
+def _latest_users_are_low(policy: StoppingPolicy, data: Experiment) -> bool:
+    if not data.days or (data.archive.days and data.archive.days.from_running_totals):
+        return False
+    return bool(baseline_ratio(policy, Snapshots.last_week(data))[0] < 1 / _FAR_OFF)
 
 
 def names_of(data: Experiment, treatments: Mask) -> tuple[str, ...]:
@@ -81,8 +95,13 @@ class Standing(NamedTuple):
     def levels(self) -> dict[str, object]:
         """The control's level and the planned one, in words."""
         show = words.percent if self.policy.sd is None else words.amount
-        level = float(as_means(self.seen.pairs).control_mean[-1, 0])
-        return {"seen": show(level), "planned": show(self.policy.baseline)}
+        lately = self.may_be_late and _latest_users_are_low(self.policy, self.data)
+        seen = Snapshots.last_week(self.data) if lately else self.seen
+        level = show(float(as_means(seen.pairs).control_mean[-1, 0]))
+        return {
+            "seen": level + " for last week's users" * lately,
+            "planned": show(self.policy.baseline),
+        }
 
 
 def _crossed_earlier(test: Standing, same_verdict: bool) -> dict[str, object] | None:
@@ -108,7 +127,7 @@ def _baseline_far_off(test: Standing) -> dict[str, object] | None:
 
 
 def _noise_far_off(test: Standing) -> dict[str, object] | None:
-    is_explained = not 1 / _FAR_OFF < test.baseline_ratio < _FAR_OFF
+    is_explained = test.may_be_late or not 1 / _FAR_OFF < test.baseline_ratio < _FAR_OFF
     if is_explained or (test.data.follow_up and any(test.data.follow_up.still_open)):
         return None
     factor = test.worth**-0.5
@@ -132,10 +151,10 @@ CHECKS: tuple[Check[Standing], ...] = (
         LATE,
         "the control is under the policy's baseline by a factor of 1.3, with no window",
         lambda test: test.levels if test.may_be_late else None,
-        "The control is at {seen}, far below the planned {planned}, so outcomes may be late. Early "
-        "looks then favour a change that only hurries people. Give the events with their times and "
-        "a window, such as --window 14d. If outcomes come at once, plan again with the true "
-        "baseline.",
+        "The control is at {seen}, well below the planned {planned}, so outcomes may be late. "
+        "Early looks then favour a change that only hurries people. Give the events with their "
+        "times and a window, such as --window 14d. If outcomes come at once, plan again with the "
+        "true baseline.",
     ),
     Check(
         "crossed_earlier",
