@@ -118,6 +118,7 @@ class Units:
         alike = [self._plainest(variable) for variable in schema.variables]
         self.names = {one: f"v{alike.index(self._plainest(one))}" for one in schema.variables}
         self._ids_are_text = any(_are_text(one, schema.table) for one in schema.events.values())
+        self._idle: dict[str, Query] = {}
         self._filters = {
             name: self._as_of(name, kept_by(self.columns[name], events.where))
             for name, events in schema.events.items()
@@ -141,6 +142,10 @@ class Units:
     def is_combined(self, variable: Variable) -> bool:
         """Whether a unit may have several rows for it."""
         return self.repeats or variable.table != ASSIGNMENTS
+
+    def has_idle_events(self, table: str) -> bool:
+        """Whether any known user has an event that the query drops, as it changes no figure."""
+        return table in self._idle and not fetch(self._idle[table].select("id").head(1)).empty
 
     def _as_of(self, table: str, kept: nw.Expr | None) -> nw.Expr | None:
         """A table's filter, with the rows that came after `as_of` left out too."""
@@ -194,7 +199,12 @@ class Units:
     def _has_distinct_ids(self, unit: str) -> bool:
         """To check is quicker than to combine rows, unless text is parsed or a database asked."""
         table = self._table
-        if table.connection is None or not table.is_typed or not table.sample[unit].is_unique:
+        if table.connection is None or not table.is_typed:
+            return False
+        if self._by or self.schema.picked:
+            rows = self.rows(id=self._own.ids(unit)).group_by(*self._by, "id").agg(rows=nw.len())
+            return fetch(rows.filter((nw.col("rows") > 1) | nw.col("id").is_null()).head(1)).empty
+        if not table.sample[unit].is_unique:
             return False
         if isinstance(table.frame, nw.DataFrame) and table.kind(unit) == "integer":
             column = table.frame[table.alias(unit)]
@@ -335,13 +345,14 @@ class Units:
             rows = rows.join(starts, on=[*shared, "id"], how="left")
             rows = rows.with_columns(unit=nw.when(nw.col("is_known") > 0).then(nw.col("unit")))
         if clock is not None:
-            parts = {}
+            parts, values = {}, [self.names[variable] for variable in variables]
             for variable, some in own.items():
                 parts |= self._in_their_window(variable, some, clock)
             doubts = _doubts_on_times(own, clock, number)
-            rows, counts = rows.with_columns(**figures_of(parts | doubts)), counts | doubts
-            rows = self._without_idle_events(rows, variables, number)
-            counts[f"idle{number}"] = nw.col(f"idle{number}"), "sum"
+            rows = rows.with_columns(**figures_of(doubts), **{x: parts[x][0] for x in values})
+            is_of_use = _is_of_use({self.names[one]: one for one in variables}, number)
+            self._idle[name] = rows.filter(~is_of_use)
+            rows, counts = rows.filter(is_of_use).with_columns(**figures_of(parts)), counts | doubts
         self.counts += counts
         sums = combined(rows, keys, parts | counts)
 
@@ -352,21 +363,6 @@ class Units:
         joined = units.join(sums, on=[*keys, "may_match"], how="full", suffix=f"_of{number}")
         fate = nw.when(is_assigned).then(nw.col("fate")).otherwise(Fate.UNKNOWN.value)
         return joined.with_columns(fate=fate)
-
-    def _without_idle_events(self, rows: Query, variables: list[Variable], number: int) -> Query:
-        """Take known users' events that change no figure away from them, and count them as idle.
-
-        Most of a log is of other kinds or ages, and an engine's time goes by the units it holds.
-        """
-        changes = [nw.col(f"{doubt}{number}") > 0 for doubt in ("misfits", "undated")]
-        for variable in variables:
-            value = nw.col(self.names[variable])
-            needs_zeros = variable.combine not in ("any", "sum")
-            changes.append(~value.is_null() if needs_zeros else value.fill_null(0) != 0)
-        matters = nw.any_horizontal(changes, ignore_nulls=False).fill_null(False)
-        is_idle = nw.when(matters | nw.col("unit").is_null()).then(0).otherwise(1)
-        rows = rows.with_columns(is_idle.alias(f"idle{number}"))
-        return rows.with_columns(unit=nw.when(nw.col(f"idle{number}") == 0).then(nw.col("unit")))
 
     def _in_their_window(self, variable: Variable, parts: Parts, clock: Clock) -> Parts:
         """A variable's parts from the events of the right ages alone, and those that need ages."""
@@ -533,6 +529,19 @@ def _since(moment: str, clock: Clock) -> nw.Expr:
     if clock.has_only_dates:
         return (nw.col("event_day") - nw.col(f"{moment}_day")) * DAY
     return nw.col("event") - nw.col(moment)
+
+
+def _is_of_use(variables: Mapping[str, Variable], number: int) -> nw.Expr:
+    """Whether an event changes a figure, or is to be reported.
+
+    Most of a log is of other kinds or ages, and an engine's time goes by the rows that it sums.
+    """
+    tests = [nw.col("unit").is_null(), (nw.col(f"misfits{number}") > 0).fill_null(False)]
+    tests += [~nw.col(f"{doubt}{number}").is_null() for doubt in ("early", "undated")]
+    for name, variable in variables.items():
+        needs_zeros = variable.combine not in ("any", "sum")
+        tests.append(~nw.col(name).is_null() if needs_zeros else nw.col(name).fill_null(0) != 0)
+    return nw.any_horizontal(tests, ignore_nulls=False)
 
 
 def _doubts_on_times(variables: Mapping[Variable, Parts], clock: Clock, number: int) -> Parts:

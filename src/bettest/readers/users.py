@@ -146,17 +146,11 @@ def _left_out(units: Units, found: pd.DataFrame) -> dict[str, pd.Series]:
         "units_in_two_arms": found["units"] * (fate == Fate.UNORDERED),
     }
     if not units.schema.leaves_out_users:
-        tables = range(len(units.schema.events))
-        counted["unknown_units"] = sum((_of_strangers(found, n) for n in tables), start=0 * fate)
+        events = found.filter(regex=r"^events\d").sum(axis=1)
+        counted["unknown_units"] = events * (fate == Fate.UNKNOWN)
     if units.time is not None:
         counted["missing_dates"] = found["units"] * (found["day"].isna() & (fate <= Fate.MOVED))
     return counted
-
-
-def _of_strangers(found: pd.DataFrame, table: int) -> pd.Series:
-    """The events in each cell that are of no assigned user. Idle ones share those cells."""
-    events = found[f"events{table}"] - found.get(f"idle{table}", 0)
-    return events * (found["fate"] == Fate.UNKNOWN)
 
 
 def _describe(schema: UnitSchema) -> str:
@@ -184,9 +178,10 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
         notes.append(f"Empty rows, totals and footers left out: {empty:,.0f}.")
     for number, (name, events) in enumerate(schema.events.items()):
         every = found[f"events{number}"]
-        unknown = _of_strangers(found, number).sum()
+        unknown = every[fate == Fate.UNKNOWN].sum()
         known, early = every.sum() - unknown, found.get(f"early{number}", 0 * every).sum()
-        if not every.any():
+        known += known == early and units.has_idle_events(name)
+        if not (known or unknown):
             refuse_if_none_is_kept(units.columns[name], events.where)
         if unknown and not known and not (schema.leaves_out_users and len(schema.events) > 1):
             ids = describe_ids(events, schema.table)
