@@ -43,6 +43,7 @@ _OF_A_METRIC = {
     "covariates": Option(
         "Measured before assignment, to remove its noise (CUPED).", "texts", flag="--covariate"
     ),
+    "quantile": Option("Compare this quantile, as 95%: with --per row, over rows.", "proportion"),
     "after": Option("Count only events that follow one like this.", metavar="CONDITION"),
     "lookback": Option(
         "Remove noise with the same events before assignment, as 28d.", metavar="TIME"

@@ -64,6 +64,7 @@ class Archive:
             Where an open window says nothing, they include units that `arms` leaves out.
         trigger_differs: If only units that met a trigger were kept: for each experiment, whether
             the arms met it at different rates, beyond chance.
+        quantile_doubt: For a quantile metric, each arm's `Doubt`.
     """
 
     kind: Kind
@@ -77,6 +78,7 @@ class Archive:
     with_movers: tuple["Archive", ...] = ()
     cohorts: Cohorts | None = None
     trigger_differs: Mask | None = None
+    quantile_doubt: Index | None = None
 
     @classmethod
     def of_estimates(cls, lift: ArrayLike, standard_error: ArrayLike) -> Self:
@@ -137,6 +139,7 @@ class Archive:
             with_movers=tuple(other.select(experiments) for other in self.with_movers),
             cohorts=cohorts and replace(cohorts, arm=place[cohorts.arm]),
             trigger_differs=None if differs is None else differs[experiments],
+            quantile_doubt=None if self.quantile_doubt is None else self.quantile_doubt[kept],
         )
 
     def between(self, first: float, last: float) -> "Archive":

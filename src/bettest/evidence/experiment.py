@@ -24,6 +24,7 @@ from bettest.evidence.likelihood import Fault, Likelihood, likelihood_of, unit_v
 from bettest.evidence.moments import Moments
 from bettest.evidence.open_windows import day_of_first_verdict
 from bettest.evidence.pairs import Pairs, single_pairs
+from bettest.evidence.quantiles import Curve
 from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, finite, positive
 from bettest.values.findings import Finding
@@ -84,6 +85,7 @@ class Experiment(Mapping[str, Arm]):
         breakdowns: The same data by each column of segments.
         as_of: The end of the data, if the metric has a window or one was given.
         trigger: If only users who met a trigger were kept, that and the data of all users.
+        tails: For a quantile metric, each arm's distribution.
 
     Examples:
         >>> import bettest as bt
@@ -104,6 +106,7 @@ class Experiment(Mapping[str, Arm]):
     has_history: bool = False
     as_of: str | None = None
     trigger: Trigger | None = None
+    tails: Mapping[str, Curve] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # Results work from these when they are first asked, so nobody may change them meanwhile.

@@ -20,8 +20,10 @@ from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import TINY, sum_by
 from bettest.evidence.open_windows import OpenWindows, Use
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs
+from bettest.evidence.quantiles import FEWEST_BEYOND, Doubt
 from bettest.evidence.strata import Strata
-from bettest.values.distribution import Array, Mask
+from bettest.values import words
+from bettest.values.distribution import Array, Index, Mask
 from bettest.values.window import FEWEST_CLOSED
 
 # From this many degrees of freedom on, a Gaussian 95% interval covers at least 94.75%.
@@ -214,6 +216,12 @@ def likelihood_of(archive: Archive, *, whole: Likelihood | None = None) -> Likel
     else:
         if archive.is_ratio:
             found = found._replace(size=_size_of_ratio(archive, found.size))
+        if archive.quantile_doubt is not None:
+            # Such a variance is not to be trusted even for a test of the data alone.
+            unknown = _UNKNOWN * np.maximum(found.mean**2, 1)
+            found = found._replace(
+                variance=np.where(archive.quantile_doubt, unknown, found.variance)
+            )
         estimates = found._replace(variance=found.variance * widening)
         sound = found if whole else found._replace(size=found.size * ~faulty)
         pairs = _as_means(archive, sound, widening)
@@ -493,6 +501,24 @@ def _arm_faults(
             "undefined."
         )
         yield present & (means.mean[:, 1] == 0), Fault(0, message, False)
+    if archive.quantile_doubt is not None and metric is not None and metric.quantile:
+        yield from _quantile_faults(archive.quantile_doubt, metric.quantile)
+
+
+def _quantile_faults(doubt: Index, level: float) -> Iterator[tuple[Mask, Fault]]:
+    what, tail = words.percentile(level), min(level, 1 - level)
+    message = (
+        f"Too few rows of the arm {{arm}} lie beyond its {what} to judge it: that takes "
+        f"{FEWEST_BEYOND}, out of {FEWEST_BEYOND / tail:,.0f}."
+    )
+    advice = "Gather more data, or take a quantile nearer to the median."
+    yield doubt == Doubt.FEW_BEYOND, Fault(0, message, advice=advice)
+    message = (
+        f"The {what} of the arm {{arm}} has too many ties to judge: at least "
+        f"{words.stated(tail)} of its rows have that one value."
+    )
+    advice = "Take another quantile, or the share beyond a value, as with the metric 'x>500'."
+    yield doubt == Doubt.TIES, Fault(0, message, advice=advice)
 
 
 def _controls_near_zero(archive: Archive, found: Estimates) -> dict[int, Fault]:

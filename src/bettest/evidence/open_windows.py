@@ -15,11 +15,8 @@ from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import TINY, sum_by
 from bettest.evidence.strata import Strata
 from bettest.values.distribution import Array, Index, Mask
-from bettest.values.window import FEWEST_CLOSED
+from bettest.values.window import FEWEST_CLOSED, FEWEST_OUTCOMES
 
-# The last part is measured on the closed units alone. If all outcomes fell in it, they must be
-# expected to show this many, or its variance could be far too low.
-_FEWEST_OUTCOMES = 20
 # Standard errors. There is a test for each arm and age, and a false alarm leaves the closed units
 # just when they are unusual.
 _UNLIKE = 4
@@ -71,7 +68,7 @@ class OpenWindows:
         pooled = closed.moments.pool(experiment[closed.arm], len(archive))
         squared_mean = pooled.mean[:, 0] ** 2
         share = squared_mean / np.maximum(squared_mean + pooled.covariance[:, 0, 0], TINY)
-        too_few: Mask = self._closed * share[experiment] < _FEWEST_OUTCOMES
+        too_few: Mask = self._closed * share[experiment] < FEWEST_OUTCOMES
         return too_few
 
     def _late_joiners_differ(self) -> Mask:

@@ -24,3 +24,4 @@ from .planning import power as power
 from .planning import run_times as run_times
 from .planning import shipping as shipping
 from .planning import total_gain as total_gain
+from .tails import tails as tails

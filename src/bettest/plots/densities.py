@@ -42,6 +42,8 @@ def _noun(result: PriorCheck | Analysis) -> str:
     kind: str | None = result.kind
     if isinstance(result, Analysis) and isinstance(result.posterior, OwnPosterior):
         kind = result.posterior.arm_kind
+    if isinstance(result, Analysis) and result.definition and result.definition.quantile:
+        return "quantile"
     return "mean" if kind == "continuous" else "rate"
 
 

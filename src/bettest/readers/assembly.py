@@ -21,6 +21,7 @@ from bettest.evidence.arms import (
 )
 from bettest.evidence.experiment import Breakdown
 from bettest.evidence.moments import Moments
+from bettest.evidence.quantiles import Curve
 from bettest.readers.cells import Cells, check_segments, number_groups, without_rounding
 from bettest.readers.options import ArchiveOptions
 from bettest.readers.parsing import natural_order, text_of, tidy_labels
@@ -127,7 +128,7 @@ class Assembly:
             present = labels[self._counts].unique()
             values = sorted(present, key=lambda value: (not value, natural_order(value)))
             cell = np.where(self._counts, pd.Index(values).get_indexer(labels) * size + place, -1)
-            archive = self._archive(cell, np.arange(len(values)).repeat(size))
+            archive = self._archive(cell, np.arange(len(values)).repeat(size), column)
             yield Breakdown(column, tuple(values), replace(archive, parts=None))
 
     def _labels(self, name: str) -> pd.Series:
@@ -136,9 +137,23 @@ class Assembly:
             check_segments(name, cells.nunique())
         return tidy_labels(cells, keep_na=True)
 
-    def _archive(self, arm: Index, experiment: Index) -> Archive:
-        """Pool the cells by `arm`, which is -1 for those that are left out."""
+    def tails(self) -> dict[str, Curve]:
+        """For a quantile metric of one experiment, the distribution in each arm that has one."""
+        curves = self.cells.quantiles[""].curve if self.cells.quantiles else ()
+        is_used = self._counts & ~self._is_unknown
+        cells = zip(self._frame["arm"], curves, is_used, strict=False)
+        return {name: curve for name, curve, used in cells if used and curve}
+
+    def _archive(self, arm: Index, experiment: Index, segments: str = "") -> Archive:
+        """Pool the cells by `arm`, which is -1 for those that are left out.
+
+        Within the values of a column of `segments`, each has its own quantiles.
+        """
         cells = self.cells
+        if quantiles := cells.quantiles.get(segments):
+            moments = quantiles.moments
+            cohorts = cells.cohorts and replace(cells.cohorts, moments=moments)
+            cells = replace(cells, moments=moments, cohorts=cohorts)
         cohorts = cells.cohorts and replace(cells.cohorts, arm=arm, stratum=self._strata)
         cohorts = cohorts and cohorts.select(arm >= 0)
         arm = np.where(self._is_unknown, -1, arm)
@@ -146,14 +161,20 @@ class Assembly:
         totals = self._pooled(cells.moments[used], arm[used], len(experiment))
         days = None
         if "day" in self._frame and self._frame["day"].nunique() <= MAX_DAYS:
-            days = self._days(arm, self._frame["day"].to_numpy(float))._replace(dated=cells.dated)
+            days = self._days(cells, arm, self._frame["day"].to_numpy(float))._replace(
+                dated=cells.dated
+            )
         parts = None
         if columns := (*cells.keys.segments, *cells.keys.add_over):
-            labelled = self._days(arm, self._strata.astype(float))
+            labelled = self._days(cells, arm, self._strata.astype(float))
             day = self._frame.get("day", pd.Series(np.nan, self._frame.index)).groupby(self._strata)
             parts = Parts(columns, labelled, day.first().to_numpy(float)[labelled.day.astype(int)])
         described = cells.kind, totals, experiment, cells.metric, cells.covariates
-        return Archive(*described, days=days, parts=parts, cohorts=cohorts)
+        doubt = None
+        if quantiles:
+            doubt = np.zeros(len(experiment), dtype=np.intp)
+            np.maximum.at(doubt, arm[used], quantiles.doubt[used])
+        return Archive(*described, days=days, parts=parts, cohorts=cohorts, quantile_doubt=doubt)
 
     @cached_property
     def _strata(self) -> Index:
@@ -162,8 +183,8 @@ class Assembly:
         labels = {f"label {name}": self._labels(name) for name in (*keys.segments, *keys.add_over)}
         return number_groups(self._frame.assign(**labels), [*labels, *self._frame.filter(["day"])])
 
-    def _days(self, arm: Index, day: np.ndarray) -> Days:
-        cells, used = self.cells, arm >= 0
+    def _days(self, cells: Cells, arm: Index, day: np.ndarray) -> Days:
+        used = arm >= 0
         keys = pd.DataFrame({"arm": arm[used], "day": day[used]})
         first = keys.drop_duplicates()
         own = cells.moments if cells.daily is None else cells.daily

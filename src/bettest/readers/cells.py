@@ -12,6 +12,7 @@ import pyarrow as pa
 from bettest.evidence.archive import Kind
 from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import Moments
+from bettest.evidence.quantiles import Curve
 from bettest.readers.names import listing, words
 from bettest.readers.schema import Keys
 from bettest.readers.tables import Frame
@@ -24,6 +25,14 @@ MAX_SEGMENTS = 500
 ARCHIVE_ADVICE = "analyze each with --by (analyze_many in Python)"
 # The label of a user who has several, with no times to say which came first.
 SEVERAL = "(several)"
+
+
+class Quantiles(NamedTuple):
+    """What each cell has of the quantile of its arm, or of its arm within its segment."""
+
+    moments: Moments
+    doubt: Index
+    curve: Sequence[Curve | None]
 
 
 class Triggered(NamedTuple):
@@ -55,6 +64,7 @@ class Cells:
         cohorts: The same cells by age, if the metric has a window. They have no arms or strata yet.
         as_of: The end of the data, if the metric has a window or one was given.
         trigger: If only the units that met a trigger were kept, what became of the others.
+        quantiles: For a quantile metric, by the column of segments, or "" for none.
     """
 
     metric: Metric | None
@@ -75,6 +85,7 @@ class Cells:
     cohorts: Cohorts | None = None
     as_of: str | None = None
     trigger: Triggered | None = None
+    quantiles: Mapping[str, Quantiles] = field(default_factory=dict)
 
 
 def number_groups(frame: pd.DataFrame, keys: Sequence[str]) -> Index:

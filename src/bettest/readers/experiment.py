@@ -139,4 +139,5 @@ def _experiment(cells: Cells, options: ArchiveOptions, files: tuple[Path, ...]) 
         has_history="day" in cells.frame and not cells.of_users,
         as_of=cells.as_of,
         trigger=trigger,
+        tails=arms.tails(),
     )

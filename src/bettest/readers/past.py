@@ -1,6 +1,7 @@
 """What past data say of each metric, for a plan. They need no arms, and any are ignored."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Unpack, cast
 
@@ -79,6 +80,8 @@ def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
     twice = Archive(
         cells.kind, users[np.zeros(2, np.intp)], np.zeros(2, np.intp), metric, cells.covariates
     )
+    if cells.quantiles:
+        twice = replace(twice, quantile_doubt=cells.quantiles[""].doubt[is_closed][[0, 0]])
     likelihood, (levels, variances) = likelihood_of(twice), unit_values(twice)
     if fault := likelihood.faults.get(0):
         raise BettestError(f"For {metric.label!r}: {fault.worded(['the past'] * 2)}")

@@ -163,7 +163,7 @@ class UnitSchema:
         if (window := measure.outcome.window) is None:
             return ()
         grows = (self.is_timed(x) and x.combine not in ("mean", "max") for x in measure.measured)
-        return window.ages if all(grows) else (window.end,)
+        return window.ages if all(grows) and not measure.metric.quantile else (window.end,)
 
 
 @dataclass(frozen=True)
@@ -325,7 +325,7 @@ def _keys(
 
 def _needs_users(metric: Metric, names: Sequence[str]) -> bool:
     is_of_rows = parse(metric.column, names, "metric") or _means_rows(metric.column, names)
-    is_adjusted = metric.covariates or metric.lookback or metric.cap
+    is_adjusted = metric.covariates or metric.lookback or metric.cap or metric.quantile
     return bool(is_of_rows or is_adjusted or metric.per or metric.aggregate or metric.after)
 
 
@@ -368,9 +368,9 @@ def _totals(
         bare = replace(metric, column="listed") if figures else metric
         if _needs_users(bare, roles.names) or "aggregate" in options:
             raise BettestError(
-                f"{metric.label!r} has a condition, an aggregate, a denominator, a covariate or a "
-                "cap, which need a row for each user. These rows are totals: if they are users, "
-                f"name the ids with {option('unit')}, or give --unit ''."
+                f"{metric.label!r} has a condition, an aggregate, a denominator, a covariate, a "
+                "quantile or a cap, which need a row for each user. These rows are totals: if "
+                f"they are users, name the ids with {option('unit')}, or give --unit ''."
             )
         found = find_figures(roles, metric.column)
         if not (found or figures or roles.named.keys() & {"conversions", "mean", "lift"}):
@@ -641,6 +641,10 @@ def _measure(tables: Mapping[str, Table], metric: Metric, is_person: bool) -> Me
     where = parse_where(metric.where, table.names)
     outcome = _variable(home, table, metric.column, "metric")._replace(where=where)
     is_per_row = metric.per is not None and _means_rows(metric.per, table.names)
+    if metric.quantile and metric.per and not (is_per_row and outcome.column):
+        raise BettestError(
+            f"A quantile over rows needs a column of numbers, not {metric.column!r}."
+        )
     # "Any" would make every school or region convert.
     met: Combine = "any" if is_person else "only"
     if metric.aggregate is not None:
@@ -683,6 +687,8 @@ def _measure(tables: Mapping[str, Table], metric: Metric, is_person: bool) -> Me
     window = None if metric.span is None or metric.span.is_open else metric.span
     outcome = outcome._replace(window=window, after=_step(tables, metric.after, "after", home))
     denominator = denominator and denominator._replace(window=window)
+    if is_per_row and denominator:
+        denominator = denominator._replace(after=outcome.after)
     return Measure(metric, outcome, denominator, tuple(covariates))
 
 

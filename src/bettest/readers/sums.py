@@ -131,6 +131,11 @@ class MetricSums:
         """Whether the outcome can only be 0 or 1."""
         return self.measure.outcome.combine == "any" and self.measure.denominator is None
 
+    @property
+    def can_have_outliers(self) -> bool:
+        """Whether a few units could carry the metric."""
+        return not self.is_surely_a_flag
+
     def are_flags(self, cells: pd.DataFrame) -> bool:
         """Whether each unit either converted or did not, so that the outcome is Binomial."""
         if self.measure.denominator or self.measure.outcome.combine in ("sum", "count", "mean"):
@@ -142,7 +147,7 @@ class MetricSums:
 
     def may_have_outliers(self, cells: pd.DataFrame, by: Sequence[str]) -> bool:
         """Whether the least and greatest values leave room for one."""
-        if self.are_flags(cells):
+        if self.are_flags(cells) or not self.can_have_outliers:
             return False
         experiment, is_ratio = number_groups(cells, by), self.measure.denominator is not None
         pooled = self.moments(cells).pool(experiment, experiment.max() + 1)
@@ -200,12 +205,7 @@ def sum_units(units: Units, metrics: Sequence[MetricSums]) -> pd.DataFrame:
             totals |= own_totals
         flagged = query.with_columns(**totals).with_columns(**flags) if flags else query
         keys = [*units.keys, *flags]
-        cells = fetch(flagged.group_by(keys).agg(units=nw.len(), **sums))
-        labels = set(map(schema.table.alias, schema.keys.labels))
-        for name in cells.columns.difference(list(labels)):
-            blank = np.nan if name.endswith(("day", "_min", "_max")) else 0.0
-            cells[name] = cells[name].astype("float64[pyarrow]").to_numpy(float, na_value=blank)
-        return cells
+        return as_numbers(fetch(flagged.group_by(keys).agg(units=nw.len(), **sums)), units)
 
     # To flag outliers the engine must hold all units. Frames and Parquet files are sooner summed
     # without that, and again only if they may have any. So are all rows in Spark, which would
@@ -216,11 +216,21 @@ def sum_units(units: Units, metrics: Sequence[MetricSums]) -> pd.DataFrame:
         (units.repeats or schema.events) and not all(t.is_typed for t in tables)
     )
     if is_read_once and not query.implementation.is_spark_like():
-        return run([metric for metric in metrics if not metric.is_surely_a_flag])
+        return run([metric for metric in metrics if metric.can_have_outliers])
     cells = run([])
     counted = cells[cells["fate"] <= Fate.MOVED]
     suspects = [one for one in metrics if len(counted) and one.may_have_outliers(counted, by)]
     return run(suspects) if suspects else cells
+
+
+def as_numbers(cells: pd.DataFrame, units: Units) -> pd.DataFrame:
+    """All but the labels as floats. A null is zero, but for a day or an extreme."""
+    labels = set(map(units.schema.table.alias, units.schema.keys.labels))
+    numbers = {}
+    for name in cells.columns.difference(list(labels)):
+        blank = np.nan if name.endswith(("day", "_min", "_max")) else 0.0
+        numbers[name] = cells[name].astype("float64[pyarrow]").to_numpy(float, na_value=blank)
+    return pd.DataFrame({name: numbers.get(name, cells[name]) for name in cells.columns})
 
 
 def _is_outlier(deviation: Figures, squares: Figures, count: Figures) -> Figures:

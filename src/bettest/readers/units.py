@@ -78,6 +78,7 @@ class Units:
         repeats: Whether a unit may have several rows in the table of arms.
         names: What the query calls each variable.
         completed: For each windowed metric, its column of how many parts a unit has completed.
+        unsummed: The rows of each table whose rows are combined, with the columns that say whose.
         keys: Its columns that say whose a row is. The table's labels go by their aliases.
         counts: Its columns that count rows, and reasons for doubt.
     """
@@ -119,6 +120,7 @@ class Units:
         self.names = {one: f"v{alike.index(self._plainest(one))}" for one in schema.variables}
         self._ids_are_text = any(_are_text(one, schema.table) for one in schema.events.values())
         self._idle: dict[str, Query] = {}
+        self.unsummed: dict[str, tuple[Query, list[str]]] = {}
         self._filters = {
             name: self._as_of(name, kept_by(self.columns[name], events.where))
             for name, events in schema.events.items()
@@ -251,6 +253,7 @@ class Units:
         if self.time is not None and (firsts := firsts + covariates):
             both_ends = [*firsts, *(f"{name}_max" for name in firsts)]
             rows = _only_in_first_rows(rows, both_ends, [*self._by, "unit"])
+        self.unsummed[ASSIGNMENTS] = rows, [*self._by, "unit"]
         units = self._with_first_arm(combined(rows, [*self._by, "unit"], parts))
         self.keys += ["other_arm", *(f"{name}_varies" for name in labels)]
         self.counts += ["rows_with_arms", *(f"{name}_varies" for name in covariates)]
@@ -354,6 +357,7 @@ class Units:
             self._idle[name] = rows.filter(~is_of_use)
             rows, counts = rows.filter(is_of_use).with_columns(**figures_of(parts)), counts | doubts
         self.counts += counts
+        self.unsummed[name] = rows, keys
         sums = combined(rows, keys, parts | counts)
 
         # The rows that an earlier join added for events of no unit must match none of these.

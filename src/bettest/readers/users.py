@@ -12,6 +12,7 @@ from bettest.readers import questions, windows
 from bettest.readers.cells import (
     SEVERAL,
     Cells,
+    Quantiles,
     Triggered,
     describe_roles,
     number_experiments,
@@ -19,6 +20,7 @@ from bettest.readers.cells import (
 )
 from bettest.readers.conditions import notes_on, refuse_if_none_is_kept
 from bettest.readers.parsing import MOST_PASSES, text_of
+from bettest.readers.quantiles import QuantileSums
 from bettest.readers.schema import UnitSchema
 from bettest.readers.sums import MetricSums, sum_units
 from bettest.readers.tables import ASSIGNMENTS
@@ -117,7 +119,10 @@ def run_query(schema: UnitSchema) -> Run:
     """Run the query, and again if the first rows misled about how the rest is written."""
     for passes in range(1, MOST_PASSES + 1):
         units = Units(schema)
-        metrics = [MetricSums(units, one, f"m{n}") for n, one in enumerate(schema.measures)]
+        metrics = [
+            (QuantileSums if measure.metric.quantile else MetricSums)(units, measure, f"m{number}")
+            for number, measure in enumerate(schema.measures)
+        ]
         found = sum_units(units, metrics)
         misfits = found.filter(like="misfits")[found["fate"] <= Fate.UNORDERED].to_numpy().any()
         learnt = (columns.learn_from_misfits() for columns in units.columns.values())
@@ -126,7 +131,11 @@ def run_query(schema: UnitSchema) -> Run:
     # The engine returns its groups in any order.
     by = [schema.table.alias(name) for name in schema.keys.by]
     order = [*by, "arm", *(name for name in found.columns[: len(units.keys)] if name not in by)]
-    return Run(units, metrics, found.sort_values(list(dict.fromkeys(order)), ignore_index=True))
+    found = found.sort_values(list(dict.fromkeys(order)), ignore_index=True)
+    for metric in metrics:
+        if isinstance(metric, QuantileSums) and len(found):
+            found = metric.added_to(found)
+    return Run(units, metrics, found)
 
 
 def _label(found: pd.DataFrame, alias: str) -> pd.Series:
@@ -255,8 +264,20 @@ def _of_metric(
         covariates=(*measure.covariate_names, *marks.values()),
         cohorts=cohorts and cohorts.select(is_placed),
         as_of=windows.as_of(units, measure),
+        quantiles=_quantiles(sums, found[is_placed], units.schema.keys.segments),
         counted={name: count.set_axis(index) for name, count in counts.items()},
     )
+
+
+def _quantiles(
+    sums: MetricSums, found: pd.DataFrame, segments: Sequence[str]
+) -> dict[str, Quantiles]:
+    if not isinstance(sums, QuantileSums):
+        return {}
+    return {
+        by: Quantiles(sums.moments(found, by), sums.doubts(found, by), sums.curves(found, by))
+        for by in ("", *segments)
+    }
 
 
 def _as_read(units: Units, sums: MetricSums, found: pd.DataFrame) -> Metric:

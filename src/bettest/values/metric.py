@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, get_args
 
 from bettest.values.errors import BettestError, flag, fraction, one_of, positive
 from bettest.values.priors import PriorLike, as_prior
 from bettest.values.window import Window, as_window, days_in
-from bettest.values.words import stated
+from bettest.values.words import percentile, stated
 
 Role = Literal["goal", "guardrail", "watch"]
 Aggregate = Literal["any", "sum", "count", "mean", "max"]
@@ -41,6 +41,8 @@ class Metric:
         table: The table that holds the column, if several were given by name.
         per: The denominator of a ratio of sums: a column such as `"orders"`, a condition, or
             `"row"` for the number of each user's rows.
+        quantile: Compare this quantile, as 0.95, in place of the mean: over the rows with
+            `per="row"`, and otherwise over the users.
         window: For how long each user is followed, from their assignment: `"72h"`, `"14d"`, or a
             span such as `"7d..8d"`. Its end does not count. `"open"` counts every event so far.
         after: A condition that an earlier event must meet, for a step of a funnel. The rate is
@@ -73,6 +75,7 @@ class Metric:
     aggregate: Aggregate | None = None
     table: str | None = None
     per: str | None = None
+    quantile: float | None = None
     window: str | None = None
     after: str | None = None
     lookback: str | None = None
@@ -113,6 +116,9 @@ class Metric:
                     f"A cap at the {stated(self.cap)} quantile would flatten most values: did you "
                     f"mean {stated(1 - self.cap)}, which caps the top {stated(self.cap)}?"
                 )
+        if self.quantile is not None:
+            checked["quantile"] = fraction(self.quantile, "The quantile")
+            self._refuse_beside_a_quantile()
         if self.margin is not None:
             if self.role == "watch":
                 raise BettestError(
@@ -135,9 +141,21 @@ class Metric:
                 "and from each other."
             )
 
+    def _refuse_beside_a_quantile(self) -> None:
+        for name in ("cap", "covariates", "lookback"):
+            if getattr(self, name):
+                raise BettestError(f"A quantile takes no {name}: drop one of the two.")
+        if str(self.per or "row").casefold() != "row":
+            raise BettestError(
+                f"A quantile is over users, or over rows with per='row', and not per {self.per!r}."
+            )
+
     @property
     def label(self) -> str:
         """What results call the metric."""
+        if self.quantile is not None and not self.name:
+            where = f" where {self.where}" if self.where else ""
+            return f"{percentile(self.quantile)} of {self.column}{where}"
         per, where = self.per and f" per {self.per}", self.where and f" where {self.where}"
         what = f"rows of {self.table}" if self.column == "row" and self.table else self.column
         return self.name or f"{what}{per or ''}{where or ''}"
@@ -160,6 +178,10 @@ class Metric:
 
     @property
     def _figure(self) -> str:
+        if self.quantile is not None and not self.name:
+            if self.per:
+                return f"the {self.label}"
+            return f"the {percentile(self.quantile)} of {replace(self, quantile=None)._figure}"
         if self.name or self.per or self.aggregate is None:
             return self.label
         what, how = self.column, str(self.aggregate)
@@ -178,6 +200,7 @@ class Metric:
             "aggregate": self.aggregate,
             "table": self.table,
             "per": self.per,
+            "quantile": self.quantile,
             "window": self.window,
             "after": self.after,
             "lookback": self.lookback,

@@ -9,6 +9,9 @@ from bettest.values.errors import BettestError
 
 # An arm has no lift until this many of its users have completed the window, or all have.
 FEWEST_CLOSED = 100
+# The last part is measured on the closed windows alone. If all outcomes fell in it, those must be
+# expected to show this many, or its variance could be far too low.
+FEWEST_OUTCOMES = 20
 _DAYS_IN = {"min": 1 / 1440, "minute": 1 / 1440, "h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1}
 _DAYS_IN |= {"w": 7, "week": 7}
 _LONGEST = 3650  # days

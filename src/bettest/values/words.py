@@ -77,6 +77,17 @@ def stated(value: float, *, signed: bool = False) -> str:
     return f"{100 * value:{'+' if signed and value else ''},.6g}%"
 
 
+def percentile(level: float) -> str:
+    """As in "median", "95th percentile" and "99.9th percentile"."""
+    number = f"{100 * level:.6g}"
+    ending = (
+        "th"
+        if re.search(r"\.|1.$", number)
+        else {"1": "st", "2": "nd", "3": "rd"}.get(number[-1], "th")
+    )
+    return "median" if level == 0.5 else f"{number}{ending} percentile"
+
+
 def chance(probability: float) -> str:
     """A probability, never rounded to 0% or 100%."""
     if probability > 0.999:

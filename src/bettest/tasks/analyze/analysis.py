@@ -303,6 +303,11 @@ class Analysis(Result):
         return over_all_users(self.data, lift, self._observed[treatment][0])
 
     @property
+    def shown_arm(self) -> str:
+        """The treatment that the details are of: the candidate, or else that of its scorecard."""
+        return self.decision.names[self._shown_treatment + 1]
+
+    @property
     def _shown_treatment(self) -> int:
         chosen = self.segments_of_treatment
         return self.decision.candidate if chosen is None else chosen

@@ -46,7 +46,9 @@ def _users(data: Experiment) -> float:
 
 def _control_total(data: Experiment) -> np.float64:
     """The outcome that all the users would add up to under the control, or a ratio's numerator."""
-    if data.archive.is_ratio:
+    if data.archive.quantile_doubt is not None:
+        level = math.nan  # a quantile is no sum over users
+    elif data.archive.is_ratio:
         level = data.archive.arms.mean[0, 0]
     else:
         is_known = data.likelihood.informative.any()

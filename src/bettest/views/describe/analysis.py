@@ -87,6 +87,11 @@ def _analysis(result: Analysis) -> Document:
 def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
     """A section for each part that the analysis has."""
     sections = []
+    if isinstance(result.data, Experiment) and result.data.tails:
+        chart = Chart(
+            "The share of each arm beyond each value", lambda ax: plots.tails(result, ax=ax)
+        )
+        sections.append(Section("The tails", [chart]))
     if course and result.by_age:
         sections += as_sections(describe(result.by_age), *windows.charts_by_age(result))
     if result.sensitivity:
@@ -355,10 +360,16 @@ def totals(result: Analysis) -> Table:
     first, noun = ("Conversions", "rate") if result.kind == "conversions" else ("SD", "mean")
     if result.definition is not None and result.definition.per:
         noun = "ratio"
+    if result.definition is not None and result.definition.quantile:
+        noun = words.percentile(result.definition.quantile)
     posterior = f"Posterior {noun}" + ", adjusted" * _is_adjusted(result)
     is_unfinished = any(arm["visitors"] > arm.get("window_closed", math.inf) for arm in result.arms)
     seen = f"{noun.capitalize()} so far" if is_unfinished else f"Observed {noun}"
-    return Table(["Arm", "Visitors", first, seen, posterior], rows)
+    header = ["Arm", "Visitors", first, seen, posterior]
+    if result.definition is not None and result.definition.quantile:
+        # Its sd is that of a first-order value, which nobody would recognise.
+        header, *rows = ([*cells[:2], *cells[3:]] for cells in (header, *rows))
+    return Table(header, rows)
 
 
 @description.register
