@@ -26,9 +26,13 @@ def experiment(rng, lifts, visitors=VISITORS, rate=RATE, revenue=False, columns=
         kind, cells = "continuous", Moments.of_means(visitors, mean, sd)
     else:
         kind, cells = "conversions", Moments.of_counts(buyers, visitors)
+    return assembled(kind, cells, columns)
 
-    # Reading a table would take most of the time, so the totals are put together here.
-    count, (cell, arm) = round(len(lifts) ** (1 / columns)), np.divmod(np.arange(len(rates)), 2)
+
+def assembled(kind, cells, columns=1):
+    """From moments by (cell, arm), since reading a table would take most of the time."""
+    cell, arm = np.divmod(np.arange(len(cells.count)), 2)
+    count = round((len(cell) / 2) ** (1 / columns))
 
     def totals(segment, segments):
         arms = cells.pool(2 * segment + arm, 2 * segments)
@@ -88,6 +92,21 @@ def error_rates(name):
     print(f"{name:34}{tests:6}" + "".join(f"{count / tests:9.1%}" for count in counts), flush=True)
 
 
+def daily_looks(tests=150, days=14):
+    rng, counts = np.random.default_rng(0), np.zeros(2)
+    for _ in range(tests):
+        so_far = rng.binomial(2000, 0.1, (days, 6)).cumsum(axis=0)
+        looks = [
+            bt.analyze(
+                assembled("conversions", Moments.of_counts(hits, np.full(6, 2000 * day)))
+            ).segments
+            for day, hits in enumerate(so_far, 1)
+        ]
+        counts += [any(look.differing for look in looks), any(look.harmed for look in looks)]
+    differs, harmed = counts / tests
+    print(f"3 alike, on any of {days} days: differs {differs:.1%}, harmed {harmed:.1%} of {tests}")
+
+
 def pooled(data):
     return bt.analyze(data).segments.segments
 
@@ -133,6 +152,7 @@ def run():
     print(f"{'tests':>40}" + "".join(f"{head:>9}" for head in heads))
     for name in CASES:
         error_rates(name)
+    daily_looks()
     quality()
     speed()
 

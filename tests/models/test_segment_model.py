@@ -34,7 +34,9 @@ def test_nuts_agrees_with_the_quadrature(data):
         assert segment.lift_mean == pytest.approx(own.mean(), abs=0.15 * own.std())
         assert segment.prob_beats_control == pytest.approx((own > 0).mean(), abs=0.05)
         inside = (segment.lift_lower < own) & (own < segment.lift_upper)
-        assert inside.mean() == pytest.approx(0.95, abs=0.025)
+        # An interval that starts at -100% holds all the mass that is held there.
+        mass = 0.975 if segment.lift_lower == -1 else 0.95
+        assert inside.mean() == pytest.approx(mass, abs=0.025)
 
     pm.compute_log_likelihood(trace, model=model, progressbar=False)
     name = model.observed_RVs[1].name

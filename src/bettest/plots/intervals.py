@@ -13,7 +13,7 @@ from bettest.decision.verdicts import VERDICT_WORDS, central_lift
 from bettest.plots import style
 from bettest.plots.style import present, wrong_result
 from bettest.tasks.analyze.analysis import Analysis
-from bettest.tasks.analyze.segments import MOST_ROWS, Segment, Segments
+from bettest.tasks.analyze.segments import MOST_ROWS, Segment, Segments, lift_of_rest
 from bettest.tasks.scorecard import Scorecard
 from bettest.values import words
 from bettest.values.distribution import Array
@@ -292,7 +292,6 @@ def segments(
 def _as_rows(ax: Axes, own: Sequence[Segment]) -> None:
     places = np.arange(len(own), dtype=float)
     ax.axvline(0, color=style.INK, linewidth=1)
-    ax.axvline(own[0].typical_lift, color=style.GREY, linestyle="--", label="typical segment")
     _draw(ax, own, places, across=True)
     ax.set_yticks(places, list(style.distinct((segment.label for segment in own), 20).values()))
     ax.set_ylim(-0.6, len(own) - 0.4)
@@ -306,7 +305,6 @@ def _by_size(ax: Axes, own: Sequence[Segment]) -> None:
         ax.set_xscale("log")
         ax.set_xlim(visitors.min() / 1.5, visitors.max() * 3)
     ax.axhline(0, color=style.INK, linewidth=1)
-    ax.axhline(own[0].typical_lift, color=style.GREY, linestyle="--", label="typical segment")
     _draw(ax, own, visitors, across=False)
     for segment in own[:_MOST_LABELS]:
         if segment.differs or segment.harmed:
@@ -331,6 +329,9 @@ def _draw(ax: Axes, own: Sequence[Segment], places: Array, across: bool) -> None
             x, y = (lifts, at) if across else (at, lifts)
             ax.plot(x, y, marker, color=colour, label=label, zorder=zorder, **{"ms": size} | look)
 
+    if (rest := lift_of_rest(own)) is not None:
+        name = "average of the rest" if differs.any() else "average"
+        (ax.axvline if across else ax.axhline)(rest, color=style.GREY, linestyle="--", label=name)
     lines = ax.hlines if across else ax.vlines
     for chosen, marker, colour, label in (
         (~differs, "o", style.BLUE, "pooled, with 95% interval"),

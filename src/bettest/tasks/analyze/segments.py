@@ -220,12 +220,16 @@ def differing_lifts(column: Sequence[Segment]) -> str:
     named = [
         f"{one.shown_lift} in {words.quoted(one.label)}" for one in largest_first if one.differs
     ]
-    rest = [(one.lift_mean, one.visitors) for one in column if one.visitors and not one.differs]
-    if not rest:
-        return words.listed(named, MOST_NAMED)
-    lifts, visitors = np.array(rest).T
-    average = words.lift(np.average(lifts, weights=visitors))
-    return f"{words.listed(named, MOST_NAMED)}, against {average} in the rest"
+    rest = lift_of_rest(column)
+    against = "" if rest is None else f", against {words.lift(rest)} in the rest"
+    return words.listed(named, MOST_NAMED) + against
+
+
+def lift_of_rest(column: Sequence[Segment]) -> float | None:
+    """The average pooled lift over the visitors of the segments that do not differ, if any."""
+    rest = [one for one in column if not one.differs]
+    visitors = sum(one.visitors for one in rest)
+    return sum(one.lift_mean * one.visitors for one in rest) / visitors if visitors else None
 
 
 def _harmed(segments: Sequence[Segment]) -> tuple[Segment, ...]:

@@ -101,7 +101,7 @@ def _blocks(result: Segments, column: str) -> list[Block]:
     height = _CHART_MARGIN + _ROW_HEIGHT * len(rows) if len(rows) <= MOST_ROWS else _SCATTER_HEIGHT
     return [
         Chart(f"Observed and pooled lifts by {column}", draw, height),
-        Table([*header, "Note"], rows, terminal_rows=_TERMINAL_ROWS),
+        Table([*header, "Versus the rest"], rows, terminal_rows=_TERMINAL_ROWS),
     ]
 
 
