@@ -25,13 +25,15 @@ from .tasks.learn.impact import TotalImpact as TotalImpact
 from .tasks.learn.impact import total_impact as total_impact
 from .tasks.learn.learning import LearntPrior as LearntPrior
 from .tasks.learn.learning import learn_prior as learn_prior
+from .tasks.overview import Overview as Overview
+from .tasks.overview import overview as overview
 from .tasks.plan.planning import Plan as Plan
 from .tasks.plan.planning import plan as plan
 from .tasks.plan.power import Power as Power
 from .tasks.plan.power import power as power
 from .tasks.plan.sequential import SequentialPlan as SequentialPlan
 from .tasks.scorecard import Scorecard as Scorecard
-from .tasks.scorecard import scorecard as scorecard
+from .tasks.scoring import scorecard as scorecard
 from .values.distribution import Distribution as Distribution
 from .values.errors import BettestError as BettestError
 from .values.findings import Finding as Finding

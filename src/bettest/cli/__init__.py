@@ -7,6 +7,7 @@ interrupted. A subcommand may exit with a code of its own.
 import io
 import os
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from typing import NoReturn
 import click
 
 import bettest
+from bettest.cli.warehouse import without_secrets
 from bettest.values.errors import BettestError
 from bettest.values.words import printable
 
@@ -27,9 +29,11 @@ _MODULES = {
     "plan": "plan",
     "power": "plan",
     "analyze": "analyze",
+    "overview": "overview",
     "impact": "learn",
 }
-_BAD_INPUT, _INTERRUPTED = 2, 130
+# Python itself exits with 1 on a crash.
+BAD_INPUT, CHOSEN_VERDICT, _INTERRUPTED = 2, 3, 130
 
 
 class _Commands(click.Group):
@@ -104,6 +108,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail_to_write(error)
     except click.Abort:
         sys.exit(_INTERRUPTED)
+    except Exception:
+        # A driver's own error may quote the URL of a warehouse.
+        crash = traceback.format_exc()
+        if without_secrets(crash) == crash:
+            raise
+        sys.exit(without_secrets(crash))
     if code:
         sys.exit(code)
 
@@ -117,5 +127,5 @@ def _fail_to_write(error: OSError) -> NoReturn:
 
 def _fail(message: str) -> NoReturn:
     with suppress(OSError):
-        click.echo(f"bettest: error: {printable(message)}", err=True)
-    sys.exit(_BAD_INPUT)
+        click.echo(f"bettest: error: {printable(without_secrets(message))}", err=True)
+    sys.exit(BAD_INPUT)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import bettest
-from bettest.cli import options
+from bettest.cli import CHOSEN_VERDICT, options
 from bettest.cli.output import (
     Output,
     check_table_path,
@@ -18,6 +18,7 @@ from bettest.cli.output import (
     with_output,
     write_table,
 )
+from bettest.cli.warehouse import Warehouse
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.evidence.arms import LiftEstimate, Measurements
 from bettest.evidence.experiment import Data, Experiment
@@ -33,8 +34,6 @@ _FOR_ARCHIVES: dict[str, Any] = {
     "lower_is_better": False,
     "split": None,
 }
-# Python itself exits with 1 on a crash, and bad input exits with 2.
-_CHOSEN_VERDICT_EXIT = 3
 
 # A typed arm: 200/10000, new=230/10000 or mean+-sd/visitors.
 _NUMBER = r"[-+−]?(?:\.?\d[\d.,_]*(?:e[-+]?\d+)?|nan|inf)"
@@ -83,7 +82,7 @@ _NEARLY = re.compile(r"(.+=)?\d[\d.,%a-z]*/\d[\d.,]*[%a-z]?", re.IGNORECASE)
     "--fail-on",
     type=click.Choice(list(VERDICT_WORDS)),
     multiple=True,
-    help=f"Exit with {_CHOSEN_VERDICT_EXIT} on this verdict, for pipelines. Repeatable.",
+    help=f"Exit with {CHOSEN_VERDICT} on this verdict, for pipelines. Repeatable.",
 )
 @with_output
 def analyze(
@@ -132,7 +131,7 @@ def analyze(
         output.emit(result.in_full() if output.report and output.as_json else result)
         verdicts = [result.verdict]
     if any(verdict in fail_on for verdict in verdicts):
-        sys.exit(_CHOSEN_VERDICT_EXIT)
+        sys.exit(CHOSEN_VERDICT)
 
 
 def _refuse_unknown_options(sources: tuple[str, ...]) -> None:
@@ -218,7 +217,7 @@ def _scorecard(
     lower: Sequence[str] = (),
 ) -> "bettest.Scorecard":
     """Score the goals of --metric and the guardrails, or else the metrics of the protocol."""
-    from bettest.tasks.scorecard import scorecard_of
+    from bettest.tasks.scoring import scorecard_of
     from bettest.values.protocol import load_protocol
 
     # A protocol may name its own tables.
@@ -242,8 +241,12 @@ def _scorecard(
     for name in lower:
         one_of(name, "metric for --lower", [metric.column for metric in metrics])
     metrics = [replace(metric, lower_is_better=metric.column in lower) for metric in metrics]
-    agreed = None if protocol is None else load_protocol(protocol)
-    return scorecard_of(source, metrics, agreed, keywords)
+    if protocol is None:
+        return scorecard_of(source, metrics, None, keywords)
+    warehouse = Warehouse()
+    keywords["assignments"] = warehouse.source(keywords.get("assignments"))
+    agreed = load_protocol(protocol, warehouse.table)
+    return scorecard_of(warehouse.source(source), metrics, agreed, keywords)
 
 
 def _with_margins(metrics: Sequence[Metric], texts: Sequence[str]) -> list[Metric]:

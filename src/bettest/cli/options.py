@@ -76,8 +76,8 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def declared(*names: str) -> Decorator:
-    """The flags for these options of an analysis."""
-    return together(*(_click_option(name, _ANALYSIS[name]) for name in names))
+    """The flags for these options of an analysis, or of reading a table."""
+    return together(*(_click_option(name, (_READING | _ANALYSIS)[name]) for name in names))
 
 
 def all_of(group: type) -> Decorator:

@@ -9,6 +9,7 @@ import click
 import bettest
 from bettest.cli import options
 from bettest.cli.output import Output, with_output
+from bettest.cli.warehouse import Warehouse
 from bettest.tasks.plan.figures import ProtocolOptions
 from bettest.tasks.plan.protocol_file import existing_protocol
 from bettest.tasks.plan.setting import PlanOptions
@@ -66,7 +67,9 @@ def plan(output: Output, saved: str | None, **arguments: Any) -> None:
     """
     given = options.given(arguments)
     if "past" in given:
-        given["past"] = _tables(given["past"])
+        warehouse = Warehouse()
+        given["past"] = _tables(given["past"], warehouse)
+        given["assignments"] = warehouse.source(given.get("assignments"))
     if saved is None:
         output.emit(bettest.plan(**given))
         return
@@ -83,14 +86,14 @@ def plan(output: Output, saved: str | None, **arguments: Any) -> None:
     output.emit(result, saved=saved)
 
 
-def _tables(texts: tuple[str, ...]) -> list[str] | dict[str, list[str]]:
+def _tables(texts: tuple[str, ...], warehouse: Warehouse) -> object:
     """The files of one table, or of several if each is written NAME=FILE."""
     if not all(re.match(r"[\w -]+=", text) and not Path(text).exists() for text in texts):
-        return list(texts)
+        return warehouse.source(list(texts))
     tables: dict[str, list[str]] = {}
     for name, _, path in (text.partition("=") for text in texts):
         tables.setdefault(name, []).append(path)
-    return tables
+    return {name: warehouse.source(paths) for name, paths in tables.items()}
 
 
 @click.command("power")

@@ -1,12 +1,11 @@
-"""`scorecard` and its result: read the data once, analyze each metric, and give one verdict."""
+"""A scorecard: one verdict over the analyses of several metrics, at one look or under a policy."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeGuard, Unpack, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from bettest.decision.case import Case
 from bettest.decision.findings import STRICTER_BOUND
 from bettest.decision.multiplicity import ONE_COMPARISON, Multiplicity
 from bettest.decision.review import Review
-from bettest.decision.scorecards import Outcome, multiplicity_of, prior_of
+from bettest.decision.scorecards import Outcome, multiplicity_of
 from bettest.decision.verdicts import KEEP_CONTROL, UNDECIDED, VERDICTS, Verdict, best_of, merits
 from bettest.evidence.experiment import Experiment
 from bettest.lookahead.following import Judged, PolicyStatus, follow
@@ -24,24 +23,16 @@ from bettest.lookahead.stopped_arms import (
     short_of_visitors,
     split_after_drops,
 )
-from bettest.readers.options import ReadOptions, Source
-from bettest.tasks.analyze.analysis import Analysis, analyze
+from bettest.tasks.analyze.analysis import Analysis
 from bettest.tasks.result import Result
 from bettest.values import words
 from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, one_of
-from bettest.values.files import FilePath
 from bettest.values.findings import Finding
-from bettest.values.metric import Metric, MetricLike, Role, as_metric
-from bettest.values.options import AnalysisOptions
+from bettest.values.metric import Metric, Role
 from bettest.values.policy import StoppingPolicy
-from bettest.values.priors import DEFAULT_PRIOR, PriorLike, as_prior
-from bettest.values.protocol import Protocol, load_protocol
-from bettest.values.rules import as_rule
-from bettest.values.split import SplitLike, split_weights
-from bettest.values.window import Window, as_window
-
-MAX_METRICS = 100
+from bettest.values.protocol import check_metric_names
+from bettest.values.window import Window
 
 Status = Literal["wins", "loses", "holds", "breached", "undecided", "withheld"]
 ScorecardVerdict = Literal[Verdict, "continue"]
@@ -332,7 +323,8 @@ class Scorecard(Result):
         }
 
 
-def _with_one_look(analyses: Sequence[Analysis]) -> Scorecard:
+def with_one_look(analyses: Sequence[Analysis]) -> Scorecard:
+    """Judge a test that is read once, with a budget for luck over its guardrails."""
     lines = _checked(analyses)
     among = multiplicity_of([line.role for line in lines], len(lines[0].analysis.problems))
     return Scorecard(
@@ -409,7 +401,7 @@ def _followed(lines: Sequence[Line], policy: StoppingPolicy) -> int:
                 "looks would favour a change that only hurries people. Give a window that ends, "
                 "such as 14d."
             )
-    if policy.window and _comparable("window", line.window) != policy.window[:2]:
+    if policy.window and (line.window and line.window[:2]) != policy.window[:2]:
         raise BettestError(
             f"The stopping policy was planned with window = {policy.window}, but {line.name!r} has "
             f"{line.window or 'none'}. Read a table of users or events with that window, or plan "
@@ -418,287 +410,9 @@ def _followed(lines: Sequence[Line], policy: StoppingPolicy) -> int:
     return place
 
 
-class ScorecardOptions(ReadOptions, AnalysisOptions, total=False):
-    """The keywords of `read_experiment` and of `analyze`, which are a protocol's keys too."""
-
-
-def scorecard(
-    source: Source,
-    metrics: FilePath | Sequence[MetricLike | Analysis] | None = None,
-    prior: PriorLike = None,
-    **options: Unpack[ScorecardOptions],
-) -> Scorecard:
-    """Give one verdict over the goals and guardrails of an experiment.
-
-    An arm ships when it wins every goal and every guardrail holds. The control is kept when a
-    guardrail is breached, or when a goal loses and none wins. Otherwise the scorecard is
-    undecided, and says what it is waiting for.
-
-    Args:
-        source: A table or files, as `read_experiment` takes them, which are read once; or
-            several tables of events by name. For one metric it may be arms by name, as `analyze`
-            takes them. It is `None` if a protocol names the tables, or if every metric is an
-            analysis already.
-        metrics: The path of a protocol, or a list. Each entry is a `Metric`, the name of a goal,
-            or what `analyze` returned, as for a model of your own. If left out, each metric of a
-            table of totals with a metric column is a goal.
-        prior: The prior of each goal and watched metric that has none of its own. A guardrail
-            with none gets a wide one, `StudentT(3, 0, 0.3)`.
-        **options: Those of `read_experiment` and `analyze`. They add to a protocol's, and may
-            not contradict them. `lower_is_better` applies to the goals.
-
-    Returns:
-        The verdict, the candidate arm, and each metric's status and analysis.
-
-    Examples:
-        >>> import bettest as bt
-        >>> revenue = bt.Metric("revenue", role="guardrail", margin=0.05)
-        >>> card = bt.scorecard("examples/users.csv", ["converted", revenue])
-        >>> card.verdict, card.waiting_for
-        ('undecided', ('converted', 'revenue'))
-    """
-    if isinstance(metrics, str | PathLike):
-        return scorecard_of(source, (), load_protocol(metrics), {"prior": prior, **options})
-    if not isinstance(metrics, Sequence | None):
-        raise BettestError(f"Give the metrics in a list, or a protocol's path, not {metrics!r}.")
-    return scorecard_of(source, metrics or (), None, {"prior": prior, **options})
-
-
-def scorecard_of(
-    source: Source,
-    entries: Sequence[MetricLike | Analysis],
-    protocol: Protocol | None,
-    options: Mapping[str, Any],
-) -> Scorecard:
-    """`scorecard`, where a protocol that lists no metrics may be given some."""
-    given = {name: value for name, value in options.items() if value is not None}
-    _check_names(given, "argument", "metrics")
-    if protocol is not None:
-        if protocol.metrics and (entries or given.get("lower_is_better")):
-            raise BettestError("The protocol lists its metrics and their directions: add none.")
-        given = _with_protocol(protocol, given)
-        source = _with_tables(protocol, source, given)
-        if policy := protocol.policy:
-            planned = ["rule", "split", *([] if protocol.metrics else ["prior", "lower_is_better"])]
-            given = {name: getattr(policy, name) for name in planned} | given
-            if policy.window and not (protocol.metrics or _are_totals(source)):
-                given.setdefault("window", str(policy.window))
-        if protocol.metrics:
-            entries = protocol.metrics
-            given.pop("lower_is_better", None)
-
-    listed = [one if isinstance(one, Analysis) else as_metric(one) for one in entries]
-    analyses = _analyses(source, listed, given, protocol)
-    if protocol is None or protocol.policy is None:
-        card = _with_one_look(analyses)
-    else:
-        card = under_policy(analyses, protocol.policy)
-    inputs = [path for analysis in analyses for path in analysis.inputs]
-    return replace(
-        card,
-        metrics=tuple(line.showing(card.treatment, len(analyses)) for line in card.metrics),
-        inputs=tuple(inputs) if protocol is None else (protocol.path, *inputs),
-    )
-
-
-def _check_names(options: Mapping[str, Any], what: str, *also: str) -> None:
-    for name in options:
-        one_of(name, what, ["prior", *ScorecardOptions.__annotations__, *also])
-
-
-def _with_protocol(protocol: Protocol, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The protocol's options and the caller's together."""
-    try:
-        _check_names(protocol.options, "key", "metric", "sequential", "tables")
-    except BettestError as error:
-        raise BettestError(f"In the protocol {protocol.path.name}: {error}") from None
-    merged = {**protocol.options, **given}
-    for name in given.keys() & protocol.options.keys():
-        written, passed = protocol.options[name], given[name]
-        if name in ("where", "segments"):
-            merged[name] = list(dict.fromkeys([*_as_list(written), *_as_list(passed)]))
-        elif _comparable(name, written) != _comparable(name, passed):
-            raise BettestError(
-                f"The protocol sets {name} to {written}, and {passed} was given too. A protocol "
-                "is the analysis as it was agreed: change it there, or drop the option."
-            )
-    return merged
-
-
-def _with_tables(protocol: Protocol, source: Source, options: Mapping[str, Any]) -> Source:
-    """The protocol's tables. One that the caller gives takes the place of that of its name."""
-    tables: dict[str, Source] = dict(protocol.tables)
-    if "assignments" in options:
-        tables.pop("assignments", None)
-    if not tables or _are_totals(source):
-        return source
-    if source is None or isinstance(source, Mapping):
-        return tables | dict(source or {})
-    events = [name for name in tables if name != "assignments"] or ["events"]
-    if len(events) > 1:
-        raise BettestError(
-            f"The protocol names its tables ({', '.join(events)}): give none, or give them by name."
-        )
-    return tables | {events[0]: source}
-
-
-def _are_totals(source: Source) -> TypeGuard[Mapping[Any, Any]]:
-    """Whether the source holds arms by name, and not tables or lists of files."""
-    return isinstance(source, Mapping) and all(
-        isinstance(arm, tuple | list | np.ndarray)
-        and not any(isinstance(part, str | PathLike) for part in arm)
-        for arm in source.values()
-    )
-
-
-def _as_list(value: Any) -> list[str]:
-    if isinstance(value, Mapping):
-        return [f"{column}={wanted}" for column, wanted in value.items()]
-    return [value] if isinstance(value, str) else list(value)
-
-
-def _comparable(name: str, value: Any) -> object:
-    if name == "prior":
-        return as_prior(value)
-    if name == "rule":
-        return as_rule(value)
-    if name == "window":
-        window = as_window(value)
-        return window and window[:2]
-    if name == "split":
-        return split_weights(value)
-    return value if isinstance(value, int | float) else str(value)
-
-
-def _analyses(
-    source: Source,
-    entries: Sequence[Metric | Analysis],
-    options: Mapping[str, Any],
-    protocol: Protocol | None,
-) -> list[Analysis]:
-    if len(entries) > MAX_METRICS:
-        raise BettestError(f"There are {len(entries):,} metrics, past the limit of {MAX_METRICS}.")
-    metrics = [entry for entry in entries if isinstance(entry, Metric)]
-    entries = [_in_its_role(one) if isinstance(one, Analysis) else one for one in entries]
-    ready = [entry for entry in entries if isinstance(entry, Analysis)]
-    if ready and not metrics:
-        if source is not None or options:
-            raise BettestError("Every metric is analyzed already: give no source and no options.")
-        return ready
-
-    reading = {name: options[name] for name in options if name in ReadOptions.__annotations__}
-    analysis = {name: options[name] for name in options if name in AnalysisOptions.__annotations__}
-    done = []
-    for place, data in enumerate(_read(source, metrics, reading)):
-        own = dict(analysis)
-        if protocol is not None and (policy := protocol.policy):
-            own["split"] = _split_under(policy, len(data), own["split"])
-            if policy.margin and not (place or protocol.metrics):
-                data = _with_margin(data, policy.margin)
-        if data.metric is not None and data.metric.role != "goal":
-            own.pop("lower_is_better", None)
-        done.append(
-            analyze(
-                replace(data, may_wait=True), prior_of(data.metric, options.get("prior")), **own
-            )
-        )
-    if not entries:
-        return done
-    return [entry if isinstance(entry, Analysis) else done.pop(0) for entry in entries]
-
-
-def _in_its_role(analysis: Analysis) -> Analysis:
-    """The analysis of a guardrail under the guardrail's prior. A model's draws have their own."""
-    metric = analysis.definition
-    if metric is None or metric.role != "guardrail" or analysis.prior is None:
-        return analysis
-    prior = as_prior(prior_of(metric, None))
-    if analysis.prior == prior:
-        return analysis
-    if analysis.prior != DEFAULT_PRIOR:
-        raise BettestError(
-            f"The guardrail {metric.label!r} was analyzed under a prior that is not its own, which "
-            "may hide harm. Give analyze no prior, or state this one as Metric(prior=...)."
-        )
-    decision = analysis.decision.under(prior)
-    return Analysis(decision, analysis.split, analysis.summaries, metric, analysis.inputs)
-
-
-def _split_under(policy: StoppingPolicy, arms: int, split: SplitLike) -> SplitLike:
-    """The split to test. Data may leave out dropped arms, if the others need no telling apart."""
-    if arms == policy.arms:
-        return split
-    if arms < policy.arms and len(set(policy.split)) == 1:
-        return None if split_weights(split) else split
-    raise BettestError(
-        f"The stopping policy is for {policy.arms} arms, and these data have {arms}. Give the arms "
-        f"that it was planned for, as with --where, or plan again with --arms {arms}."
-    )
-
-
-def _with_margin(data: Experiment, margin: float) -> Experiment:
-    """The data with the policy's margin, unless their metric has one of its own."""
-    unnamed = Metric("conversion" if data.kind == "conversions" else "the metric")
-    metric = data.metric or unnamed
-    metric = replace(metric, margin=metric.margin or margin)
-    return replace(data, archive=replace(data.archive, metric=metric))
-
-
-def _read(source: Source, metrics: list[Metric], options: Mapping[str, Any]) -> list[Experiment]:
-    if source is None:
-        raise BettestError(
-            "There are no data: give a table, or name it under [tables] in a protocol."
-        )
-    if not _are_totals(source):
-        from bettest.readers.experiment import read_experiments
-
-        return read_experiments(source, metrics, **options)
-    # A protocol may name the columns of a table that these totals came from, but not filter them.
-    for name in ("where", "segments", "assignments", "aggregate", "as_of", "trigger"):
-        if name in options:
-            raise BettestError(f"{name} needs a table, and these are arms' totals: give the table.")
-    data = source
-    if not isinstance(data, Experiment):
-        data = Experiment.of_arms(source, options.get("control"))
-    elif (control := options.get("control")) and data.names[0] not in (str(control), "control"):
-        raise BettestError(
-            f"The control is set to {control!r}, but that of these arms is {data.names[0]!r}: "
-            f"name the arms, as {control}=200/10000."
-        )
-    asked = metrics[0] if metrics else None
-    window = as_window((asked and asked.window) or options.get("window"))
-    read_with = data.metric and data.metric.span
-    if window and not window.is_open and _comparable("window", read_with) != window[:2]:
-        raise BettestError(
-            f"The window {window} needs to know when users joined, which arms' totals do not say: "
-            "give the table that they came from."
-        )
-    # The reader fills in the aggregate that a column's name stands for, and the options' window.
-    as_read = (
-        asked
-        and data.metric
-        and replace(
-            asked,
-            aggregate=asked.aggregate or data.metric.aggregate,
-            window=asked.window or data.metric.window,
-        )
-    )
-    if asked is None or (len(metrics) == 1 and data.metric and as_read == data.metric):
-        return [data]
-    needs = (asked.per, asked.covariates, asked.cap, asked.where, asked.after, asked.lookback)
-    if len(metrics) > 1 or data.metric or any(needs):
-        raise BettestError(
-            "These arms hold the plain totals of one metric, and the scorecard needs more: give "
-            "the table that they came from."
-        )
-    return [replace(data, archive=replace(data.archive, metric=asked))]
-
-
 def _checked(analyses: Sequence[Analysis]) -> tuple[Line, ...]:
     lines = tuple(map(Line, analyses))
-    names = [line.name for line in lines]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise BettestError(f"Two metrics are called {repeated[0]!r}: give one of them a name.")
+    check_metric_names([line.name for line in lines])
     if not any(line.role == "goal" or line.margin is not None for line in lines):
         raise BettestError(
             "Nothing here could show that an arm should ship: add a goal, or give a guardrail a "

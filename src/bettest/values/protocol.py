@@ -1,12 +1,12 @@
 """Protocols: an analysis written down before the test, as a TOML file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bettest.values.errors import BettestError, one_of
-from bettest.values.files import FilePath, expanded, load_toml
+from bettest.values.files import FilePath, expanded, load_toml, same_file
 from bettest.values.frozen import FrozenMapping
 from bettest.values.metric import Metric
 from bettest.values.options import AnalysisOptions, Option, options_of
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 MAX_METRICS = 100
 NAMED_PRIORS = ("flat", "default")  # any other text is a path
+# The keys to which a protocol, or its caller, adds. Any other has one value.
+ADDITIVE = ("where", "segments")
 # What a metric's table may say for a plan, under the names of its options. Analyses ignore them.
 FIGURES = {
     "baseline": Option("The control's rate.", "proportion"),
@@ -36,26 +38,45 @@ _DECLARED = options_of(AnalysisOptions) | {
 }
 
 
+# The table of a warehouse that a text names, or `None` if the text is a path.
+FindTable = Callable[[str], object]
+
+
+class Origin(NamedTuple):
+    """The file in which a metric is written, and the keys that it has there."""
+
+    file: Path
+    keys: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False)
 class Protocol:
     """A protocol as it was read.
 
     Attributes:
-        path: Its file.
+        files: Its file, and then those that it extends.
         metrics: The `[[metric]]` tables.
+        origins: Where each of them is written.
         figures: What each of them says for a plan.
         policy: The `[sequential]` table, if there is one.
-        tables: The `[tables]` table: the files of each table of events, and of the assignments.
+        tables: The `[tables]` table: the files of each table of events and of the assignments,
+            or their tables in a warehouse.
         options: The other keys, with priors built and paths taken from the protocol's folder.
             The task that uses them checks their names and values.
     """
 
-    path: Path
+    files: tuple[Path, ...]
     metrics: tuple[Metric, ...]
+    origins: tuple[Origin, ...]
     figures: tuple[Mapping[str, Any], ...]
     policy: "StoppingPolicy | None"
-    tables: Mapping[str, list[Path]]
+    tables: Mapping[str, object]
     options: Mapping[str, Any]
+
+    @property
+    def path(self) -> Path:
+        """Its own file."""
+        return self.files[0]
 
     @property
     def prior(self) -> PriorLike:
@@ -81,51 +102,125 @@ def check_metric_names(names: Sequence[str]) -> None:
         raise BettestError(f"Two metrics are called {repeated[0]!r}: give one of them a name.")
 
 
-def load_protocol(path: FilePath) -> Protocol:
-    """Read a protocol file."""
+def load_protocol(path: FilePath, find_table: FindTable | None = None) -> Protocol:
+    """Read a protocol file, after any that it extends."""
+    return _with_defaults(_load(path, find_table, ()))
+
+
+def _load(path: FilePath, find_table: FindTable | None, extending: tuple[Path, ...]) -> Protocol:
+    """A protocol as it is written. `extending` are the files that led to it."""
     file = expanded(path).absolute()
-    return load_toml(path, "protocol", lambda layout: _protocol(file, layout))
+    chain = (*extending, file)
+    if any(same_file(file, earlier) for earlier in extending):
+        cycle = " extends ".join(one.name for one in chain)
+        raise BettestError(f"extends goes round in a cycle: {cycle}. Remove one of those keys.")
+
+    def build(layout: dict[str, Any]) -> Protocol:
+        if (version := layout.pop("format", FORMAT)) != FORMAT:
+            raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
+        if (kind := layout.pop("kind", "protocol")) != "protocol":
+            raise BettestError(f"its kind is {kind!r}, not 'protocol'. Is it a prior file?")
+        if all(value in ([], {}) for value in layout.values()):
+            raise BettestError(
+                "there is nothing: list a metric, as [[metric]] with column = '...'."
+            )
+        shared = layout.pop("extends", None)
+        own = _protocol(file, layout, find_table)
+        if shared is None:
+            return own
+        if not (isinstance(shared, str) and shared):
+            raise BettestError(f"extends takes the path of one protocol, not {shared!r:.60}.")
+        return _extended(_load(file.parent / expanded(shared), find_table, chain), own)
+
+    return load_toml(path, "protocol", build)
 
 
-def _protocol(file: Path, layout: dict[str, Any]) -> Protocol:
-    if (version := layout.pop("format", FORMAT)) != FORMAT:
-        raise BettestError(f"its format is {version!r}, and this bettest reads {FORMAT}.")
-    if (kind := layout.pop("kind", "protocol")) != "protocol":
-        raise BettestError(f"its kind is {kind!r}, not 'protocol'. Is it a prior file?")
-    if all(value in ([], {}) for value in layout.values()):
-        raise BettestError("there is nothing: list a metric, as [[metric]] with column = '...'.")
-    files = _files(layout.pop("tables", {}), file.parent)
-    tables = _listed(layout.pop("metric", []))
-    tables = [table if isinstance(table, dict) else {"column": table} for table in tables]
-    metrics = [_metric(table, file.parent) for table in tables]
+def _protocol(file: Path, layout: dict[str, Any], find_table: FindTable | None) -> Protocol:
+    """What one file says, with paths taken from its folder."""
+    tables = _tables(layout, file.parent, find_table)
+    written = _listed(layout.pop("metric", []))
+    written = [table if isinstance(table, dict) else {"column": table} for table in written]
+    metrics = tuple(_metric(table, file.parent) for table in written)
+    origins = tuple(Origin(file, frozenset(table)) for table in written)
     policy = None
     if "sequential" in layout:
         from bettest.values.policy import StoppingPolicy
 
         policy = StoppingPolicy.from_dict(layout.pop("sequential"))
+    options = FrozenMapping(_values(layout, file.parent))
+    figures = tuple(map(_figures, written))
+    return Protocol((file,), metrics, origins, figures, policy, tables, options)
 
-    # A goal that states no direction or prior takes those at the top, or else its policy's.
+
+def _extended(shared: Protocol, own: Protocol) -> Protocol:
+    """The shared metrics come first. A key or a table of the protocol's own replaces theirs."""
+    names = {metric.label for metric in own.metrics}
+    for metric, origin in zip(shared.metrics, shared.origins, strict=True):
+        if metric.label in names:
+            raise BettestError(
+                f"two metrics are called {metric.label!r}, one here and one in {origin.file.name}: "
+                "remove one of them, or give it another name."
+            )
+    options = {**shared.options, **own.options}
+    for key in ADDITIVE:
+        if key in shared.options and key in own.options:
+            options[key] = added(shared.options[key], own.options[key])
+    return Protocol(
+        own.files + shared.files,
+        shared.metrics + own.metrics,
+        shared.origins + own.origins,
+        shared.figures + own.figures,
+        own.policy or shared.policy,
+        FrozenMapping({**shared.tables, **own.tables}),
+        FrozenMapping(options),
+    )
+
+
+def added(*values: Any) -> list[str]:
+    """Several values of a key that is `ADDITIVE`, as one."""
+    texts: list[str] = []
+    for value in values:
+        if isinstance(value, Mapping):
+            texts += [f"{column}={wanted}" for column, wanted in value.items()]
+        else:
+            texts += [value] if isinstance(value, str) else value
+    return list(dict.fromkeys(texts))
+
+
+def _with_defaults(protocol: Protocol) -> Protocol:
+    """A goal that states no direction or prior takes those at the top, or else its policy's."""
+    metrics, policy, options = list(protocol.metrics), protocol.policy, protocol.options
     goals = [place for place, metric in enumerate(metrics) if metric.role == "goal"]
     for place in goals:
-        defaults = {"lower_is_better": layout.get("lower_is_better", False)}
+        defaults = {"lower_is_better": options.get("lower_is_better", False)}
         if policy and (policy.goal or metrics[goals[0]].label) == metrics[place].label:
-            defaults["lower_is_better"] = layout.get("lower_is_better", policy.lower_is_better)
-            defaults["prior"] = None if "prior" in layout else policy.prior
-        unstated = {key: value for key, value in defaults.items() if key not in tables[place]}
+            defaults["lower_is_better"] = options.get("lower_is_better", policy.lower_is_better)
+            defaults["prior"] = None if "prior" in options else policy.prior
+        stated = protocol.origins[place].keys
+        unstated = {key: value for key, value in defaults.items() if key not in stated}
         metrics[place] = replace(metrics[place], **unstated)
-    options = FrozenMapping(_values(layout, file.parent))
-    return Protocol(file, tuple(metrics), tuple(map(_figures, tables)), policy, files, options)
+    return replace(protocol, metrics=tuple(metrics))
 
 
-def _files(tables: object, folder: Path) -> Mapping[str, list[Path]]:
+def _tables(
+    layout: dict[str, Any], folder: Path, find_table: FindTable | None
+) -> Mapping[str, object]:
+    """Take the tables out of a layout. The assignments may also be a key at the top."""
+    tables = layout.pop("tables", {})
     if not (isinstance(tables, dict) and all(map(_is_texts, tables.values()))):
         raise BettestError(
             '[tables] takes a path or a list of paths for each name, as log = "a.csv".'
         )
-    return FrozenMapping(
-        (name, [folder / expanded(path) for path in _listed(paths)])
-        for name, paths in tables.items()
-    )
+    if "assignments" in layout:
+        tables["assignments"] = value = layout.pop("assignments")
+        if not _is_texts(value):
+            raise BettestError(f"assignments takes a path or a list of paths, not {value!r:.60}.")
+
+    def table(texts: list[str]) -> object:
+        found = find_table(texts[0]) if find_table and len(texts) == 1 else None
+        return [folder / expanded(path) for path in texts] if found is None else found
+
+    return FrozenMapping((name, table(_listed(texts))) for name, texts in tables.items())
 
 
 def _metric(table: Mapping[str, Any], folder: Path) -> Metric:
@@ -164,12 +259,8 @@ def _values(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             raise BettestError(
                 f"where takes a condition, a list of them or values by column, not {value!r:.60}."
             )
-        elif key == "assignments" and not _is_texts(value):
-            raise BettestError(f"assignments takes a path or a list of paths, not {value!r:.60}.")
         elif key == "prior" and isinstance(value, dict):
             values[key] = prior_from_dict(value)
-        elif (
-            key in ("prior", "assignments") and isinstance(value, str) and value not in NAMED_PRIORS
-        ):
+        elif key == "prior" and isinstance(value, str) and value not in NAMED_PRIORS:
             values[key] = folder / expanded(value)
     return values

@@ -86,9 +86,37 @@ class Chart:
     height: float = 3.6  # inches, beside a width of 6.4
 
 
-# A bare string is a paragraph.
-Block = str | Facts | Table | Bullets | Notice | Code | Chart
 Tone = Literal["good", "bad", "neutral", "warning"]
+
+
+class Interval(NamedTuple):
+    """One lift on a card. The bar's places run from 0 to 100, with no change at 50."""
+
+    name: str
+    detail: str
+    lift: str
+    ends: str
+    status: str
+    tone: Tone
+    bar: tuple[float, float, float] | None  # the lower end, the lift and the upper end
+    margin: float | None
+
+
+@dataclass(frozen=True)
+class Card:
+    """One of many results in brief. A report links to its `page`, which it writes too."""
+
+    name: str
+    badge: str
+    detail: str
+    text: str
+    intervals: Sequence[Interval]
+    tone: Tone
+    page: Callable[[], "Document"]
+
+
+# A bare string is a paragraph.
+Block = str | Facts | Table | Bullets | Notice | Code | Chart | Card
 
 
 @dataclass(frozen=True)
@@ -110,9 +138,12 @@ class Document:
     tone: Tone = "neutral"
 
     @property
+    def blocks(self) -> list[Block]:
+        return [*self.lead, *(block for section in self.sections for block in section.blocks)]
+
+    @property
     def charts(self) -> list[Chart]:
-        blocks = [*self.lead, *(block for section in self.sections for block in section.blocks)]
-        return [block for block in blocks if isinstance(block, Chart)]
+        return [block for block in self.blocks if isinstance(block, Chart)]
 
 
 def lift_cells(figures: Mapping[str, float]) -> list[str]:

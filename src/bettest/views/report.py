@@ -1,18 +1,21 @@
 """A document as HTML: a fragment for a notebook, or a self-contained report."""
 
 import base64
+import os
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError
-from bettest.values.files import FilePath, refuse_overwrite, replacing
+from bettest.values.files import FilePath, expanded, refuse_overwrite, replacing
+from bettest.values.progress import track
 from bettest.values.version import VERSION
 from bettest.values.words import printable
 from bettest.views.describe import as_result, describe
-from bettest.views.document import Chart, Document
+from bettest.views.document import Card, Chart, Document
 
 _OTHER_FORMATS = {".pdf", ".png", ".svg", ".md", ".json", ".csv", ".docx", ".pptx", ".xlsx"}
 
@@ -22,6 +25,8 @@ def write_report(result: Result, path: FilePath, *, command: str | None = None) 
 
     A failed write leaves an earlier report as it was, and a file that the result was read from is
     never overwritten. It changes none of matplotlib's settings, and may be called from threads.
+
+    An overview links to a page for each test. For `index.html`, they go in `index_files/`.
 
     Args:
         result: What `analyze`, `scorecard`, `check`, `plan`, `learn_prior` or another task gave.
@@ -42,10 +47,24 @@ def write_report(result: Result, path: FilePath, *, command: str | None = None) 
         True
     """
     refuse_overwrite(path, as_result(result).inputs)
+    check_report_path(path)
+    document, file = describe(result.in_full()), expanded(path)
+    folder = file.parent / f"{file.stem}_files"
+    # The page itself is replaced last, so that its links always lead somewhere.
+    with replacing(path) as scratch:
+        cards = [block for block in document.blocks if isinstance(block, Card)]
+        for card in track(cards, "Writing each test's page"):
+            folder.mkdir(exist_ok=True)
+            with replacing(folder / f"{card.name}.html") as page:
+                back = f"../{_in_a_link(file.name)}"
+                page.write_text(whole_page(card.page(), command, back=back), encoding="utf-8")
+        scratch.write_text(whole_page(document, command, folder=folder.name), encoding="utf-8")
+
+
+def check_report_path(path: FilePath) -> None:
+    """Refuse the name of another format."""
     if Path(path).suffix.lower() in _OTHER_FORMATS:
         raise BettestError(f"A report is HTML, not {Path(path).suffix}: end its name in .html.")
-    with replacing(path) as scratch:
-        scratch.write_text(whole_page(describe(result.in_full()), command), encoding="utf-8")
 
 
 def fragment(document: Document) -> str:
@@ -53,10 +72,19 @@ def fragment(document: Document) -> str:
     return templates().get_template("fragment.html").render(document=document)
 
 
-def whole_page(document: Document, command: str | None) -> str:
-    """With every chart and style inside it. `command` is shown at the foot."""
+def whole_page(document: Document, command: str | None, folder: str = "", back: str = "") -> str:
+    """With every chart and style inside it.
+
+    `command` is shown at the foot. Cards link to pages in `folder`, which link `back`.
+    """
     template = templates().get_template("report.html")
-    return template.render(document=document, command=command, version=VERSION)
+    return template.render(
+        document=document, command=command, version=VERSION, folder=folder, back=back
+    )
+
+
+def _in_a_link(name: str) -> str:
+    return quote(os.fsencode(name), safe="")
 
 
 def _image(chart: Chart) -> str:
@@ -77,6 +105,7 @@ def templates() -> jinja2.Environment:
     )
     environment.filters |= {
         "image": _image,
+        "in_a_link": _in_a_link,
         "kind": lambda block: type(block).__name__,
         "text": printable,
     }

@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from bettest.values.words import printable
-from bettest.views.document import Block, Bullets, Chart, Code, Document, Facts, Notice, Table
+from bettest.views.document import Block, Bullets, Card, Chart, Code, Document, Facts, Notice, Table
 
 _PIPE_WIDTH = 100  # where there is no terminal to ask
 _WIDEST = 120  # longer lines are hard to read
@@ -38,11 +38,22 @@ def _block(block: Block) -> str:
             return _hanging([("-", item) for item in items], gap=1)
         case Notice(text):
             return _hanging([("!", text)], gap=1)
+        case Card():
+            return _card(block)
         case Table():
             shown, more = block.abridged()
             return "\n".join(filter(None, [_grid(shown), more]))
         case _:
             return _lay_out(_text(block))
+
+
+def _card(card: Card) -> str:
+    lines = [card.text] + [
+        f"{one.name} ({one.detail}): {', '.join(filter(None, [one.lift, one.ends, one.status]))}"
+        for one in card.intervals
+    ]
+    title = _text(f"{card.name}: {card.badge}" + f" ({card.detail})" * bool(card.detail))
+    return f"{_lay_out(title)}\n{_hanging([(' ', line) for line in lines], gap=1)}"
 
 
 def _grid(block: Table) -> str:

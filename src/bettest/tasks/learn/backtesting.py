@@ -84,7 +84,7 @@ def backtest(
     lower_is_better = flag(lower_is_better, "lower_is_better")
     learner = Learner(archive, options)
     selected, metric = learner.selected, learner.screening.table.archive.metric
-    lower_is_better |= metric is not None and metric.lower_is_better
+    lower_is_better |= learner.lower_is_better or (metric is not None and metric.lower_is_better)
     criteria = [Criterion(DEFAULT_PRIOR, each, lower_is_better) for each in rules]
     scored = _large_enough(selected)
     learnt = learner.learnt_prior()

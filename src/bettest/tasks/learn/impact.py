@@ -15,10 +15,10 @@ from bettest.decision.archives import ArchiveDecisions, decide_archive
 from bettest.decision.criterion import Criterion
 from bettest.evidence.experiment import ComparisonTable
 from bettest.evidence.pairs import observed_lift, rows_of
-from bettest.readers.archive import read_archive
 from bettest.readers.options import ArchiveOptions, Source
 from bettest.tasks.learn.fitting import CENTRE, SCALE, draw_lifts
 from bettest.tasks.learn.learning import FEW_EXPERIMENTS
+from bettest.tasks.learn.recorded import SHIPPED, read_recorded
 from bettest.tasks.learn.selection import MOST_COMPARISONS, Screening
 from bettest.tasks.result import Result
 from bettest.values import words
@@ -63,7 +63,8 @@ def total_impact(
     Args:
         archive: A dataframe or files, as `analyze_many` takes them.
         shipped: The column that says what shipped: yes or no on an arm's or an experiment's rows,
-            or the name of the arm. Left out, it is what `analyze_many` would ship.
+            or the name of the arm. Left out, it is what an overview's archive records, or else
+            what `analyze_many` would ship.
         value: What the metric was worth before the changes, such as a year's revenue.
         metric: A column, a condition or a `Metric`.
         lower_is_better: Whether a fall is the gain, as for churn. A `Metric` may say so too.
@@ -97,7 +98,10 @@ def total_impact(
             )
     value = None if value is None else positive(value, "The value")
     lower_is_better, rng = flag(lower_is_better, "lower_is_better"), seeded(random_seed)
-    table = read_archive(archive, metric=metric, carry=shipped, **reading)
+    recorded = read_recorded(archive, metric=metric, carry=shipped, **reading)
+    table, lower_is_better = recorded.table, lower_is_better or recorded.lower_is_better
+    if recorded.says_what_shipped and shipped is None and prior is None and rule is None:
+        shipped = SHIPPED
     if len(table) > MOST_COMPARISONS:
         raise BettestError(
             f"A total takes at most {MOST_COMPARISONS:,} comparisons, and this table has "

@@ -13,10 +13,10 @@ from bettest.evidence.pairs import CountPairs, Pairs, rows_of
 from bettest.inference import exact
 from bettest.inference.joint import lift_given
 from bettest.inference.likelihood_tables import LikelihoodTables
-from bettest.readers.archive import read_archive
 from bettest.readers.options import ArchiveOptions, Source
 from bettest.tasks.learn import fitting
 from bettest.tasks.learn.fitting import FARTHEST_CENTRE, Model
+from bettest.tasks.learn.recorded import read_recorded
 from bettest.tasks.learn.sampling import sampling_of
 from bettest.tasks.learn.selection import Screening
 from bettest.tasks.result import Result
@@ -101,7 +101,8 @@ class Learner:
         self.rng = seeded(reading.pop("random_seed", 0))
         split = reading.pop("split", None)
 
-        self.screening = Screening(read_archive(archive, **reading), split, self.rng)
+        table, self.lower_is_better, _ = read_recorded(archive, **reading)
+        self.screening = Screening(table, split, self.rng)
         self.selected = self.screening.selected
         pairs = self.selected.pairs
         if self.control_rate and not isinstance(pairs, CountPairs):

@@ -14,7 +14,7 @@ from bettest.values.protocol import Protocol, check_metric_names
 
 LEVEL = ("baseline", "mean", "sd")
 # A protocol's keys that are about the coming test's own data, and so not about the past.
-_OF_THE_TEST = ("assignments", "as_of")
+_OF_THE_TEST = ("experiment", "as_of")
 _READING = options_of(ReadOptions)
 
 
@@ -98,7 +98,15 @@ def figures_of(protocol: Protocol, past: Source, reading: Mapping[str, Any]) -> 
 def _typed(protocol: Protocol) -> Figures:
     names, window = [metric.label for metric in protocol.metrics], protocol.options.get("window")
     check_metric_names(names)
-    known = ["prior", "metric", "sequential", "tables", *_READING, *options_of(AnalysisOptions)]
+    known = [
+        "prior",
+        "metric",
+        "sequential",
+        "tables",
+        "extends",
+        *_READING,
+        *options_of(AnalysisOptions),
+    ]
     for key in protocol.options:
         one_of(key, f"key in the protocol {protocol.path.name}", known)
     metrics = {

@@ -53,9 +53,11 @@ def _moved(file: Path, folder: Path) -> str:
         return Path(os.path.relpath(file.parent.resolve() / path, folder)).as_posix()
 
     document: Any = tomlkit.parse(file.read_text(encoding="utf-8-sig"))
-    metrics = document["metric"] if isinstance(document["metric"], list) else [document["metric"]]
+    listed = document.get("metric", [])
+    metrics = listed if isinstance(listed, list) else [listed]
     tables = document.get("tables", {})
-    places = [(document, "prior"), (document, "assignments"), *((tables, name) for name in tables)]
+    places = [(document, key) for key in ("extends", "prior", "assignments")]
+    places += [(tables, name) for name in tables]
     places += [(metric, "prior") for metric in metrics if isinstance(metric, dict)]
     for table, key in places:
         if key in table and (path := moved(table[key])) != table[key]:

@@ -70,7 +70,7 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
                 )
             own += ["prior"] * (policy.prior != GUARDRAIL_PRIOR)
         if added := {key: unstated[key] for key in own if key in unstated}:
-            _add_to_metric(document, protocol.metrics.index(metric), added)
+            _add_to_metric(document, _own_place(protocol, metric, added), added)
 
     looks = tomlkit.array().multiline(True)
     for look in table.pop("looks"):
@@ -85,6 +85,18 @@ def save_policy(policy: StoppingPolicy, path: FilePath, goal: str | None) -> Non
     sequential.update(table)
     with replacing(path) as scratch:
         scratch.write_text(tomlkit.dumps(document), encoding="utf-8", newline=newline)
+
+
+def _own_place(protocol: Protocol, metric: Metric, keys: Mapping[str, Any]) -> int:
+    """A metric's place in the protocol's own file. One that other tests share is not changed."""
+    files, place = [origin.file for origin in protocol.origins], protocol.metrics.index(metric)
+    if files[place] != protocol.path:
+        raise BettestError(
+            f"This plan gives {metric.label!r} a {' and a '.join(keys)}, and the metric is written "
+            f"in {files[place].name}, which other protocols may extend too. State that there, or "
+            f"move the metric to {protocol.path.name}."
+        )
+    return place - files.index(protocol.path)
 
 
 def _add_to_metric(document: Any, place: int, keys: Mapping[str, Any]) -> None:
@@ -170,9 +182,7 @@ def _stated(protocol: Protocol, metric: Metric | None) -> dict[str, Any]:
     if metric is not None:
         own = {"prior": metric.prior, "margin": metric.margin, "window": metric.window}
         stated |= {key: value for key, value in own.items() if value is not None}
-        tables = _top_level(protocol.path)["metric"]
-        table = (tables if isinstance(tables, list) else [tables])[protocol.metrics.index(metric)]
-        is_said = isinstance(table, dict) and "lower_is_better" in table
+        is_said = "lower_is_better" in protocol.origins[protocol.metrics.index(metric)].keys
         if is_said or len(_named(protocol, "goal")) != 1:
             stated["lower_is_better"] = metric.lower_is_better
     if "split" in stated:

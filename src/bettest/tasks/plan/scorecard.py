@@ -98,7 +98,7 @@ class ScorecardPlan(Plan):
     @property
     def inputs(self) -> tuple[Path, ...]:
         priors = (path for member in self.planner.members for path in member.setting.files)
-        return (self.protocol.path, *priors, *self.figures.files)
+        return (*self.protocol.files, *priors, *self.figures.files)
 
     @property
     def notes(self) -> tuple[str, ...]:

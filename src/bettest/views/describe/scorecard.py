@@ -63,9 +63,13 @@ def _scorecard(card: Scorecard) -> Document:
     for line in card.metrics:
         sections += _details(card, line)
     sections.append(_setting(card))
+    return Document("Scorecard", headline(card), lead, sections, TONES[card.verdict])
+
+
+def headline(card: Scorecard) -> str:
+    """The verdict and its reason, with any segment that is harmed."""
     deciding = (line.analysis.segments for line in card.metrics if line.role != "watch")
-    headline = _headline(card) + harm_beside_verdict(card.verdict, deciding)
-    return Document("Scorecard", headline, lead, sections, TONES[card.verdict])
+    return _headline(card) + harm_beside_verdict(card.verdict, deciding)
 
 
 def _having(card: Scorecard, role: str, *statuses: str) -> list[Line]:
@@ -189,7 +193,7 @@ def _worsening(line: Line) -> str:
     return "rise" if line.analysis.lower_is_better else "fall"
 
 
-def _figures(line: Line, treatment: int) -> list[str]:
+def lift_figures(line: Line, treatment: int) -> list[str]:
     """A treatment's lift, its interval and its chance to beat the control."""
     if line.analysis.problems[treatment]:
         return ["none", "", ""]
@@ -206,7 +210,7 @@ def _figures(line: Line, treatment: int) -> list[str]:
 def _table(card: Scorecard) -> Table:
     treatment = card.treatment
     rows = [
-        [f"{line.name} ({line.part})", *_figures(line, treatment), line.statuses[treatment]]
+        [f"{line.name} ({line.part})", *lift_figures(line, treatment), line.statuses[treatment]]
         for line in card.metrics
     ]
     interval = interval_label(card.metrics[0].analysis).replace("credible ", "")
@@ -256,7 +260,12 @@ def _by_arm(card: Scorecard) -> Section:
     if status := card.sequential:
         out = dict.fromkeys(status.stopped, " (stopped)") | dict.fromkeys(status.drop, " (drop)")
     rows = [
-        [arm + out.get(arm, ""), line.name, _figures(line, treatment)[0], line.statuses[treatment]]
+        [
+            arm + out.get(arm, ""),
+            line.name,
+            lift_figures(line, treatment)[0],
+            line.statuses[treatment],
+        ]
         for treatment, arm in enumerate(card.arms[1:])
         for line in card.metrics
     ]

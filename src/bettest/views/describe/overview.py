@@ -1,0 +1,153 @@
+"""An overview in words: a card for each test, first those that need a person."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+from bettest.decision.verdicts import central_lift
+from bettest.tasks.overview import ACTIONS, Action, Entry, Overview
+from bettest.tasks.scorecard import Line, Scorecard, Status
+from bettest.values import words
+from bettest.views.describe import describe, description
+from bettest.views.describe.scorecard import headline, lift_figures
+from bettest.views.document import Block, Bullets, Card, Document, Interval, Section, Tone
+
+# For each action: the badge, its tone, and how the headline counts it.
+_SHOWN: dict[Action | None, tuple[str, Tone, str]] = {
+    "breach": ("guardrail breached", "bad", "with a guardrail breached"),
+    "stop": ("stop", "bad", "to stop"),
+    "drop": ("drop an arm", "warning", "with an arm to drop"),
+    "ship": ("ship", "good", "to ship"),
+    "withheld": ("verdict withheld", "warning", "withheld"),
+    "error": ("error", "warning", "broken"),
+    None: ("running", "neutral", ""),
+}
+_TONES: dict[Status, Tone] = {
+    "wins": "good",
+    "holds": "good",
+    "loses": "bad",
+    "breached": "bad",
+    "withheld": "warning",
+    "undecided": "neutral",
+}
+
+
+@description.register
+def _overview(overview: Overview) -> Document:
+    tests = overview.experiments
+    ends = [test.as_of for test in tests if test.as_of]
+    title = f"Overview of {overview.folder.resolve().name}"
+    title += f", with data up to {max(ends)}" if ends else ""
+    pressing = [test for action in ACTIONS for test in tests if test.action == action]
+    running = [test for test in tests if test.action is None]
+    sections = [
+        Section(heading, [_card(test) for test in group])
+        for heading, group in (("For a person today", pressing), ("Still running", running))
+        if group
+    ]
+    notes: list[Block] = [Bullets(overview.notes)] if overview.notes else []
+    return Document(
+        title,
+        _headline(pressing, len(tests)),
+        sections=sections + [Section("Notes", notes)] * bool(notes),
+        tone="warning" if pressing else "neutral",
+    )
+
+
+def _headline(pressing: list[Entry], total: int) -> str:
+    tests = words.counted(total, "test")
+    if not pressing:
+        return f"Nothing needs a person today: {tests} {'is' if total == 1 else 'are'} running."
+    counts = Counter(test.action for test in pressing)
+    kinds = [f"{count:,} {_SHOWN[action][2]}" for action, count in counts.items()]
+    need = "needs" if len(pressing) == 1 else "need"
+    return f"{len(pressing):,} of {tests} {need} a person today: {words.listed(kinds, len(kinds))}."
+
+
+def _card(test: Entry) -> Card:
+    badge, tone, _ = _SHOWN[test.action]
+    if (card := test.scorecard) is None:
+        # It has a page too, so that yesterday's verdict does not stay at that address.
+        page = Document(test.name, "This protocol is broken.", [str(test.error)], tone=tone)
+        return Card(test.name, badge, "", str(test.error), (), tone, lambda: page)
+    detail = [
+        f"day {test.day:,}" if test.day else "",
+        _time_left(test, card),
+        words.counted(len(card.findings), "warning") if card.findings else "",
+    ]
+    return Card(
+        test.name,
+        badge,
+        ", ".join(filter(None, detail)),
+        headline(card),
+        _intervals(card, test.goal),
+        tone,
+        lambda: replace(describe(card.in_full()), title=f"Scorecard of {test.name}"),
+    )
+
+
+def _time_left(test: Entry, card: Scorecard) -> str:
+    if card.verdict not in ("continue", "undecided"):
+        return ""
+    if test.days_left is None:
+        return "no planned end"
+    days = words.counted(max(round(test.days_left), 1), "day")
+    return f"about {days} left" if card.sequential else f"{days} to a first verdict"
+
+
+def _intervals(card: Scorecard, goal: Line | None) -> list[Interval]:
+    """The candidate's on every metric, and then the other arms' on the goal and where breached."""
+    shown = [(line, card.treatment) for line in card.metrics]
+    shown += [
+        (line, treatment)
+        for treatment in range(len(card.arms) - 1)
+        for line in card.metrics
+        if treatment != card.treatment and (line is goal or line.statuses[treatment] == "breached")
+    ]
+    bars = [_bar(*each) for each in shown]
+    sizes = [abs(x) for bar in bars for x in bar or ()] + [line.margin or 0 for line, _ in shown]
+    reach = max(filter(math.isfinite, sizes)) or 1.0
+
+    def place(lift: float) -> float:
+        return round(50 + 48 * min(max(lift / reach, -1), 1), 1)
+
+    intervals = []
+    for (line, treatment), bar in zip(shown, bars, strict=True):
+        lift, ends, _ = lift_figures(line, treatment)
+        status = line.statuses[treatment]
+        harm = line.margin and line.margin * (1 if line.analysis.lower_is_better else -1)
+        intervals.append(
+            Interval(
+                line.name,
+                _part(card, line, treatment),
+                lift if bar else "no lift yet",
+                ends,
+                "" if line.role == "watch" else status,
+                "neutral" if line.role == "watch" else _TONES[status],
+                bar and (place(bar[0]), place(bar[1]), place(bar[2])),
+                place(harm) if harm else None,
+            )
+        )
+    return intervals
+
+
+def _bar(line: Line, treatment: int) -> tuple[float, float, float] | None:
+    if line.analysis.problems[treatment]:
+        return None
+    arm = line.analysis.arms[treatment + 1]
+    centre = central_lift(line.analysis.posterior.lifts[treatment])[1]
+    return arm["ci_lower"], centre, arm["ci_upper"]
+
+
+def _part(card: Scorecard, line: Line, treatment: int) -> str:
+    """Whose lift it is, and what is asked of it."""
+    arm = card.arms[treatment + 1]
+    if card.sequential and arm in card.sequential.stopped:
+        arm += " (stopped)"
+    parts = [
+        arm if len(card.arms) > 2 else "",
+        line.role,
+        "lower is better" * line.analysis.lower_is_better,
+        f"margin {words.stated(line.margin)}" if line.margin else "",
+    ]
+    return ", ".join(filter(None, parts))
