@@ -65,7 +65,7 @@ def test_the_command_in_the_report_reproduces_it(cli, tmp_path, monkeypatch, dat
 def test_a_failed_write_leaves_the_earlier_report(tmp_path, monkeypatch):
     path = tmp_path / "report.html"
     path.write_text("earlier")
-    monkeypatch.setattr(report, "whole_page", lambda *_: "half written \ud800")
+    monkeypatch.setattr(report, "whole_page", lambda *_, **__: "half written \ud800")
     with pytest.raises(UnicodeEncodeError):
         bt.write_report(RESULT, path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [

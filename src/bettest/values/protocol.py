@@ -33,7 +33,8 @@ FIGURES = {
 # The keys that are checked as the file is read. The reader and `Metric` check the others.
 _DECLARED = options_of(AnalysisOptions) | {
     "segments": Option("Columns, to which the caller may add.", "texts"),
-    "cap": Option("A metric's quantile.", "proportion"),
+    "cap": Option("The quantile at which a metric is capped.", "proportion"),
+    "quantile": Option("The quantile that a metric measures.", "proportion"),
     "margin": Option("The accepted harm.", "proportion"),
 }
 
