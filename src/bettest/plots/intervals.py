@@ -327,7 +327,8 @@ def _draw(ax: Axes, own: Sequence[Segment], places: Array, across: bool) -> None
     ) -> None:
         if len(lifts):
             x, y = (lifts, at) if across else (at, lifts)
-            ax.plot(x, y, marker, color=colour, label=label, zorder=zorder, **{"ms": size} | look)
+            look.setdefault("ms", size)
+            ax.plot(x, y, marker, color=colour, label=label, zorder=zorder, **look)
 
     if (rest := lift_of_rest(own)) is not None:
         name = "average of the rest" if differs.any() else "average"
