@@ -10,7 +10,8 @@ from scipy import stats
 
 from bettest import BettestError, Metric, analyze, read_experiment, scorecard
 from bettest.evidence.likelihood import likelihood_of
-from bettest.evidence.pairs import lift_with_error
+from bettest.evidence.pairs import MeanPairs, lift_with_error
+from bettest.evidence.quantiles import Curve
 from bettest.readers.archive import read_archive
 from bettest.readers.experiment import read_experiments
 
@@ -152,25 +153,49 @@ def test_bad_quantiles_are_refused(options, message):
         Metric("latency", **options)
 
 
-def simulated_lifts(level, slower=1.0, step=None, tests=2000, users=2000):
-    """The observed lifts and standard errors of many tests, read a hundred at a time."""
-    rng, found = np.random.default_rng(5), []
-    for _ in range(tests // 100):
-        rows = pd.concat(requests(rng, users, slower).assign(test=test) for test in range(100))
-        rows["latency"] = (rows.latency / step).round() * step if step else rows.latency
-        metric = Metric("latency", per="row", quantile=level)
-        likelihood = likelihood_of(read_archive(rows, metric=metric, by="test").archive)
-        assert not likelihood.faults
-        found.append(lift_with_error(likelihood.pairs))
-    return np.hstack(found)
+def estimate(rows, level):
+    """An arm's quantile and its variance, with no engine, so that many tests are quick."""
+    values, counts = np.unique(rows.latency, return_counts=True)
+    curve = Curve(values, counts.cumsum() - (counts - 1) / 2, counts, len(rows))
+    (low, high, between), (offset, slope) = curve.around(level), curve.linear_form(level)
+    x, user = rows.latency.to_numpy(), rows.user_id.to_numpy() // 2
+    below = (1 - between) * np.heaviside(low - x, 0.5) + between * np.heaviside(high - x, 0.5)
+    totals, sizes = np.bincount(user, offset + slope * below), np.bincount(user)
+    quantile = totals.sum() / len(x)
+    return quantile, np.var(totals - quantile * sizes, ddof=1) / len(sizes) / sizes.mean() ** 2
+
+
+def pair_of(rows, level):
+    arms = (rows[rows.user_id % 2 == arm] for arm in (0, 1))
+    return MeanPairs(*(figure for own in arms for figure in estimate(own, level)))
+
+
+@pytest.mark.parametrize("step", [1e-9, 10, 50])
+def test_the_engine_finds_what_the_whole_sample_gives(step):
+    rows = ROWS.assign(latency=(ROWS.latency / step).round() * step)
+    found = read_experiment(rows, metric=P95).likelihood.pairs
+    np.testing.assert_allclose(np.ravel(found), pair_of(rows, 0.95))
+
+
+def test_an_archive_has_quantiles_for_each_experiment():
+    rows = ROWS.assign(test=ROWS.user_id // 300)
+    metric = Metric("latency", per="row", quantile=0.5)
+    found = levels(read_archive(rows, metric=metric, by="test").archive)
+    np.testing.assert_allclose(found, rows.groupby(["test", "variant"]).latency.median())
 
 
 @pytest.mark.slow
 @pytest.mark.study
-@pytest.mark.parametrize("level", [0.5, 0.95, 0.99])
 @pytest.mark.parametrize(("slower", "step"), [(1.1, None), (1.0, 10)], ids=["lift", "rounded"])
-def test_intervals_cover(level, slower, step):
-    lift, error = simulated_lifts(level, slower, step)
-    covered = np.mean(np.abs(lift - (slower - 1)) < stats.norm.ppf(0.975) * error)
-    print(f"{level}, {slower}, {step}: {covered:.3f}")
-    assert (0.94 if step else 0.93) <= covered <= 0.97
+def test_intervals_cover(slower, step):
+    rng, pairs = np.random.default_rng(5), {0.5: [], 0.95: [], 0.99: []}
+    for _ in range(2000):
+        rows = requests(rng, 2000, slower).drop(columns="variant")
+        rows["latency"] = (rows.latency / step).round() * step if step else rows.latency
+        for level, found in pairs.items():
+            found.append(pair_of(rows, level))
+    for level, found in pairs.items():
+        lift, error = lift_with_error(MeanPairs(*np.transpose(found)))
+        covered = np.mean(np.abs(lift - (slower - 1)) < stats.norm.ppf(0.975) * error)
+        print(f"{level}, {slower}, {step}: {covered:.3f}")
+        assert (0.94 if step else 0.93) <= covered <= 0.97
