@@ -28,7 +28,8 @@ def test_the_simulations_cohorts_are_those_of_the_reader(revenue):
 def test_a_change_that_only_hurries_people_has_no_lift():
     data = trial(np.random.default_rng(1), per_day=20_000, delays=HURRIED).on_day(16)
     lift, error = lift_of(data)
-    assert abs(lift) < 2.5 * error < (data["new"].mean / data["control"].mean - 1) / 10
+    assert data["new"].mean > 1.3 * data["control"].mean
+    assert abs(lift) < 2.5 * error < 0.05
     assert "outcomes come sooner" in repr(bt.analyze(data).by_age)
 
 
