@@ -13,6 +13,7 @@ from bettest.values.rules import MeanRule
 
 # Past this fixed length, a policy that nobody asked for looks weekly or less, to keep plans quick.
 _LONGEST_DAILY = 112
+_PILOT_DRAWS = 2000  # which find the boldest rule's length to about a day
 
 
 class WayToDecide(NamedTuple):
@@ -62,11 +63,18 @@ def _of_point(name: Literal["fixed", "boldest"], planner: Planner, point: Point)
 def _boldest(planner: Planner, fixed: Point) -> Point:
     """The fewest whole days in which the rule `mean` has the fixed test's impact."""
     setting = planner.setting
-    bold = planner.deciding_with(replace(setting.criterion, rule=MeanRule()))
+    bold = replace(setting.criterion, rule=MeanRule())
 
-    def after(days: int) -> Point:
-        return bold.at(max(min(round(days * (setting.per_day or 0)), fixed.visitors), setting.arms))
+    def size_of(days: int) -> int:
+        return max(min(round(days * (setting.per_day or 0)), fixed.visitors), setting.arms)
 
-    target = planner.sizing_impact(fixed)
-    lengths = range(1, setting.days(fixed.visitors) or 1)
-    return after(1 + bisect_left(lengths, target, key=lambda days: bold.sizing_impact(after(days))))
+    pilot = planner.pilot(_PILOT_DRAWS)
+    bold_pilot, target = pilot.deciding_with(bold), pilot.sizing_impact(pilot.at(fixed.visitors))
+    shorter = bisect_left(
+        range(1, setting.days(fixed.visitors) or 1),
+        target,
+        key=lambda days: pilot.sizing_impact(bold_pilot.at(size_of(days))),
+    )
+    return (bold_pilot if pilot is planner else planner.deciding_with(bold)).at(
+        size_of(1 + shorter)
+    )

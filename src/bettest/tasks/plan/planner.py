@@ -118,6 +118,12 @@ class Planner:
         """The same plan, analyzed under another prior or rule."""
         return replace(self, setting=replace(self.setting, criterion=criterion))
 
+    def pilot(self, draws: int) -> "Planner":
+        """A rough, quick copy for a search over several arms, or else the planner itself."""
+        if self.setting.arms > 2 and self.setting.draws > 2 * draws:
+            return Planner(replace(self.setting, draws=draws))
+        return self
+
     def at(self, visitors: int) -> Point:
         """The figures of a test with this many visitors in all arms."""
         if visitors not in self._points:
@@ -139,8 +145,7 @@ class Planner:
             jagged=method == "exact" and self.setting.design.sd is None,
         )
         size = None
-        if self.setting.arms > 2 and self.setting.draws > 2 * _PILOT_DRAWS:
-            pilot = Planner(replace(self.setting, draws=_PILOT_DRAWS))
+        if (pilot := self.pilot(_PILOT_DRAWS)) is not self:
             rough = search._replace(score=lambda size: self.sizing_share(pilot.at(size)))
             start = rough.size_that_stays(share)
             size = start and search.crossing_near(start, share)

@@ -46,7 +46,7 @@ _TESTS, _TESTS_OF_SMALL_ARMS = 100_000, 20_000
 # Beyond chance, they may miss the value by the first share, and exceed the harm by the second.
 _VALUE_MISSED, _HARM_EXCEEDED = 0.05, 0.1
 # With several treatments: the lifts that are simulated, in at least so many tests and rounds.
-_LIFTS, _FEWEST_TESTS, _MOST_ROUNDS = 120_000, 5000, 5
+_LIFTS, _FEWEST_TESTS, _MOST_ROUNDS = 100_000, 5000, 5
 # A round aims past the fixed test by about twice its noise: in the log odds of the share of the
 # ceiling, and as a share of the harm.
 _VALUE_ROOM, _HARM_ROOM = 0.03, 0.04
