@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bettest.values.distribution import Array
-from bettest.values.window import FEWEST_CLOSED, Window
+from bettest.values.window import FEWEST_CLOSED, FEWEST_OUTCOMES, Window
 
 # Where in its window an outcome comes on average, unless that is known. Most come early.
 USUAL_PLACE = 0.25
@@ -48,9 +48,13 @@ class Timing:
         """The days by which information trails enrolment, once a test has run for a while."""
         return float(self._shares @ self.window.ages)
 
-    def first_verdict(self, users_a_day: float) -> int:
-        """The first day that can have a verdict, if the smallest arm has this traffic."""
-        return math.ceil(self.window.end + FEWEST_CLOSED / users_a_day - 1e-9)
+    def first_verdict(self, users_a_day: float, relative_sd: float = 0.0) -> int:
+        """The first day that can have a verdict, if the smallest arm has this traffic.
+
+        A rare outcome has a large `relative_sd`, and needs more closed windows first.
+        """
+        users = max(FEWEST_CLOSED, FEWEST_OUTCOMES * (1 + relative_sd**2))
+        return math.ceil(self.window.end + users / users_a_day - 1e-9)
 
     def days_of_data(self, day: ArrayLike, enrolment_days: float = math.inf) -> Array:
         """The information at the end of each day: next to none until some window has closed."""

@@ -80,7 +80,6 @@ def test_harm_at_the_margin_ships_as_planned_on_binomial_data(changes):
     found = plan.sequential
     harmful, _ = follow(found.policy, plan.setting.lift_at_margin, 100_000)
     assert harmful == pytest.approx(found.margin_ship_probability, abs=0.003)
-    print(harmful)
     assert harmful < 0.03
     harmless, days = follow(found.policy, 0.0, 100_000)
     assert harmless == pytest.approx(found.null_ship_probability, abs=0.01)

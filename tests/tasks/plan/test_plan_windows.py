@@ -60,14 +60,6 @@ def test_the_policy_keeps_its_promises_whenever_outcomes_come(timing):
         "at the end": (np.eye(7)[-1], found.expected_days_range[1]),
     }[timing]
     shipped, days = follow_weighted(found.policy, lifts, shares, np.random.default_rng(0))
-    print(
-        timing,
-        days.mean(),
-        expected_days,
-        (lifts * shipped).mean() / plan.expected_impact,
-        (shipped & (lifts < 0)).mean(),
-        plan.harm_probability,
-    )
     assert days.mean() == pytest.approx(expected_days, rel=0.03)
     assert timing == "at the end" or days.mean() < 19
     assert (lifts * shipped).mean() > 0.99 * plan.expected_impact

@@ -64,9 +64,8 @@ class Calendar(NamedTuple):
     lag: float = 0.0
 
     @classmethod
-    def of(cls, timing: Timing, days_of_data: Array, users_a_day: float) -> "Calendar":
-        """For looks at these days of data, and the traffic of the smallest arm."""
-        first = timing.first_verdict(users_a_day)
+    def of(cls, timing: Timing, days_of_data: Array, first: int) -> "Calendar":
+        """For looks at these days of data, and the first day that can have a verdict."""
         passed = int(days_of_data.searchsorted(timing.days_of_data(first) + 0.5))
         days = np.maximum(timing.day_with(days_of_data), first)
         days[:passed] = first

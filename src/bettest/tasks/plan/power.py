@@ -266,7 +266,7 @@ def _daily_visitors(setting: Setting, per_day: float, size: int) -> tuple[Array,
     days = np.arange(1.0, (setting.days(size) or 1) + setting.wait)
     known = days * per_day
     if (timing := setting.timing) is not None:
-        days = days[days >= timing.first_verdict(setting.smallest_traffic)]
+        days = days[days >= setting.first_verdict]
         known = timing.days_of_data(days, size / per_day) * per_day
     known, least = known.round(), max(_SHORTEST_STEP * per_day, 1)
     kept = (known >= 2) & (np.diff(known, append=size) >= least)

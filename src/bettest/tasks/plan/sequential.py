@@ -221,7 +221,7 @@ def _calendars(setting: Setting, days: Array) -> list[Calendar]:
     """When the looks fall: as planned, and then with the earliest and the latest outcomes."""
     if (timing := setting.timing) is None:
         return [Calendar(days)]
-    return [Calendar.of(own, days, setting.smallest_traffic) for own in (timing, *timing.extremes)]
+    return [Calendar.of(own, days, setting.first_verdict) for own in (timing, *timing.extremes)]
 
 
 def _run_times(found: Endings, days: Array) -> tuple[RunTime, ...]:

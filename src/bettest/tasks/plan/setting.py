@@ -182,9 +182,12 @@ class Setting:
         return math.ceil(self.window.end) if self.window else 0
 
     @property
-    def smallest_traffic(self) -> float:
-        """The visitors a day in the smallest arm."""
-        return (self.per_day or 0) * min(self.design.split)
+    def first_verdict(self) -> int:
+        """The first day on which enough windows have closed for a verdict, given the traffic."""
+        if self.timing is None or self.per_day is None:
+            return 1
+        smallest_arm = self.per_day * min(self.design.split)
+        return self.timing.first_verdict(smallest_arm, self.design.relative_sd)
 
     @cached_property
     def truth(self) -> Distribution:
