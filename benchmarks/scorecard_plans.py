@@ -42,7 +42,7 @@ def guardrail(baseline, **keys):
     return {"baseline": baseline, "role": "guardrail", **keys}
 
 
-SLOW = [goal(0.1), guardrail(0.3, margin=0.04)]
+SLOW = [goal(0.1), guardrail(0.3, margin=0.03)]
 STUDIES = {
     "five guardrails": Study([goal(0.1), *[guardrail(0.3)] * 5]),
     "slow margin": Study(SLOW),
@@ -64,7 +64,7 @@ def write_protocol(study, folder):
     return path
 
 
-def true_rates(study, plan, tests, rng):
+def true_rates(study, tests, rng):
     """(tests, metrics, arms). The first goal's lifts are spread evenly over its prior."""
     lifts = np.zeros((tests, len(study.metrics), study.arms))
     for place, keys in enumerate(study.metrics):
@@ -124,7 +124,7 @@ def compare(study, tests):
         if study.sequential:
             plan.save(path)
         protocol = load_protocol(path)
-    rates = true_rates(study, plan, tests, rng)
+    rates = true_rates(study, tests, rng)
     ships, days = np.array([run_test(protocol, own, study.correlation, rng) for own in rates]).T
     return planned, seconds, ships.mean(), days.mean()
 
