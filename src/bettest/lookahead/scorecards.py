@@ -30,6 +30,7 @@ CAUGHT = 0.8  # "4 times in 5"
 # On a day when no metric keeps a test from shipping, and when more than one does.
 _NONE, _SEVERAL = -1, -2
 _HARMED_TESTS = 4000
+_NEAR_THE_CAP = 0.95
 _MOST_THRESHOLDS = 40  # of a policy that are turned into scores. The rest are interpolated
 
 # The random numbers of the first metric, and those of the others.
@@ -59,6 +60,11 @@ class Runs(NamedTuple):
     # A column a day, also after the test has shipped: the one metric that had not passed.
     waits_for: NDArray[np.int8]
     sizes: Array  # each day's mean effective visitors, a column a metric
+
+    @property
+    def shares_held_up(self) -> Array:
+        """By each metric, of the tests that the first would have shipped."""
+        return np.asarray(self.held_up.sum(axis=0) / max(self.is_wanted.sum(), 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,14 +203,17 @@ class FixedTests(ScorecardTests):
         yield Analyses(tests, sizes, verdicts, running, candidate, shippable.any(axis=1))
 
     def visitors_to_hold(self, places: Sequence[int], chance: float) -> float:
-        """The size from which a harmless treatment is within all these margins with this chance."""
+        """The size from which all these guardrails hold with this chance, if none is harmed."""
         metrics = [self.metrics[place] for place in places]
-        rates = [metric.scale.drift(np.zeros(1)) ** 2 * metric.information(1) for metric in metrics]
+        rates = [one.scale.drift(np.zeros(1))[0] ** 2 * one.information(1) for one in metrics]
         # The sizes at which the slowest one's mean score is from 1/2 to 16.
-        sizes = (np.geomspace(1 / 4, 256, 700) / np.min(rates)).clip(max=MAX_VISITORS)
+        sizes = (np.geomspace(1 / 4, 256, 700) / min(filter(None, rates))).clip(max=MAX_VISITORS)
         chances = np.ones(len(sizes))
         for place, rate in zip(places, rates, strict=True):
             chances *= special.ndtr(np.sqrt(rate * sizes) - self.bounds(place, sizes)[1])
+        # Each guardrail with no margin fails now and then at any size, which may cap the chance.
+        if not all(rates):
+            chance = min(chance, _NEAR_THE_CAP * chances[-1])
         return float(sizes[min(np.flatnonzero(np.r_[0, chances] < chance)[-1], len(sizes) - 1)])
 
 

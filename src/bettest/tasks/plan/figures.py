@@ -13,6 +13,10 @@ from bettest.values.options import AnalysisOptions, Option, options_of
 from bettest.values.protocol import Protocol, check_metric_names
 
 LEVEL = ("baseline", "mean", "sd")
+TO_GIVE_FIGURES = (
+    f"give past data with {option('past')}, or write baseline, or mean and sd, under each "
+    "[[metric]]"
+)
 # A protocol's keys that are about the coming test's own data, and so not about the past.
 _OF_THE_TEST = ("experiment", "as_of")
 _READING = options_of(ReadOptions)
@@ -78,9 +82,14 @@ class Figures:
         return any(key in self.keywords[name] for key in LEVEL)
 
 
-def figures_of(protocol: Protocol, past: Source, reading: Mapping[str, Any]) -> Figures:
-    """What the protocol says, and for the rest what any past data say, read with these options."""
-    typed = _typed(protocol)
+def figures_of(
+    protocol: Protocol, windows: Mapping[str, str], past: Source, reading: Mapping[str, Any]
+) -> Figures:
+    """What the protocol says, and for the rest what any past data say, read with these options.
+
+    `windows` take the place of the protocol's, for the metrics so named.
+    """
+    typed = _typed(protocol, windows)
     if past is None:
         if reading:
             raise BettestError(
@@ -95,7 +104,7 @@ def figures_of(protocol: Protocol, past: Source, reading: Mapping[str, Any]) -> 
     return _with_past(typed, protocol, past, reading)
 
 
-def _typed(protocol: Protocol) -> Figures:
+def _typed(protocol: Protocol, windows: Mapping[str, str]) -> Figures:
     names, window = [metric.label for metric in protocol.metrics], protocol.options.get("window")
     check_metric_names(names)
     known = [
@@ -110,7 +119,7 @@ def _typed(protocol: Protocol) -> Figures:
     for key in protocol.options:
         one_of(key, f"key in the protocol {protocol.path.name}", known)
     metrics = {
-        metric.label: replace(metric, window=metric.window or window)
+        metric.label: replace(metric, window=windows.get(metric.label, metric.window or window))
         for metric in protocol.metrics
         if metric.role != "watch"
     }
@@ -130,7 +139,15 @@ def _with_past(
     tables = {typed.metrics[name].table for name in wanted} - {None}
     if len(tables) == 1 and not isinstance(past, Mapping):
         past = {tables.pop(): past}
-    found = read_past(past, [typed.metrics[name] for name in wanted], **reading)
+    try:
+        found = read_past(past, [typed.metrics[name] for name in wanted], **reading)
+    except BettestError as error:
+        if "--" not in str(error):
+            raise
+        raise BettestError(
+            f"{error}\nFor a plan, write what describes the metrics in the protocol, so that the "
+            'analysis agrees: at its top for all, as window = "14d", or under one [[metric]].'
+        ) from None
 
     keywords, coverage = dict(typed.keywords), {}
     for name, one in zip(wanted, found, strict=True):
@@ -149,11 +166,3 @@ def _with_past(
     notes = tuple(dict.fromkeys(note for one in found for note in one.notes))
     per_day = found[0].per_day if typed.per_day is None else typed.per_day
     return Figures(typed.metrics, keywords, coverage, per_day, notes, found[0].files)
-
-
-def how_to_give_figures() -> str:
-    """The end of a message about a metric that has none."""
-    return (
-        f"give past data with {option('past')}, or write baseline, or mean and sd, under its "
-        "[[metric]]"
-    )

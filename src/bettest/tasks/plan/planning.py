@@ -269,9 +269,9 @@ def plan(
     if options.keys() & ProtocolOptions.__annotations__:
         arguments = dict(locals())
         # It calls this function for the metric that a policy follows.
-        from bettest.tasks.plan.scorecard import plan_scorecard
+        from bettest.tasks.plan.protocol_plan import plan_protocol
 
-        return plan_scorecard(arguments.pop("options") | arguments)
+        return plan_protocol(arguments.pop("options") | arguments)
     setting = make_setting(prior, options)
     asked = sizes_of(setting, visitors, days)
     planner = _planner(setting, population, value, horizon)

@@ -21,7 +21,7 @@ from bettest.values.distribution import Array, Mask
 from bettest.values.metric import Role
 
 # Tests are as many as give this many scores, were each to run to its last day.
-_SCORES, _FEWEST_TESTS, _MOST_TESTS = 20_000_000, 2000, 40_000
+_SCORES, _FEWEST_TESTS, _MOST_TESTS = 10_000_000, 2000, 20_000
 
 
 class Member(NamedTuple):
@@ -39,6 +39,8 @@ class Member(NamedTuple):
 class Simulated(NamedTuple):
     """Tests of a scorecard, and the share that it keeps of its first metric's own plan."""
 
+    tests: ScorecardTests
+    lifts: Array  # the true ones: (tests, metrics, treatments)
     runs: Runs
     ship_ratio: float
     impact_ratio: float
@@ -83,19 +85,14 @@ class ScorecardPlanner(Planner):
         """Tests that follow the first metric's policy."""
         return SequentialTests(self._metrics, self.roles, alone.policy)
 
-    def true_lifts(self, tests: ScorecardTests) -> Array:
-        """(tests, metrics, treatments), with as many tests as can be simulated quickly."""
-        scores = len(tests.days) * len(self.members) * self.setting.arms
-        return self._true_lifts[: max(_SCORES // scores, _FEWEST_TESTS)]
-
     @cached_property
     def _true_lifts(self) -> Array:
         shape = len(self.members), self.setting.arms - 1
-        count = int(np.clip(_SCORES // 20 // math.prod(shape), _FEWEST_TESTS, _MOST_TESTS))
+        count = int(np.clip(_SCORES // 10 // math.prod(shape), _FEWEST_TESTS, _MOST_TESTS))
         lifts = np.zeros((count, *shape))
         for place, (metric, setting) in enumerate(self.members):
             if metric.role == "goal":
-                seeded = replace(setting, draws=count, seed=setting.seed + place)
+                seeded = replace(setting, draws=count, seed=self.setting.seed + place)
                 lifts[:, place] = seeded.drawn_lifts
         return lifts
 
@@ -108,11 +105,14 @@ class ScorecardPlanner(Planner):
 
     def simulate(self, tests: ScorecardTests, lifts: Array | None = None) -> Simulated:
         """Run the tests, with the usual true lifts unless others are given."""
-        lifts = self.true_lifts(tests) if lifts is None else lifts
+        if lifts is None:
+            scores = len(tests.days) * len(self.members) * self.setting.arms
+            lifts = self._true_lifts[: max(_SCORES // scores, _FEWEST_TESTS)]
         runs, alone = (tests.run(some, self.setting.seed) for some in (lifts, lifts[:, :1]))
         gains = [self.gains_of(one, lifts).clip(0, CAP).sum() for one in (runs, alone)]
         ships = runs.ships.sum() / alone.ships.sum() if alone.ships.any() else 1.0
-        return Simulated(runs, float(ships), float(gains[0] / gains[1] if gains[1] else ships))
+        impact = gains[0] / gains[1] if gains[1] else ships
+        return Simulated(tests, lifts, runs, float(ships), float(impact))
 
     def gains_of(self, runs: Runs, lifts: Array) -> Array:
         """Each test's true gain on the first metric if it ships, and zero if not."""
@@ -127,8 +127,7 @@ class ScorecardPlanner(Planner):
         if self.is_one_goal:
             return alone
         tests = self.fixed_tests(alone.visitors)
-        lifts = self.true_lifts(tests)
-        runs, ships, impact = self.simulate(tests, lifts)
+        _, lifts, runs, ships, impact = self.simulate(tests)
         null, at_margin = alone.null_ship_probability, alone.margin_ship_probability
         if not self.has_goal:
             null = float(runs.ships.mean())
@@ -153,13 +152,10 @@ class ScorecardPlanner(Planner):
         days = enrolment + wait
         return point._replace(days=days, weeks=math.ceil(days / 7), enrolment_days=enrolment)
 
-    def following(
-        self, tests: SequentialTests, found: Simulated, alone: SequentialPlan, fixed: Point
-    ) -> SequentialPlan:
+    def following(self, found: Simulated, alone: SequentialPlan, fixed: Point) -> SequentialPlan:
         """The scorecard's figures under a policy, beside those of its `fixed` test."""
-        runs, ships, impact = found
+        tests, lifts, runs, ships, impact = found
         if self.has_goal:
-            lifts = self.true_lifts(tests)
             null = self.simulate(tests, 0 * lifts[: len(lifts) // 2])
             ship_probability = ships * alone.ship_probability
             null_probability = null.ship_ratio * alone.null_ship_probability

@@ -32,7 +32,7 @@ def _scorecard_plan(plan: ScorecardPlan) -> Document:
 def _outcome(plan: ScorecardPlan) -> str:
     card, point = plan.scorecard, plan.answer
     assert point is not None
-    tests = "of the time" if plan.planner.has_goal else "of harmless changes"
+    tests = "of harmless changes" if plan.setting.margin else "of the time"
     ships = f"ships {words.chance(card.ship_probability or 0)} {tests}"
     alone = words.chance(card.ship_probability_alone or 0)
     if plan.sequential is not None:
@@ -42,21 +42,24 @@ def _outcome(plan: ScorecardPlan) -> str:
         start = f"With {size_text(point)}, the scorecard"
         if point is plan.needed and point.weeks is not None:
             start = f"Run for {words.counted(point.weeks, 'week')}. {start}"
-    if len(plan.planner.members) == 1:
+    if not plan.planner.has_goal:
         return f"{start} {ships}."
     return f"{start} {ships}, against {alone} for {words.quoted(card.followed)} alone."
 
 
 def _bottleneck(plan: ScorecardPlan) -> str:
     card = plan.scorecard
-    name = words.quoted(card.bottleneck or "")
-    if card.bottleneck == card.followed:
-        return "No other metric holds it up much." if len(plan.planner.members) > 1 else ""
-    if card.bottleneck_visitors is None:
-        return f"It is held up most by {name}."
-    days = plan.setting.days(card.bottleneck_visitors)
-    size = f"{card.bottleneck_visitors:,} visitors" if days is None else f"{_days(days)} of users"
-    return f"It is held up most by {name}, which needs {size} to hold 4 times in 5."
+    if card.bottleneck == card.followed and plan.planner.has_goal:
+        return "No other metric holds it up much."
+    row, reasons = next(row for row in card.metrics if row.name == card.bottleneck), []
+    if (needed := card.bottleneck_visitors) is not None:
+        days = plan.setting.days(needed)
+        size = f"{needed:,} visitors" if days is None else f"{_days(days)} of users"
+        reasons.append(f"needs {size} to hold 4 times in 5")
+    if row.window:
+        reasons.append(f"has a window of {row.window}")
+    why = f", which {' and '.join(reasons)}" if reasons else ""
+    return f"It is held up most by {words.quoted(row.name)}{why}."
 
 
 def _without_goal(plan: ScorecardPlan) -> list[Block]:
@@ -127,9 +130,9 @@ def _figures(plan: ScorecardPlan) -> Section:
 
 def _assumed(plan: ScorecardPlan) -> str:
     return (
-        f"Those are of {words.quoted(plan.scorecard.followed)}. Any other goal's lifts come from "
-        "its own prior. Guardrails are taken to be unharmed, and each metric's noise to be "
-        "independent of the others'."
+        f"These are for {words.quoted(plan.scorecard.followed)}. Guardrails are taken to be "
+        "unharmed, any further goal's lifts to come from its own prior, and each metric's noise to "
+        "be independent of the others'."
     )
 
 
