@@ -178,6 +178,8 @@ class Scorecard(Result):
     followed: str | None = None
     inputs: tuple[Path, ...] = field(default=())
     for_report: bool = False
+    # Charts are slow to draw, so the pages of an overview have those of this metric alone.
+    charted: str | None = None
 
     def __getitem__(self, name: str) -> Analysis:
         return self._line(name).analysis

@@ -153,9 +153,11 @@ def _reset_artists(figure: Figure) -> None:
     """
     # An axis keeps spare ticks, which are not among its children until the layout needs them.
     spare = [tick for axis in figure.findobj(Axis) for tick in axis.majorTicks]
+    changed = [one for one in _INHERITED if rcParams[one[2]] != rcParamsDefault[one[2]]]
     for drawn in {part for whole in (figure, *spare) for part in whole.findobj()}:
-        drawn.set(path_effects=[], sketch_params=None)
-        for kind, name, setting in _INHERITED:
+        drawn.set_path_effects([])
+        drawn.set_sketch_params(None)
+        for kind, name, setting in changed:
             if isinstance(drawn, kind) and artist.getp(drawn, name) == rcParams[setting]:
                 drawn.set(**{name: rcParamsDefault[setting]})
         if isinstance(drawn, Text):

@@ -1,8 +1,9 @@
 """An overview in words: a card for each test, first those that need a person."""
 
-import math
 from collections import Counter
 from dataclasses import replace
+
+import numpy as np
 
 from bettest.decision.verdicts import central_lift
 from bettest.tasks.overview import ACTIONS, Action, Entry, Overview
@@ -82,8 +83,24 @@ def _card(test: Entry) -> Card:
         headline(card),
         _intervals(card, test.goal),
         tone,
-        lambda: replace(describe(card.in_full()), title=f"Scorecard of {test.name}"),
+        lambda: _page(test, card),
     )
+
+
+def _page(test: Entry, card: Scorecard) -> Document:
+    """Its report, with the charts of the metric that matters most today."""
+    breached = (line for line in card.metrics if line.statuses[card.treatment] == "breached")
+    charted = (card.withheld or next(breached, test.goal) or card.metrics[0]).name
+    report = describe(replace(card.in_full(), charted=charted))
+    more = Section(
+        "More charts",
+        [
+            f"This page follows {charted} over time. For that of every metric, give the protocol "
+            "to bettest analyze, with --protocol and --report."
+        ],
+    )
+    sections = [*report.sections, *[more] * (len(card.metrics) > 1)]
+    return replace(report, title=f"Scorecard of {test.name}", sections=sections)
 
 
 def _time_left(test: Entry, card: Scorecard) -> str:
@@ -104,39 +121,21 @@ def _intervals(card: Scorecard, goal: Line | None) -> list[Interval]:
         for line in card.metrics
         if treatment != card.treatment and (line is goal or line.statuses[treatment] == "breached")
     ]
-    bars = [_bar(*each) for each in shown]
-    sizes = [abs(x) for bar in bars for x in bar or ()] + [line.margin or 0 for line, _ in shown]
-    reach = max(filter(math.isfinite, sizes)) or 1.0
-
-    def place(lift: float) -> float:
-        return round(50 + 48 * min(max(lift / reach, -1), 1), 1)
-
-    intervals = []
-    for (line, treatment), bar in zip(shown, bars, strict=True):
-        lift, ends, _ = lift_figures(line, treatment)
-        status = line.statuses[treatment]
-        harm = line.margin and line.margin * (1 if line.analysis.lower_is_better else -1)
-        intervals.append(
-            Interval(
-                line.name,
-                _part(card, line, treatment),
-                lift if bar else "no lift yet",
-                ends,
-                "" if line.role == "watch" else status,
-                "neutral" if line.role == "watch" else _TONES[status],
-                bar and (place(bar[0]), place(bar[1]), place(bar[2])),
-                place(harm) if harm else None,
-            )
-        )
-    return intervals
+    return [_interval(card, line, treatment) for line, treatment in shown]
 
 
-def _bar(line: Line, treatment: int) -> tuple[float, float, float] | None:
-    if line.analysis.problems[treatment]:
-        return None
-    arm = line.analysis.arms[treatment + 1]
-    centre = central_lift(line.analysis.posterior.lifts[treatment])[1]
-    return arm["ci_lower"], centre, arm["ci_upper"]
+def _interval(card: Scorecard, line: Line, treatment: int) -> Interval:
+    analysis, status, part = line.analysis, line.statuses[treatment], _part(card, line, treatment)
+    standing = ("", _TONES["undecided"]) if line.role == "watch" else (status, _TONES[status])
+    if analysis.problems[treatment]:
+        return Interval(line.name, part, "no lift yet", "", *standing, None, None)
+    arm, (lift, ends, _) = analysis.arms[treatment + 1], lift_figures(line, treatment)
+    centre = central_lift(analysis.posterior.lifts[treatment])[1]
+    harm = (line.margin or 0.0) * (1 if analysis.lower_is_better else -1)
+    lifts = np.nan_to_num([arm["ci_lower"], centre, arm["ci_upper"], harm])
+    lower, middle, upper, margin = (50 + 48 * (lifts / np.abs(lifts).max())).round(1).tolist()
+    bar = lower, middle, upper
+    return Interval(line.name, part, lift, ends, *standing, bar, margin if harm else None)
 
 
 def _part(card: Scorecard, line: Line, treatment: int) -> str:

@@ -275,11 +275,12 @@ def _by_arm(card: Scorecard) -> Section:
 def _details(card: Scorecard, line: Line) -> list[Section]:
     """A report has every metric's own figures; a terminal only the parts that were asked for."""
     analysis, sections = line.analysis, []
+    is_charted = card.for_report and card.charted in (None, line.name)
     if card.for_report:
         alt = f"The lift of {line.name} under the prior and the posterior"
         draw = plots.lift if len(card.arms) == 2 else plots.arms
         blocks: list[Block] = []
-        if not all(analysis.problems):
+        if is_charted and not all(analysis.problems):
             blocks.append(Chart(alt, lambda ax: draw(analysis, ax=ax), 3.2))
         if len(card.arms) == 2:
             blocks.insert(0, key_figures(analysis))
@@ -288,7 +289,7 @@ def _details(card: Scorecard, line: Line) -> list[Section]:
         sections.append(Section(f"{line.role.capitalize()}: {line.name}", blocks))
     parts = as_sections(describe(analysis.segments)) if analysis.segments else []
     over_time = line.role == "goal" or (line.role == "guardrail" and analysis.follow_up is not None)
-    parts += optional_sections(analysis, course=card.for_report and over_time)
+    parts += optional_sections(analysis, course=is_charted and over_time)
     return sections + [Section(f"{part.title} ({line.name})", part.blocks) for part in parts]
 
 
