@@ -29,7 +29,7 @@ from bettest.lookahead.many_arms import simulate_once, simulate_policy
 from bettest.lookahead.stopping import DECISIVE_SCORE, Figures, Outcomes, StoppingProblem, worst_of
 from bettest.lookahead.thresholds import exits_of
 from bettest.tasks.plan.planner import Planner, Point
-from bettest.tasks.plan.setting import DAILY_OUTCOMES, FIXED_OUTCOMES, Setting
+from bettest.tasks.plan.setting import DAILY_OUTCOMES, DEFAULT_DRAWS, FIXED_OUTCOMES, Setting
 from bettest.values import words
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, option
@@ -45,8 +45,9 @@ _OF_BUDGET = 0.95  # the share of luck's budget that is spent: the rest is for r
 _TESTS, _TESTS_OF_SMALL_ARMS = 100_000, 20_000
 # Beyond chance, they may miss the value by the first share, and exceed the harm by the second.
 _VALUE_MISSED, _HARM_EXCEEDED = 0.05, 0.1
-# With several treatments: the lifts that are simulated, in at least so many tests and rounds.
-_LIFTS, _FEWEST_TESTS, _MOST_ROUNDS = 100_000, 5000, 5
+# With several treatments: the lifts that a round simulates, if it has up to so many looks.
+_LIFTS, _USUAL_LOOKS, _FEWEST_TESTS, _MOST_ROUNDS = 100_000, 120, 3000, 5
+_SAME_DAYS = 0.01  # another round is not worth it if the last saved no more than this share
 # A round aims past the fixed test by about twice its noise: in the log odds of the share of the
 # ceiling, and as a share of the harm.
 _VALUE_ROOM, _HARM_ROOM = 0.03, 0.04
@@ -128,7 +129,9 @@ def for_several_arms(
 ) -> Found:
     """The policy that matches `fixed` on the same simulated true lifts."""
     setting, treatments = planner.setting, planner.setting.arms - 1
-    tests = max(_LIFTS // treatments, _FEWEST_TESTS, setting.draws)
+    effort = min(_USUAL_LOOKS / len(days), 1) ** 0.5
+    asked = setting.draws if setting.draws > DEFAULT_DRAWS else 0
+    tests = max(round(effort * _LIFTS / treatments), _FEWEST_TESTS, asked)
     lifts = replace(setting, draws=tests).drawn_lifts
     best = (setting.criterion.gain_sign * lifts).max(axis=1).clip(min=0)
     ceiling = float(best.clip(max=CAP).mean())
@@ -146,16 +149,16 @@ def for_several_arms(
 
     criterion, rng = replace(setting.criterion, method="normal"), setting.random(FIXED_OUTCOMES)
     once = simulate_once(setting.design, criterion, fixed.visitors, lifts, rng, setting.prior)
+    if once.capped_impact <= 0:
+        raise _nothing_to_match(fixed)
     pair, share = _one_comparison(planner)
     _, problem = _problem(pair, _visitors(setting, days) * share, calendars)
     size = max(round(fixed.visitors * share), 2)
     aim = _target(pair, pair.at(size))._replace(luck=_allowed_luck(pair.setting, size, setting))
-    if not 0 < once.capped_impact < ceiling:
-        raise _nothing_to_match(fixed)
 
     pair_ceiling = pair.ceiling.capped if pair.capped else pair.ceiling.impact
     odds = _log_odds(aim.value / pair_ceiling) + _VALUE_ROOM
-    rounds = []
+    rounds, days_before = [], math.inf
     for _ in range(_MOST_ROUNDS):
         aim = aim._replace(value=pair_ceiling * float(special.expit(odds)))
         corridor = problem.quickest_corridor(aim)
@@ -167,8 +170,11 @@ def for_several_arms(
         harm = max(found.harm, _NEGLIGIBLE) / max(once.harm_probability, _NEGLIGIBLE)
         # Best is a round with no more harm and then with enough impact, and least to spare.
         rounds.append(((max(harm, 1), max(-lead, 0), lead), policy, cases))
-        if harm <= 1 and 0 <= lead <= 2 * _VALUE_ROOM:
+        length = cases[0].mean_length(days)
+        is_settled = abs(length / days_before - 1) < _SAME_DAYS
+        if harm <= 1 and lead >= 0 and (lead <= 3 * _VALUE_ROOM or is_settled):
             break
+        days_before = length
         odds += _VALUE_ROOM - lead
         aim = aim._replace(harm=aim.harm * float(np.clip((1 - _HARM_ROOM) / harm, 0.1, 3)))
 
