@@ -1,9 +1,13 @@
 """Real reports, opened in Chromium."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
+import bettest as bt
+from bettest.values import words
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FOURTEEN = " ".join(f"variant_{arm}={120 + 7 * arm % 40}/6000" for arm in range(14))
@@ -58,3 +62,29 @@ def assert_figures_match(page, found):
     for (bound, number, decimals), key in zip(shown, keys, strict=True):
         gap = 100 * arm[key] - float(number.replace(",", ""))
         assert {"<": gap < 0, ">": gap > 0, "": abs(gap) <= 0.5 * 10 ** -len(decimals)}[bound], key
+
+
+@pytest.mark.slow
+def test_an_overview_of_a_hundred_tests_puts_first_what_needs_a_person(browser, tmp_path):
+    odd = ["<img src=x onerror=alert(1)>", "a#b?c%20 &d", "对照" + "W" * 90]
+    for name in [*odd, *(f"test-{number:02}" for number in range(94))]:
+        (tmp_path / f"{name}.toml").write_text('"<script>" = 1')
+    broken, live = bt.overview(tmp_path), bt.overview(EXAMPLES / "live")
+    result = replace(live, experiments=live.experiments[1:] + broken.experiments)
+    bt.write_report(result, path := tmp_path / "all #1.html")
+    for width in (1280, 390, 320):
+        page, requests = browser.new_page(viewport={"width": width, "height": 740}), []
+        page.on("request", lambda request, seen=requests: seen.append(request.url))
+        page.goto(path.as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    names = page.locator("article a").all_inner_texts()
+    assert (len(names), names[:2], names[-1]) == (100, ["upsell", "one-page"], "new-search")
+    assert page.locator("img, script").count() == 0
+    lift = words.lift(live["one-page"]["purchases"].lift.mean())
+    assert lift in page.locator("article").nth(1).locator(".lift").first.inner_text()
+    for name in ["upsell", *odd]:
+        page.get_by_role("link", name=name, exact=True).click()
+        assert name in page.title()
+        page.get_by_role("link", name="All tests").click()
+    assert page.pdf().startswith(b"%PDF")
