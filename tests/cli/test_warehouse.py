@@ -76,7 +76,7 @@ def test_typed_names_are_tables_and_paths_stay_files(cli, database):
 
 @pytest.mark.parametrize(
     "url",
-    ["duckdb://{}/hunter2/x.db", "{}/hunter2.nothing", "nosuch://me:hunter2@{}"],
+    ["duckdb://{}/hunter2/x.db", "sqlite://{}/hunter2", "{}/hunter2.x", "nosuch://me:hunter2@{}"],
 )
 def test_a_failure_to_connect_shows_no_secret(cli, folder, monkeypatch, url):
     monkeypatch.setenv("BETTEST_CONNECTION", url.format(folder))

@@ -97,6 +97,7 @@ def test_a_broken_protocol_stops_no_other(folder):
         "syntax": ("= =", "not TOML"),
         "typo": ('extends = "common.toml"\nexperimnt = "wins"', "Did you mean 'experiment'"),
         "no-rows": ('extends = "common.toml"\nexperiment = "gone"', "gone"),
+        "no-name": ('extends = "common.toml"', "no key experiment"),
         "no-table": ('metric = "converted"', "There are no data"),
         "egg": ('extends = "hen.toml"', "cycle"),
         "hen": ('extends = "egg.toml"', "cycle"),
@@ -144,6 +145,17 @@ def test_the_exit_code_serves_a_scheduler(cli, folder):
     run = cli("overview", folder, "--fail-on", "ship", "--json")
     assert (run.code, run.err) == (2, "bettest: error: 1 protocol broke: bad.\n")
     assert len(run._replace(code=0).json["experiments"]) == 6
+
+
+def test_a_breach_by_an_arm_that_is_not_the_candidate_needs_a_person(cli, tmp_path):
+    crashes = {"control": 200, "a": 200, "b": 400}
+    rows = [f"{arm},10000,1000,{count}" for arm, count in crashes.items()]
+    (tmp_path / "t.csv").write_text("\n".join(["variant,visitors,converted,crashed", *rows]))
+    guardrail = '{column = "crashed", role = "guardrail", lower_is_better = true}'
+    (tmp_path / "t.toml").write_text(f'metric = ["converted", {guardrail}]')
+    run = cli("overview", tmp_path, tmp_path / "t.csv", "--fail-on", "breach")
+    assert run.code == 3
+    assert '"b" breaches the guardrail on crashed' in run._replace(code=0).text
 
 
 def test_the_archive_has_each_sound_comparison_and_what_shipped(cli, folder):

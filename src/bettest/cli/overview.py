@@ -2,12 +2,13 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
 
 from bettest.cli import BAD_INPUT, CHOSEN_VERDICT, options
-from bettest.cli.output import Output, check_table_path, write_table
+from bettest.cli.output import Output, write_table
 from bettest.cli.warehouse import Warehouse, without_secrets
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.values.errors import BettestError
@@ -57,8 +58,8 @@ def overview(
     from bettest.tasks.overview import overview_of
 
     output, warehouse = Output(as_json, None, report), Warehouse()
-    if archive is not None:
-        check_table_path(archive)
+    if archive is not None and Path(archive).suffix.lower() not in (".csv", ".parquet"):
+        raise BettestError(f"Cannot save the archive as {archive!r}: name it .csv or .parquet.")
     given = options.given(arguments)
     given["assignments"] = warehouse.source(given.get("assignments"))
     result = overview_of(folder, warehouse.source(list(events) or None), given, warehouse.table)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -62,9 +63,12 @@ class Warehouse:
             import ibis
         except ImportError:
             return BettestError(f"{VARIABLE} needs Ibis: install bettest[ibis], or unset it.")
+        scheme, _, file = self._url.partition("://")
+        if scheme == "sqlite" and not Path(file).is_file():  # which SQLite would make
+            return BettestError(f"Cannot connect through {VARIABLE}: there is no such file.")
         try:
             # DuckDB would otherwise lock its file against other readers, or make an empty one.
-            settings = {"read_only": True} if self._url.startswith("duckdb:") else {}
+            settings = {"read_only": True} if scheme == "duckdb" else {}
             connection = ibis.connect(self._url, **settings)
         except Exception as error:  # each driver has its own kinds
             return BettestError(f"Cannot connect through {VARIABLE} ({self._reason(error)}).")

@@ -44,22 +44,25 @@ class Entry:
     error: str | None = None
 
     @property
+    def breaches(self) -> list[tuple[str, Line]]:
+        """Each arm that still runs, with each guardrail that it breaches."""
+        if (card := self.scorecard) is None:
+            return []
+        stopped = card.sequential.stopped if card.sequential else ()
+        return [
+            (arm, line)
+            for line in card.metrics
+            for arm, status in zip(card.arms[1:], line.statuses, strict=True)
+            if status == "breached" and arm not in stopped
+        ]
+
+    @property
     def signals(self) -> set[str]:
-        """Its verdict, with "drop" for an arm to drop and "breach" for one that still does harm."""
+        """Its verdict, with "drop" if there is an arm to drop, and "breach" if there is any."""
         if (card := self.scorecard) is None:
             return {"error"}
-        status = card.sequential
-        breaching = {
-            arm
-            for line in card.metrics
-            for arm, found in zip(card.arms[1:], line.statuses, strict=True)
-            if found == "breached" and not (status and arm in status.stopped)
-        }
-        return {
-            card.verdict,
-            *["drop"] * bool(status and status.drop),
-            *["breach"] * bool(breaching),
-        }
+        others = {"drop": card.sequential and card.sequential.drop, "breach": self.breaches}
+        return {card.verdict, *(name for name, found in others.items() if found)}
 
     @property
     def action(self) -> Action | None:
@@ -250,6 +253,9 @@ def overview_of(
                 # These are worked out when first asked for, and may fail.
                 _ = card.verdict, card.findings
                 cards[name] = card
+        unpicked = {name for name in names if "experiment" not in requests[name].options}
+        for name in unpicked & errors.keys() if len(unpicked) < len(names) else ():
+            errors[name] += ' Unlike others on these tables, it has no key experiment = "...".'
 
     inputs = [*files, *others, *(path for card in cards.values() for path in card.inputs)]
     inputs += [

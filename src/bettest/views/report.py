@@ -47,7 +47,8 @@ def write_report(result: Result, path: FilePath, *, command: str | None = None) 
         True
     """
     refuse_overwrite(path, as_result(result).inputs)
-    check_report_path(path)
+    if Path(path).suffix.lower() in _OTHER_FORMATS:
+        raise BettestError(f"A report is HTML, not {Path(path).suffix}: end its name in .html.")
     document, file = describe(result.in_full()), expanded(path)
     folder = file.parent / f"{file.stem}_files"
     # The page itself is replaced last, so that its links always lead somewhere.
@@ -59,12 +60,6 @@ def write_report(result: Result, path: FilePath, *, command: str | None = None) 
                 back = f"../{_in_a_link(file.name)}"
                 page.write_text(whole_page(card.page(), command, back=back), encoding="utf-8")
         scratch.write_text(whole_page(document, command, folder=folder.name), encoding="utf-8")
-
-
-def check_report_path(path: FilePath) -> None:
-    """Refuse the name of another format."""
-    if Path(path).suffix.lower() in _OTHER_FORMATS:
-        raise BettestError(f"A report is HTML, not {Path(path).suffix}: end its name in .html.")
 
 
 def fragment(document: Document) -> str:

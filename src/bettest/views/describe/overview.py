@@ -80,22 +80,32 @@ def _card(test: Entry) -> Card:
         test.name,
         badge,
         ", ".join(filter(None, detail)),
-        headline(card),
+        _text(test, card),
         _intervals(card, test.goal),
         tone,
         lambda: _page(test, card),
     )
 
 
+def _text(test: Entry, card: Scorecard) -> str:
+    """The scorecard's headline speaks of its candidate, and another arm may be doing harm."""
+    others = [
+        f"{words.quoted(arm)} breaches the guardrail on {line.name}."
+        for arm, line in test.breaches
+        if arm != card.candidate
+    ]
+    return " ".join([headline(card), *others])
+
+
 def _page(test: Entry, card: Scorecard) -> Document:
     """Its report, with the charts of the metric that matters most today."""
-    breached = (line for line in card.metrics if line.statuses[card.treatment] == "breached")
+    breached = (line for _, line in test.breaches)
     charted = (card.withheld or next(breached, test.goal) or card.metrics[0]).name
     report = describe(replace(card.in_full(), charted=charted))
     more = Section(
         "More charts",
         [
-            f"This page follows {charted} over time. For that of every metric, give the protocol "
+            f"This page follows {charted} over time. For every metric's charts, give the protocol "
             "to bettest analyze, with --protocol and --report."
         ],
     )
@@ -125,28 +135,31 @@ def _intervals(card: Scorecard, goal: Line | None) -> list[Interval]:
 
 
 def _interval(card: Scorecard, line: Line, treatment: int) -> Interval:
-    analysis, status, part = line.analysis, line.statuses[treatment], _part(card, line, treatment)
+    analysis, status = line.analysis, line.statuses[treatment]
+    named = _name(card, line, treatment), _part(line)
     standing = ("", _TONES["undecided"]) if line.role == "watch" else (status, _TONES[status])
     if analysis.problems[treatment]:
-        return Interval(line.name, part, "no lift yet", "", *standing, None, None)
-    arm, (lift, ends, _) = analysis.arms[treatment + 1], lift_figures(line, treatment)
+        return Interval(*named, "no lift yet", "", *standing, None, None)
+    ends = np.nan_to_num([[arm["ci_lower"], arm["ci_upper"]] for arm in analysis.arms[1:]])
     centre = central_lift(analysis.posterior.lifts[treatment])[1]
     harm = (line.margin or 0.0) * (1 if analysis.lower_is_better else -1)
-    lifts = np.nan_to_num([arm["ci_lower"], centre, arm["ci_upper"], harm])
-    lower, middle, upper, margin = (50 + 48 * (lifts / np.abs(lifts).max())).round(1).tolist()
+    reach = max(np.abs(ends).max(), abs(harm))
+    places = 50 + 48 * (np.array([*ends[treatment], centre, harm]) / reach)
+    lower, upper, middle, margin = places.round(1).tolist()
+    lift, shown, _ = lift_figures(line, treatment)
     bar = lower, middle, upper
-    return Interval(line.name, part, lift, ends, *standing, bar, margin if harm else None)
+    return Interval(*named, lift, shown, *standing, bar, margin if harm else None)
 
 
-def _part(card: Scorecard, line: Line, treatment: int) -> str:
-    """Whose lift it is, and what is asked of it."""
+def _name(card: Scorecard, line: Line, treatment: int) -> str:
+    if len(card.arms) == 2:
+        return line.name
     arm = card.arms[treatment + 1]
-    if card.sequential and arm in card.sequential.stopped:
-        arm += " (stopped)"
-    parts = [
-        arm if len(card.arms) > 2 else "",
-        line.role,
-        "lower is better" * line.analysis.lower_is_better,
-        f"margin {words.stated(line.margin)}" if line.margin else "",
-    ]
-    return ", ".join(filter(None, parts))
+    is_stopped = card.sequential is not None and arm in card.sequential.stopped
+    return f"{words.quoted(arm)}{' (stopped)' * is_stopped}: {line.name}"
+
+
+def _part(line: Line) -> str:
+    """What is asked of a metric."""
+    direction = ", lower is better" * line.analysis.lower_is_better
+    return line.role + direction + (f", margin {words.stated(line.margin)}" if line.margin else "")
