@@ -113,11 +113,14 @@ def analyze(
     # An option that was left out must not contradict a protocol.
     analysis = options.given(arguments)
     estimate = options.given({"lift": lift, "standard_error": standard_error})
-    several = bool(card) or isinstance(reading.get("metric"), tuple)
+    several = bool(card.keys() - {"margins"}) or isinstance(reading.get("metric"), tuple)
 
+    if table_path == "":
+        raise BettestError("--output needs the name of a file.")
     if "by" in reading or table_path:
         if several:
             raise BettestError("An archive is analyzed a metric at a time: give one --metric.")
+        _refuse(list(card), "an archive")
         verdicts = _analyze_archive(sources, reading | estimate, analysis, table_path, output)
     else:
         result: bettest.Analysis | bettest.Scorecard
@@ -126,6 +129,8 @@ def analyze(
             result = _scorecard(sources, reading, analysis, **card)
         else:
             data = _data(sources, reading, lift, standard_error)
+            if card:
+                data, analysis["metric"] = _with_a_margin(data, card["margins"])
             result = bettest.analyze(data, **analysis, progressbar=_on_terminal())
         # The JSON holds all that the report shows, so that the two can be held against each other.
         output.emit(result.in_full() if output.report and output.as_json else result)
@@ -227,15 +232,6 @@ def _scorecard(
     keywords = reading | analysis
     goals, own = keywords.pop("metric", ()), keywords.pop("of_guardrails", {})
     metrics = list(goals) if isinstance(goals, tuple) else [goals]
-    if margins and not (metrics or guardrails or protocol):
-        # Typed arms and a table of one outcome need not name it.
-        source = _data(sources, reading, None, None)
-        keywords = analysis
-        assert isinstance(source, Experiment)
-        metrics = [
-            source.metric or Metric("conversion" if source.kind == "conversions" else "mean")
-        ]
-        source = replace(source, archive=replace(source.archive, metric=None))
     metrics += [Metric(name, role="guardrail", **own.get(name, {})) for name in guardrails]
     metrics = _with_margins(metrics, margins)
     for name in lower:
@@ -247,6 +243,15 @@ def _scorecard(
     keywords["assignments"] = warehouse.source(keywords.get("assignments"))
     agreed = load_protocol(protocol, warehouse.table)
     return scorecard_of(warehouse.source(source), metrics, agreed, keywords)
+
+
+def _with_a_margin(data: Data, texts: Sequence[str]) -> tuple[Data, Metric]:
+    """The data of one metric, which typed arms need not name, and that metric with its margin."""
+    if not isinstance(data, Experiment):
+        return data, _with_margins([Metric("the metric")], texts)[0]
+    unnamed = Metric("conversion" if data.kind == "conversions" else "the metric")
+    (metric,) = _with_margins([data.metric or unnamed], texts)
+    return replace(data, archive=replace(data.archive, metric=metric)), metric
 
 
 def _with_margins(metrics: Sequence[Metric], texts: Sequence[str]) -> list[Metric]:

@@ -170,7 +170,7 @@ class Experiment(Mapping[str, Arm]):
     @cached_property
     def follow_up(self) -> FollowUp | None:
         """Who has completed the metric's window, if it has one with an end."""
-        cohorts, window = self.archive.cohorts, self.metric and self.metric.span
+        cohorts, window = self.archive.cohorts, self.metric.span if self.metric else None
         if cohorts is None or window is None:
             return None
         closed = cohorts.closed_units(len(self))

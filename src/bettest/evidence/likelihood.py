@@ -266,7 +266,8 @@ class _Stratification:
             self.within_labels = self._standardise(self._labels, self.differs_by_label)
         self.open_windows = None
         if archive.cohorts is not None:
-            self.open_windows = OpenWindows(archive, archive.cohorts, whole and whole.open_windows)
+            of_whole = whole.open_windows if whole else None
+            self.open_windows = OpenWindows(archive, archive.cohorts, of_whole)
             self._weight(self.open_windows, archive.cohorts)
 
     def _standardise(self, strata: Strata, wanted: Mask) -> Mask:

@@ -11,9 +11,10 @@ Start at `experiment.read_experiment`, which takes the same steps (`sources`) as
 
 1. `tables` opens each source in its own engine, by way of `files` and `text_files`.
 2. `schema` says what a row is and which column plays which part, by the vocabulary in `names`.
-3. Inside the engine, `units` reduces rows of users and events to a row a unit, on the times of
-   `clocks`, and `sums` those to cells. `users` runs that query, which `together` shares between
-   experiments, and `questions` and `windows` check what comes back. `totals` reads a table of
-   totals. Both take typed columns from `parsing` and filters from `conditions`, and give `Cells`.
+   `measures` turns each metric into variables.
+3. Inside the engine, `units` has a row a unit, from `assigned` and `events` on the times of
+   `clocks`. `sums` and `quantiles` reduce those to cells. `users` runs that query, which `together`
+   shares between experiments, and `questions` and `windows` check what comes back. `totals` reads
+   a table of totals. Both take typed columns from `parsing` and filters from `conditions`.
 4. `assembly` pools the cells into arms, finds the controls and builds the `Archive`.
 """

@@ -100,7 +100,7 @@ class Timeline:
 
     def _find_ends(self, given: object) -> None:
         spans = {name: self._span(name) for name in self.clocks}
-        if spans[ASSIGNMENTS] is None:
+        if (assigned := spans[ASSIGNMENTS]) is None:
             raise BettestError(f"The column {self._joined.name!r} has no times, so no ages.")
         self.latest = latest = {name: span[1] for name, span in spans.items() if span is not None}
         overall = max(latest.values())
@@ -110,7 +110,7 @@ class Timeline:
             of_events = {name: end for name, end in latest.items() if name != ASSIGNMENTS}
             self.ends = {name: of_events.get(name, overall) for name in self._columns}
             return
-        first, last = spans[ASSIGNMENTS]
+        first, last = assigned
         ahead = last.local - last.exact
         self.as_of = end = end_of(given, self._joined, overall, ahead, self._zoned is not None)
         if first >= end.exact + end.is_included:

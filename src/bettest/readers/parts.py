@@ -6,8 +6,8 @@ from typing import Literal
 import narwhals as nw
 
 from bettest.readers.conditions import meets
+from bettest.readers.measures import Variable
 from bettest.readers.parsing import Columns, as_count
-from bettest.readers.schema import Variable
 from bettest.readers.tables import Query
 from bettest.readers.times import DAY
 

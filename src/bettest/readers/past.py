@@ -94,7 +94,7 @@ def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
         float(levels[0]),
         float(np.sqrt(variances[0])),
         float(np.fmax(removed, 0)),
-        cohorts and _mean_age(cohorts, metric),
+        _mean_age(cohorts, metric) if cohorts else None,
         (*cells.notes, *(found.message for found in findings_of(cells, CHECKS))),
         files,
     )

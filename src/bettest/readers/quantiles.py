@@ -13,11 +13,11 @@ from scipy import special
 
 from bettest.evidence.moments import Moments
 from bettest.evidence.quantiles import GRID_STEP, WIDEST, Curve, Doubt
+from bettest.readers.assigned import Fate
 from bettest.readers.cells import number_groups
 from bettest.readers.parsing import as_count, looked_up, tidy_labels
 from bettest.readers.sums import MetricSums, as_numbers
 from bettest.readers.tables import Query, fetch
-from bettest.readers.units import Fate
 from bettest.values.errors import BettestError
 
 # Their quantiles go back to the engine as numbers in the query.
@@ -182,7 +182,7 @@ def _curves(rows: Query, level: float, *, whole: bool) -> dict[int, Curve]:
         return ((log_odds - float(special.logit(level))) / GRID_STEP).floor()
 
     # From the first row of the value before to the last of this one, and one more for rounding.
-    first = nw.max_horizontal(last - count - nw.col("before").fill_null(0) - 1, 0)
+    first = nw.max_horizontal(last - count - nw.col("before").fill_null(0) - 1, nw.lit(0))
     final = nw.min_horizontal(last + 1, size)
     values = values.with_columns(low=steps_to(first), high=steps_to(final))
     is_kept, reach = nw.col("low") != nw.col("high"), WIDEST / GRID_STEP + 1
@@ -196,6 +196,8 @@ def _curves(rows: Query, level: float, *, whole: bool) -> dict[int, Curve]:
     found = pd.concat([found, earlier[earlier["last"] > 0]]).drop_duplicates(["code", "last"])
     found["rank"] = found["last"] - (found["count"] - 1) / 2
     return {
-        int(code): Curve(*own[["x", "rank", "count"]].to_numpy().T, own["size"].iloc[0])
+        int(code): Curve(
+            own["x"].to_numpy(), own["rank"].to_numpy(), own["count"].to_numpy(), own["size"].max()
+        )
         for code, own in found.sort_values("x").groupby("code")
     }

@@ -17,15 +17,17 @@ from bettest.evidence.archive import Archive, Days, Parts
 from bettest.evidence.moments import Moments
 from bettest.evidence.strata import Strata
 from bettest.readers import names as says
+from bettest.readers.assigned import Fate
 from bettest.readers.cells import check_segments, number_groups
 from bettest.readers.conditions import Condition, meets
+from bettest.readers.measures import Variable
 from bettest.readers.names import key, listing
 from bettest.readers.parsing import Columns, as_count, is_true_or_false, text_of
-from bettest.readers.schema import UnitSchema, Variable, other_times
+from bettest.readers.schema import UnitSchema, other_times
 from bettest.readers.sums import MetricSums, sum_units
 from bettest.readers.tables import ASSIGNMENTS, SAMPLE, fetch
 from bettest.readers.times import holds_dates, holds_numbers
-from bettest.readers.units import Fate, Units
+from bettest.readers.units import Units
 from bettest.values.errors import BettestError, option
 
 _FEWEST_TO_JUDGE = 30  # users: of fewer, any share may be chance

@@ -3,32 +3,31 @@
 It follows from the names and types of the columns and from the options. No value has a say in it.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, cast, get_args
+from typing import Literal, NamedTuple, cast
 
 from bettest.readers import names as says
 from bettest.readers.conditions import Condition, Conditions, parse, parse_where
 from bettest.readers.figures import Figures, counts_conversions, find_figures, missing_figures
+from bettest.readers.measures import (
+    Measure,
+    Step,
+    Variable,
+    means_rows,
+    measures_of,
+    only_among_events,
+    step_of,
+)
 from bettest.readers.names import USUAL, Roles, find_column, key, listing, matching_columns
 from bettest.readers.options import ArchiveOptions
 from bettest.readers.parsing import is_true_or_false, text_of
 from bettest.readers.tables import ASSIGNMENTS, EVENTS, Table
 from bettest.readers.times import holds_dates
 from bettest.values.errors import BettestError, one_of, option
-from bettest.values.metric import Aggregate, Metric
-from bettest.values.window import Window, as_window, days_in
-
-# Beside those that a metric may declare:
-#   "flag"   any, as the column's name suggests, provided that it holds only 0 and 1
-#   "only"   nothing says how to combine rows, so a unit may have only one
-#   "first"  the value at the unit's earliest time, which is what a covariate must be
-Combine = Aggregate | Literal["flag", "only", "first"]
+from bettest.values.metric import Metric
 
 _OF_TOTALS = {"visitors", "mean", "sd", "variance", "lift", "standard_error"}
-# What an archive says about its experiments, and never about a user.
-_DECISIONS = {"shipped", "launched", "winner", "decision"}
 
 
 class Keys(NamedTuple):
@@ -54,54 +53,6 @@ class Picked(NamedTuple):
 
     column: str
     names: tuple[str, ...]
-
-
-class Step(NamedTuple):
-    """Something that a user did: a row of one table that meets a condition."""
-
-    table: str
-    condition: Conditions
-
-
-class Variable(NamedTuple):
-    """One number for each unit, from its rows in one table that meet `where`."""
-
-    table: str
-    column: str | None  # None if the rows themselves count, or those that meet `condition`
-    combine: Combine
-    condition: Conditions = ()
-    where: Conditions = ()
-    window: Window | None = None  # None if it is open
-    after: Step | None = None
-    lookback: float | None = None  # it is of so many days before assignment
-
-
-class Measure(NamedTuple):
-    """A metric with its variables."""
-
-    metric: Metric
-    outcome: Variable
-    denominator: Variable | None = None
-    covariates: tuple[Variable, ...] = ()
-
-    @property
-    def variables(self) -> list[Variable]:
-        """In the order of the moments."""
-        return [*self.measured, *self.covariates]
-
-    @property
-    def measured(self) -> list[Variable]:
-        """The outcome and any denominator."""
-        return [self.outcome, *filter(None, [self.denominator])]
-
-    @property
-    def covariate_names(self) -> list[str]:
-        """Those that were named, and then those of a lookback."""
-        metric = self.metric
-        earlier = (
-            f"{name} in the {metric.lookback} before" for name in (metric.column, metric.per)
-        )
-        return [*metric.covariates, *earlier][: len(self.covariates)]
 
 
 class Events(NamedTuple):
@@ -157,6 +108,15 @@ class UnitSchema:
     def is_timed(self, variable: Variable) -> bool:
         """Whether each of its rows has an age."""
         return variable.table in self.events and self.events[variable.table].time is not None
+
+    def grows(self, variable: Variable) -> bool:
+        """Whether it is wanted at each age of its window."""
+        return any(variable in one.measured and self.ages_of(one)[1:] for one in self.measures)
+
+    def lacks_a_window(self, variable: Variable) -> bool:
+        """Whether it is an outcome whose events have ages, though nothing says which count."""
+        is_outcome = any(one.outcome == variable and not one.metric.window for one in self.measures)
+        return is_outcome and (self.is_timed(variable) or is_a_log(self))
 
     def ages_of(self, measure: Measure) -> tuple[float, ...]:
         """The ages at which a windowed metric is known. Only a total grows part by part."""
@@ -233,11 +193,11 @@ def _of_every_row(
     ):
         return _totals(table, where, roles, metrics, options, many, carry)
     roles.one("conversions", [])  # a name that is given must exist, even beside a metric
-    measures = _measures({ASSIGNMENTS: table}, metrics, options, unit)
+    measures = measures_of({ASSIGNMENTS: table}, metrics, options, unit)
     outcomes = [one.column for measure in measures for one in measure.variables if one.column]
     keys = _keys(roles, options, outcomes, many, carry)
     keys = keys._replace(date=_time_of_joining(table, roles, outcomes))
-    trigger = _step({ASSIGNMENTS: table}, options.get("trigger"), "trigger")
+    trigger = step_of({ASSIGNMENTS: table}, options.get("trigger"), "trigger")
     schema = UnitSchema(table, where, keys, unit, measures, {}, options, bool(metrics), trigger)
     if options.get("event_time") or (is_a_log(schema) and _needs_ages(schema)):
         return _with_assignments({EVENTS: table, ASSIGNMENTS: table}, metrics, options, many, carry)
@@ -268,9 +228,9 @@ def _with_times(schema: UnitSchema) -> UnitSchema:
             f"joined, and the table has none that is known: name it with {option('date')}."
         )
     for variable in schema.variables:
-        steps = [variable, variable.after] if variable.after else [variable]
+        tables = [variable.table, variable.after.table] if variable.after else [variable.table]
         if (variable.after or variable.lookback) and not all(
-            step.table in schema.events and schema.events[step.table].time for step in steps
+            name in schema.events and schema.events[name].time for name in tables
         ):
             raise BettestError(
                 f"{option('after' if variable.after else 'lookback')} needs the times of events "
@@ -324,7 +284,7 @@ def _keys(
 
 
 def _needs_users(metric: Metric, names: Sequence[str]) -> bool:
-    is_of_rows = parse(metric.column, names, "metric") or _means_rows(metric.column, names)
+    is_of_rows = parse(metric.column, names, "metric") or means_rows(metric.column, names)
     is_adjusted = metric.covariates or metric.lookback or metric.cap or metric.quantile
     return bool(is_of_rows or is_adjusted or metric.per or metric.aggregate or metric.after)
 
@@ -441,7 +401,7 @@ def _with_assignments(
             find_column(every_name, named, role)
     for name in options.get("segments") or ():
         if matching_columns(every_name, name) and not matching_columns(users.names, name):
-            raise _only_among_events(name, "segment")
+            raise only_among_events(name, "segment")
     roles = {name: _roles_beside_others(table, options, carry) for name, table in tables.items()}
     own = roles[ASSIGNMENTS]
     keys = _keys(own, options, [], many, carry)
@@ -449,7 +409,7 @@ def _with_assignments(
     unit = own.one("unit", [next(iter(ids.values()))[1]])
     if unit is None:
         raise own.question("the users' ids in the assignments", "unit")
-    measures = _measures(tables, metrics, options, unit)
+    measures = measures_of(tables, metrics, options, unit)
     variables = [variable for measure in measures for variable in measure.variables]
     used = [variable.column for variable in variables]
     date = _time_of_joining(users, own, used)
@@ -462,7 +422,7 @@ def _with_assignments(
     # A log that is its own assignments is filtered as one table.
     joined_on = users.names if tables.get(EVENTS) is users else (*experiments, unit)
     filters = _filters(tables, options, joined_on)
-    trigger = _step(tables, options.get("trigger"), "trigger")
+    trigger = step_of(tables, options.get("trigger"), "trigger")
     steps = filter(None, [trigger, *(variable.after for variable in variables)])
     used_by: list[Variable | Step] = [*variables, *steps]
     events = {
@@ -481,19 +441,6 @@ def _with_assignments(
     return _with_times(
         UnitSchema(users, where, keys, unit, measures, events, options, bool(metrics), trigger)
     )
-
-
-def _step(tables: Mapping[str, Table], text: str | None, role: str, home: str = "") -> Step | None:
-    """A condition, or a column of true and false, in the table `home` or whichever has it."""
-    if text is None:
-        return None
-    if not (home and _has(tables[home], text)):
-        # A value that only one table holds cannot decide, so its name may be put in front.
-        home, dot, rest = text.partition(".")
-        text, home = (rest, home) if dot and home in tables else (text, _home(tables, text, role))
-    names = tables[home].names
-    condition = parse(text, names, role) or (Condition(find_column(names, text, role), "=", "1"),)
-    return Step(home, condition)
 
 
 def _roles_beside_others(table: Table, options: ArchiveOptions, carry: str | None) -> Roles:
@@ -538,13 +485,6 @@ def _time_of_events(table: Table, roles: Roles, used: Sequence[str | None]) -> s
     return roles.only("event_time", [n for n in others if n not in used and holds_dates(table, n)])
 
 
-def _only_among_events(name: str, role: str) -> BettestError:
-    return BettestError(
-        f"The {role} {name!r} is a column of the events, which users with no events lack. Put it "
-        "in the table of assignments."
-    )
-
-
 def _filters(
     tables: Mapping[str, Table], options: ArchiveOptions, joined_on: Sequence[str]
 ) -> dict[str, Conditions]:
@@ -572,164 +512,3 @@ def _filters(
         for name, column in own.items():
             filters[name] += (condition._replace(column=column),)
     return filters
-
-
-def _measures(
-    tables: Mapping[str, Table],
-    metrics: Sequence[Metric],
-    options: ArchiveOptions,
-    unit: str | None,
-) -> tuple[Measure, ...]:
-    if (aggregate := options.get("aggregate")) is not None:
-        aggregate = one_of(aggregate, "aggregate", get_args(Aggregate))
-    metrics = metrics or [_usual_metric(tables, options)]
-    # A ratio needs no aggregate, so one that answers for other metrics must not change it.
-    are_ratios = all(metric.per for metric in metrics)
-    metrics = [
-        replace(metric, aggregate=cast(Aggregate | None, aggregate))
-        if metric.aggregate is None and (are_ratios or not metric.per)
-        else metric
-        for metric in metrics
-    ]
-    is_person = unit is None or says.is_person(unit)
-    metrics = _told_apart([with_window(metric, options) for metric in metrics])
-    return tuple(_measure(tables, metric, is_person) for metric in metrics)
-
-
-def with_window(metric: Metric, options: ArchiveOptions) -> Metric:
-    """The metric, with the window of the options unless it has its own."""
-    window = as_window(options.get("window"))
-    return metric if metric.window or window is None else replace(metric, window=str(window))
-
-
-def _told_apart(metrics: Sequence[Metric]) -> list[Metric]:
-    """Name the metrics that differ only in when they are measured, as retention's days do."""
-    labels = [metric.label for metric in metrics]
-    return [
-        replace(metric, name=f"{metric.label}{metric.timing}")
-        if labels.count(metric.label) > 1 and not metric.name
-        else metric
-        for metric in metrics
-    ]
-
-
-def _usual_metric(tables: Mapping[str, Table], options: ArchiveOptions) -> Metric:
-    """The outcome that has a usual name, or else the only column that says yes or no."""
-    table = next((tables[name] for name in tables if name != ASSIGNMENTS), tables[ASSIGNMENTS])
-    roles = Roles(table.names, options, options.get("segments") or ())
-    flags = [
-        name
-        for name in roles.free
-        if says.is_yes_or_no(name) or is_true_or_false(table, name)
-        if not (says.is_segment(name) or key(name) in _DECISIONS | USUAL["variant"])
-    ]
-    name = roles.one("conversions") or roles.only("metric", roles.usual("metric"))
-    if name is None and len(flags) != 1:
-        raise roles.question("the outcome", "metric")
-    return Metric(name or flags[0])
-
-
-def _means_rows(text: str, names: Sequence[str]) -> bool:
-    return text.casefold() == "row" and not matching_columns(names, text)
-
-
-def _measure(tables: Mapping[str, Table], metric: Metric, is_person: bool) -> Measure:
-    """A metric's variables, each with the way in which a unit's rows are combined."""
-    named = metric.table if metric.table in tables else None
-    home = named or _home(tables, metric.column, "metric", metric.where)
-    table = tables[home]
-    where = parse_where(metric.where, table.names)
-    outcome = _variable(home, table, metric.column, "metric")._replace(where=where)
-    is_per_row = metric.per is not None and _means_rows(metric.per, table.names)
-    if metric.quantile and metric.per and not (is_per_row and outcome.column):
-        raise BettestError(
-            f"A quantile over rows needs a column of numbers, not {metric.column!r}."
-        )
-    # "Any" would make every school or region convert.
-    met: Combine = "any" if is_person else "only"
-    if metric.aggregate is not None:
-        combine: Combine = metric.aggregate
-    elif outcome.condition:
-        combine = "sum" if is_per_row else met
-    elif outcome.column is None or metric.per is not None:
-        combine = "sum"
-    elif is_true_or_false(table, outcome.column):
-        combine = met
-    elif is_person and says.is_yes_or_no(outcome.column):
-        combine = "flag"
-    else:
-        is_earned = is_person and home != ASSIGNMENTS and says.is_money(outcome.column)
-        combine = "sum" if is_earned else "only"
-    outcome = outcome._replace(combine=combine)
-
-    denominator = None
-    if is_per_row:
-        denominator = Variable(home, outcome.column, "count", where=where)
-    elif metric.per is not None:
-        other = home if _has(table, metric.per) else _home(tables, metric.per, "per")
-        denominator = _variable(other, tables[other], metric.per, "per")
-        if denominator.condition and metric.aggregate not in ("sum", "count"):
-            denominator = denominator._replace(combine="any" if metric.aggregate else met)
-        denominator = denominator._replace(where=where if other == home else ())
-    if denominator == outcome or (is_per_row and not (outcome.column or outcome.condition)):
-        raise BettestError(f"{metric.label!r} is always 1: give another denominator.")
-
-    users, covariates = tables[ASSIGNMENTS], []
-    for name in metric.covariates:
-        if not _has(users, name) and any(_has(one, name) for one in tables.values()):
-            raise _only_among_events(name, "covariate")
-        covariates.append(
-            _variable(ASSIGNMENTS, users, name, "covariates")._replace(combine="first")
-        )
-    if metric.lookback is not None:
-        days = days_in(metric.lookback, "lookback")
-        covariates += [one._replace(lookback=days) for one in (outcome, denominator) if one]
-    window = None if metric.span is None or metric.span.is_open else metric.span
-    outcome = outcome._replace(window=window, after=_step(tables, metric.after, "after", home))
-    denominator = denominator and denominator._replace(window=window)
-    if is_per_row and denominator:
-        denominator = denominator._replace(after=outcome.after)
-    return Measure(metric, outcome, denominator, tuple(covariates))
-
-
-def _has(table: Table, text: str) -> bool:
-    """Whether a table has a column, or all the columns of a condition."""
-    try:
-        return bool(
-            parse(text, table.names, "metric")
-            or matching_columns(table.names, text)
-            or _means_rows(text, table.names)
-        )
-    except BettestError:
-        return False
-
-
-def _home(tables: Mapping[str, Table], text: str, role: str, where: str | None = None) -> str:
-    """The table of events that has a column or a condition, or else that of the assignments."""
-    having = [name for name in tables if _has(tables[name], text)]
-    events = [name for name in having if name != ASSIGNMENTS]
-    events = [name for name in events if _has(tables[name], where or text)] or events
-    if len(events) > 1:
-        mend = f"give the metric a table, as in table={events[0]!r}"
-        if role in ("trigger", "after"):
-            mend = f"put one in front, as in '{events[0]}.{text}'"
-        raise BettestError(f"{text!r} could come from each of {listing(events)}: {mend}.")
-    if having:
-        return (events or having)[0]
-    every_name = list(dict.fromkeys(name for table in tables.values() for name in table.names))
-    if not parse(text, every_name, role):
-        find_column(every_name, text, role)
-    raise BettestError(f"No one table has all the columns of {text!r}.")
-
-
-def _variable(name: str, table: Table, text: str, role: str) -> Variable:
-    """The sum of a column, of a condition or of the rows."""
-    if (condition := parse(text, table.names, role)) or _means_rows(text, table.names):
-        return Variable(name, None, "sum", condition)
-    column = find_column(table.names, text, role)
-    if re.search(r"\b(id|uid|userid)$", says.words(column)):
-        raise BettestError(
-            f"The column {column!r} holds ids, which are no figures. Give the condition "
-            f"'{column}!=' for whether a user has one, or 'row' for the number of their rows."
-        )
-    return Variable(name, column, "sum")

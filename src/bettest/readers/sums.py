@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from bettest.evidence.moments import Moments
+from bettest.readers.assigned import Fate
 from bettest.readers.cells import number_groups, without_rounding
+from bettest.readers.measures import Measure, Variable
 from bettest.readers.parsing import as_count
 from bettest.readers.parts import values_by_age
-from bettest.readers.schema import Measure, Variable
 from bettest.readers.tables import ASSIGNMENTS, Query, fetch
-from bettest.readers.units import Fate, Units
+from bettest.readers.units import Units
 from bettest.values.distribution import Mask
 
 # A unit is an outlier if its squared deviation is this share of its experiment's total, and it is

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from bettest.readers import questions
+from bettest.readers.assigned import Fate
 from bettest.readers.cells import Cells
 from bettest.readers.options import ArchiveOptions
 from bettest.readers.parsing import text_of
 from bettest.readers.schema import Picked, UnitSchema
-from bettest.readers.units import Fate
 from bettest.readers.users import Run, read_users, run_query
 from bettest.values.errors import BettestError
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bettest.evidence.moments import Moments
 from bettest.readers import questions, windows
+from bettest.readers.assigned import Fate, describe_ids
 from bettest.readers.cells import (
     SEVERAL,
     Cells,
@@ -24,7 +25,7 @@ from bettest.readers.quantiles import QuantileSums
 from bettest.readers.schema import UnitSchema
 from bettest.readers.sums import MetricSums, sum_units
 from bettest.readers.tables import ASSIGNMENTS
-from bettest.readers.units import Fate, Units, describe_ids
+from bettest.readers.units import Units
 from bettest.values.distribution import Index
 from bettest.values.errors import BettestError, option
 from bettest.values.metric import Metric
@@ -189,7 +190,7 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
         every = found[f"events{number}"]
         unknown = every[fate == Fate.UNKNOWN].sum()
         known, early = every.sum() - unknown, found.get(f"early{number}", 0 * every).sum()
-        known += known == early and units.has_idle_events(name)
+        known += known == early and units.events.has_idle_events(name)
         if not (known or unknown):
             refuse_if_none_is_kept(units.columns[name], events.where)
         if unknown and not known and not (schema.leaves_out_users and len(schema.events) > 1):

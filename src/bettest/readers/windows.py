@@ -11,15 +11,17 @@ from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import Moments
 from bettest.evidence.strata import Strata
 from bettest.readers import names as says
+from bettest.readers.assigned import Fate
 from bettest.readers.cells import Cells
 from bettest.readers.clocks import End, end_of, written
+from bettest.readers.measures import Measure, with_window
 from bettest.readers.options import ArchiveOptions
 from bettest.readers.parts import ticks
 from bettest.readers.questions import counts_by_day, refuse_a_misspelling
-from bettest.readers.schema import Measure, UnitSchema, with_window
+from bettest.readers.schema import UnitSchema
 from bettest.readers.tables import ASSIGNMENTS
 from bettest.readers.times import DAY, Time, holds_dates
-from bettest.readers.units import Fate, Units
+from bettest.readers.units import Units
 from bettest.values.distribution import Index, Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.metric import Metric
@@ -164,7 +166,7 @@ def notes(units: Units, found: pd.DataFrame) -> list[str]:
 def _end_of(units: Units, measure: Measure) -> End | None:
     """The earliest end of a metric's tables, if it has a window or an end was given."""
     if units.timeline is None or not measure.outcome.window:
-        return units.timeline and units.timeline.as_of
+        return units.timeline.as_of if units.timeline else None
     return min(units.timeline.ends[variable.table] for variable in measure.measured)
 
 

@@ -154,8 +154,7 @@ class Metric:
     def label(self) -> str:
         """What results call the metric."""
         if self.quantile is not None and not self.name:
-            where = f" where {self.where}" if self.where else ""
-            return f"{percentile(self.quantile)} of {self.column}{where}"
+            return f"{percentile(self.quantile)} of {replace(self, quantile=None, per=None).label}"
         per, where = self.per and f" per {self.per}", self.where and f" where {self.where}"
         what = f"rows of {self.table}" if self.column == "row" and self.table else self.column
         return self.name or f"{what}{per or ''}{where or ''}"

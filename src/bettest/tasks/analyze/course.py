@@ -1,7 +1,7 @@
 """A test over time: its posterior at the end of each day so far, and what more weeks would add."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -179,7 +179,7 @@ def keep_running_of(decision: Decision, per_day: float) -> KeepRunning:
         complete = windows.complete_units(data.likelihood.by_age()[-1].variance)
         visitors = round(complete[[0, decision.candidate + 1]].sum())
     value = value_of_more_data(
-        decision.criterion,
+        replace(decision.criterion, rule=decision.case.rule),  # the bound for this many arms
         pairs_of(data)[decision.candidate],
         visitors=visitors,
         per_day=per_day * own_share,
