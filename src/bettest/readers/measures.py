@@ -91,7 +91,7 @@ def measures_of(
         for metric in metrics
     ]
     is_person = unit is None or says.is_person(unit)
-    metrics = _told_apart([with_window(metric, options) for metric in metrics])
+    metrics = [with_window(metric, options) for metric in metrics]
     return tuple(_measure(tables, metric, is_person) for metric in metrics)
 
 
@@ -99,17 +99,6 @@ def with_window(metric: Metric, options: ArchiveOptions) -> Metric:
     """The metric, with the window of the options unless it has its own."""
     window = as_window(options.get("window"))
     return metric if metric.window or window is None else replace(metric, window=str(window))
-
-
-def _told_apart(metrics: Sequence[Metric]) -> list[Metric]:
-    """Name the metrics that differ only in when they are measured, as retention's days do."""
-    labels = [metric.label for metric in metrics]
-    return [
-        replace(metric, name=f"{metric.label}{metric.timing}")
-        if labels.count(metric.label) > 1 and not metric.name
-        else metric
-        for metric in metrics
-    ]
 
 
 def _usual_metric(tables: Mapping[str, Table], options: ArchiveOptions) -> Metric:

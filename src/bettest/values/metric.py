@@ -217,6 +217,13 @@ def as_metric(value: MetricLike) -> Metric:
     return value if isinstance(value, Metric) else Metric(value)
 
 
+def told_apart(metric: Metric, among: Sequence[Metric]) -> Metric:
+    """The metric, named by its timing if its label is shared, as the days of retention's are."""
+    if metric.name or [other.label for other in among].count(metric.label) < 2:
+        return metric
+    return replace(metric, name=metric.label + metric.timing)
+
+
 def _joined(where: object) -> object:
     """Values by column, or a list of conditions, as one text."""
     if isinstance(where, Mapping):
