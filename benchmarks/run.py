@@ -16,6 +16,7 @@ NAMES = [
     "learning",
     "reading",
     "windows",
+    "quantiles",
     "overview",
     "scaling",
 ]

@@ -203,6 +203,9 @@ def test_one_log_of_arms_and_events_reads_as_two_tables_do():
     one = read_experiment(pd.concat([later, entries]), metric=metric)
     two = read_experiment(later.drop(columns="variant"), assignments=USERS, metric=metric)
     np.testing.assert_allclose(one.likelihood.pairs, two.likelihood.pairs)
+    with_both_times = pd.concat([later, entries]).merge(USERS)
+    three = read_experiment(with_both_times, metric=metric, date="assigned_at")
+    np.testing.assert_allclose(three.likelihood.pairs, two.likelihood.pairs)
 
 
 def test_a_log_needs_a_window_if_its_arms_differ_in_timing():

@@ -431,7 +431,9 @@ def _with_assignments(
             filters[name],
             *ids[name],
             tuple(column for column in experiments if column in tables[name].names),
-            _time_of_events(tables[name], roles[name], used) if date else None,
+            _time_of_events(tables[name], roles[name], used, tables[name] is users)
+            if date
+            else None,
         )
         for name in dict.fromkeys(one.table for one in used_by)
         if name != ASSIGNMENTS
@@ -474,11 +476,16 @@ def _ids(events: Roles, users: Roles, name: str) -> tuple[str, str]:
     return found[0], found[1]
 
 
-def _time_of_events(table: Table, roles: Roles, used: Sequence[str | None]) -> str | None:
-    for role in ("event_time", "date"):
-        if role in roles.named:
-            return roles.one(role)
-    if usual := _usual_times(table, roles, used):
+def _time_of_events(
+    table: Table, roles: Roles, used: Sequence[str | None], has_arms: bool
+) -> str | None:
+    if "event_time" in roles.named:
+        return roles.one("event_time")
+    # `date` may name both tables' times, but not an assignment that each event repeats.
+    usual, date = _usual_times(table, roles, used), roles.named.get("date", "")
+    if date and not (usual and (has_arms or says.is_of_joining(date))):
+        return roles.one("date")
+    if usual:
         return usual[0]
     about_users = (says.is_of_joining, says.is_of_an_account, says.is_unrelated_time)
     others = [name for name in table.plain_names if not any(test(name) for test in about_users)]
