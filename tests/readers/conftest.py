@@ -152,3 +152,17 @@ def warehouse(request, tmp_path):
 def convert(request, tmp_path):
     """As `engine`, for the one that a test names."""
     return lambda kind, table: converter(kind, request, tmp_path)(table)
+
+
+_STUDIES = [
+    pytest.param(name, marks=[pytest.mark.slow, pytest.mark.study])
+    for name in ["clickhouse", "spark"]
+]
+
+
+@pytest.fixture(
+    params=["pandas", "csv", "ibis", pytest.param("postgres", marks=pytest.mark.slow), *_STUDIES]
+)
+def sql_engine(request, tmp_path):
+    """For long queries: each dialect once, since every frame and file is read by DuckDB."""
+    return converter(request.param, request, tmp_path)

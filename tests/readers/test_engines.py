@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from frames import arrow
 
 from bettest import BettestError, Metric
 from bettest.readers import archive, experiment
@@ -65,12 +66,6 @@ def simulate(size=160):
 ASSIGNED, LOG, TICKETS = simulate()
 USERS = ASSIGNED.sort_values("assigned_at").groupby("user_id").head(1).set_index("user_id").drop(6)
 COUNTED = LOG.join(USERS, on="user_id", how="inner").query("timestamp >= assigned_at")
-
-
-def arrow(frame):
-    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    texts = (c.with_type(pa.string()) if c.type == pa.large_string() else c for c in table.schema)
-    return table.cast(pa.schema(texts))
 
 
 def by_user(values, how, fill=0.0):

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
+from frames import arrow
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -31,17 +31,11 @@ ROWS = requests(np.random.default_rng(0))
 P95 = Metric("latency", per="row", quantile=0.95)
 
 
-def arrow(frame):
-    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    texts = (c.with_type(pa.string()) if c.type == pa.large_string() else c for c in table.schema)
-    return table.cast(pa.schema(texts))
-
-
 def levels(archive):
     return likelihood_of(archive).estimates.mean
 
 
-def test_quantiles_over_rows_and_users_with_windows_and_segments(engine):
+def test_quantiles_over_rows_and_users_with_windows_and_segments(sql_engine):
     rng = np.random.default_rng(1)
     users = ROWS.drop_duplicates("user_id")[["user_id", "variant"]].assign(
         assigned_at=lambda x: (START + pd.to_timedelta(x.user_id * 20, "min")).dt.as_unit("us"),
@@ -52,12 +46,12 @@ def test_quantiles_over_rows_and_users_with_windows_and_segments(engine):
     rows["timestamp"] = (rows.assigned_at + age).dt.as_unit("us")
     rows["latency"] = (rows.latency * (1 + (rows.platform == "web"))).round(6)
     over_rows, over_users = read_experiments(
-        engine(arrow(rows[["user_id", "timestamp", "latency"]])),
+        sql_engine(arrow(rows[["user_id", "timestamp", "latency"]])),
         [
             Metric("latency", per="row", quantile=0.9),
             Metric("latency", aggregate="mean", quantile=0.5),
         ],
-        assignments=engine(arrow(users)),
+        assignments=sql_engine(arrow(users)),
         segments="platform",
         window="2d",
         as_of="2026-03-10",

@@ -4,8 +4,8 @@ import datetime
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
+from frames import arrow
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,12 +38,6 @@ USERS, LOG = simulate()
 TABLES = {"source": LOG, "assignments": USERS}
 
 
-def arrow(frame):
-    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    texts = (c.with_type(pa.string()) if c.type == pa.large_string() else c for c in table.schema)
-    return table.cast(pa.schema(texts))
-
-
 def with_ages(users, log, start="assigned_at"):
     rows = log.merge(users, on="user_id")
     return rows.assign(age=(rows.timestamp - rows[start]) / DAY)
@@ -74,7 +68,7 @@ def levels(experiment):
     return experiment.likelihood.by_age()[-1].mean
 
 
-def test_windows_steps_and_lookbacks_in_every_engine(engine):
+def test_windows_steps_and_lookbacks_in_every_engine(sql_engine):
     end = START + 9 * DAY
     users, rows = USERS[USERS.assigned_at < end], with_ages(USERS, LOG[LOG.timestamp < end])
     metrics = [
@@ -85,7 +79,7 @@ def test_windows_steps_and_lookbacks_in_every_engine(engine):
         Metric("price", aggregate="max", window="3d"),
     ]
     paid, revenue, step, ratio, largest = read_experiments(
-        engine(arrow(LOG)), metrics, assignments=engine(arrow(USERS)), as_of="2026-03-10"
+        sql_engine(arrow(LOG)), metrics, assignments=sql_engine(arrow(USERS)), as_of="2026-03-10"
     )
     followed, pays = ((end - users.assigned_at) / DAY).to_numpy(), rows[rows.event == "pay"]
     carts = rows.query("event == 'cart' and age >= 0").groupby("user_id").age.min()
@@ -111,13 +105,13 @@ def test_windows_steps_and_lookbacks_in_every_engine(engine):
     )
 
 
-def test_a_trigger_keeps_its_users_and_starts_their_clock(engine):
+def test_a_trigger_keeps_its_users_and_starts_their_clock(sql_engine):
     banners = with_ages(USERS, LOG).query("event == 'banner' and age >= 0")
     users = USERS.join(banners.groupby("user_id").timestamp.min().rename("met"), how="inner")
     rows = with_ages(users, LOG, "met")
     data = read_experiment(
-        engine(arrow(LOG)),
-        assignments=engine(arrow(USERS)),
+        sql_engine(arrow(LOG)),
+        assignments=sql_engine(arrow(USERS)),
         metric=Metric("price", window="2d"),
         trigger="event=banner",
     )
@@ -130,6 +124,7 @@ def test_a_trigger_keeps_its_users_and_starts_their_clock(engine):
     assert analyze(data).to_dict()["trigger"]["share_triggered"] == len(users) / len(USERS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
 def test_the_queries_compile_for_other_warehouses(dialect, monkeypatch):
     ibis, sqlglot = pytest.importorskip("ibis"), pytest.importorskip("sqlglot")
@@ -140,6 +135,7 @@ def test_the_queries_compile_for_other_warehouses(dialect, monkeypatch):
     )
     metric = Metric("price", after="event=cart", window="3d", lookback="2d")
     read_experiment(**tables, metric=metric, trigger="event=banner", as_of="2026-03-10")
+    read_experiment(**tables, metric=Metric("price", per="row", quantile=0.8), window="3d")
     for query in queries:
         assert sqlglot.parse_one(ibis.to_sql(query, dialect=dialect), dialect=dialect)
 
