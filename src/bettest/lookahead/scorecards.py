@@ -1,6 +1,7 @@
 """Simulated tests of a whole scorecard: with one look, or following a stopping policy day by day.
 
-Each metric's noise is independent of the others'. Treatments share the control's.
+Metrics are measured on the same users, so their noise may be correlated. Treatments share the
+control's.
 """
 
 import math
@@ -29,7 +30,7 @@ from bettest.values.policy import MOST_LOOKS, StoppingPolicy
 CAUGHT = 0.8  # "4 times in 5"
 # On a day when no metric keeps a test from shipping, and when more than one does.
 _NONE, _SEVERAL = -1, -2
-_HARMED_TESTS = 4000
+_OWN_NOISE = 1e-4  # the share that each metric keeps, so that two may be perfectly correlated
 _NEAR_THE_CAP = 0.95
 _MOST_THRESHOLDS = 40  # of a policy that are turned into scores. The rest are interpolated
 
@@ -42,7 +43,8 @@ class Analyses(NamedTuple):
 
     tests: Index  # their places among all the tests
     sizes: Array  # effective visitors, a column a metric
-    verdicts: Index  # (tests, metrics, treatments)
+    scores: Array  # (tests, metrics, treatments)
+    verdicts: Index  # likewise
     running: Mask  # the treatments that were not dropped earlier
     candidate: Index
     ships: Mask
@@ -57,8 +59,9 @@ class Runs(NamedTuple):
     is_wanted: Mask  # the first metric would have shipped it at some time
     held_up: Mask  # and at that time, this metric had not passed
     lost: Mask  # this metric put a treatment out
-    # A column a day, also after the test has shipped: the one metric that had not passed.
-    waits_for: NDArray[np.int8]
+    # These have a row a day, and go on after a test has shipped.
+    waits_for: NDArray[np.int8]  # a column a test: the one metric that had not passed
+    scores: NDArray[np.float32]  # (days, tests, metrics): those of the candidate
     sizes: Array  # each day's mean effective visitors, a column a metric
 
     @property
@@ -74,10 +77,12 @@ class ScorecardTests(ABC):
     Attributes:
         metrics: The goals and guardrails. The first is the one that a policy would follow.
         roles: Those of all the protocol's metrics, which share the budget for luck.
+        correlations: Between the noise in the metrics.
     """
 
     metrics: Sequence[PlannedMetric]
     roles: Sequence[Role]
+    correlations: Array
 
     @property
     @abstractmethod
@@ -106,11 +111,14 @@ class ScorecardTests(ABC):
         ships, is_wanted = np.zeros((2, count), dtype=bool)
         arm, last_step = np.zeros((2, count), dtype=np.intp)
         held_up, lost = np.zeros((2, count, metrics), dtype=bool)
-        waits_for, sizes = np.full((count, days), _SEVERAL, np.int8), np.zeros((days, metrics))
+        waits_for, sizes = np.full((days, count), _SEVERAL, np.int8), np.zeros((days, metrics))
+        scores = np.zeros((days, count, metrics), dtype=np.float32)
         drifts = np.stack([self.metrics[at].scale.drift(lifts[:, at]) for at in range(metrics)], 1)
         for step, today in enumerate(self._analyses(drifts, np.random.default_rng(seed).spawn(2))):
-            missing = today.verdicts[np.arange(len(today.tests)), :, today.candidate] != SHIP
-            waits_for[today.tests, step] = _waits_for(missing)
+            of_candidate = np.s_[np.arange(len(today.tests)), :, today.candidate]
+            missing = today.verdicts[of_candidate] != SHIP
+            waits_for[step, today.tests] = _waits_for(missing)
+            scores[step, today.tests] = today.scores[of_candidate]
             sizes[step:] = today.sizes.mean(axis=0)
 
             first = ~is_wanted[today.tests] & ~missing[:, 0]
@@ -120,36 +128,44 @@ class ScorecardTests(ABC):
             lost[tests] |= (against & today.running[is_open, None]).any(axis=2)
             ships[tests], arm[tests] = today.ships[is_open], today.candidate[is_open]
             last_step[tests] = step
-        return Runs(ships, arm, last_step, is_wanted, held_up, lost, waits_for, sizes)
+        return Runs(ships, arm, last_step, is_wanted, held_up, lost, waits_for, scores, sizes)
 
     def harm_caught(self, runs: Runs, place: int) -> float | None:
         """The harm at which a guardrail stops 4 in 5 of the tests that would ship without it.
 
-        The guardrail's scores are drawn afresh, and a test ships on the first day when they pass
-        and the other metrics let it. It is `None` if no test ships, or no harm is large enough.
+        Harm lowers its scores in the simulated tests, which ship on any day when they still pass
+        and the other metrics let them. It is `None` if none ships, or no harm is large enough.
         """
-        metric, sizes, rng = self.metrics[place], runs.sizes[:, place], np.random.default_rng(0)
-        may_ship = np.isin(runs.waits_for, [_NONE, place])
-        may_ship = may_ship[may_ship.any(axis=1)]
-        if not len(may_ship):
+        metric, shipped, sizes = self.metrics[place], runs.ships, runs.sizes[:, place]
+        if not shipped.any():
             return None
-        may_ship = np.resize(may_ship, (_HARMED_TESTS, len(sizes)))
-        steps = rng.standard_normal(may_ship.shape) * np.sqrt(np.diff(sizes, prepend=0).clip(0))
-        noise = steps.cumsum(axis=1) / np.sqrt(sizes.clip(1e-9))
-        (loses, passes), growth = self.bounds(place, sizes), np.sqrt(metric.information(sizes))
-        # For each test, the least drift with which it ships: on any day, and not breached before.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            unbreached = np.fmax.accumulate((loses - noise) / growth, axis=1)
-            needed = np.fmax((passes - noise) / growth, unbreached)
-        least = np.where(may_ship & (sizes > 0), needed, np.inf).min(axis=1)
-        shipped = least[least < metric.scale.drift(np.zeros(1))]
-        if not len(shipped):
-            return None
-        drift = np.quantile(shipped, 1 - CAUGHT)
+        may_ship = np.isin(runs.waits_for[:, shipped], [_NONE, place]) & (sizes > 0)[:, None]
+        scores, growth = runs.scores[:, shipped, place], np.sqrt(metric.information(sizes.clip(1)))
+        loses, passes = self.bounds(place, sizes)[..., None]
+        # The fall in its drift that each day's score has room for, with no breach up to then.
+        unbreached = np.minimum.accumulate((scores - loses) / growth[:, None])
+        room = np.minimum((scores - passes) / growth[:, None], unbreached)
+        most_room = np.where(may_ship, room, 0.0).max(axis=0)
+        drift = metric.scale.drift(np.zeros(())) - np.quantile(most_room, CAUGHT)
         lift = metric.scale.lift_with(drift)
         # A rate cannot fall below nothing, nor rise above all.
         is_possible = np.isclose(metric.scale.drift(lift), drift, atol=0)
         return abs(float(lift)) if is_possible and drift * growth[-1] > -FARTHEST_SCORE else None
+
+    @cached_property
+    def _mixing(self) -> Array:
+        """A triangular root of the gains' correlations, which leaves the first metric alone."""
+        signs = [metric.criterion.gain_sign for metric in self.metrics]
+        shared = self.correlations * np.outer(signs, signs)
+        return np.linalg.cholesky((1 - _OWN_NOISE) * shared + _OWN_NOISE * np.eye(len(signs)))
+
+    def _noise(self, streams: Streams, shape: tuple[int, ...], running: Index) -> Array:
+        """Normal draws (tests, metrics, arms), for the running ones of the tests in `shape`."""
+        tests, metrics, treatments = shape
+        first = streams[0].standard_normal((1, tests, treatments + 1))[:, running]
+        others = streams[1].standard_normal((metrics - 1, len(running), treatments + 1))
+        mixed = np.tensordot(self._mixing[:metrics, :metrics], np.concatenate([first, others]), 1)
+        return mixed.swapaxes(0, 1)
 
     def _scores(self, drifts: Array, sizes: Array, noise: Array) -> Array:
         """From the effective visitors (tests, metrics) and each arm's standard normal noise."""
@@ -163,14 +179,6 @@ class ScorecardTests(ABC):
 def _verdicts(scores: Array, bounds: Array) -> Index:
     loses, passes = bounds[..., None]
     return np.where(scores < loses, KEEP_CONTROL, np.where(scores > passes, SHIP, UNDECIDED))
-
-
-def _noise(streams: Streams, shape: tuple[int, ...], going: Index) -> Array:
-    """Normal draws (tests, metrics, arms) for the tests that go on, of all those in `shape`."""
-    tests, metrics, treatments = shape
-    first = streams[0].standard_normal((tests, 1, treatments + 1))[going]
-    others = streams[1].standard_normal((len(going), metrics - 1, treatments + 1))
-    return np.concatenate([first, others], axis=1)
 
 
 def _waits_for(missing: Mask) -> NDArray[np.int8]:
@@ -196,11 +204,11 @@ class FixedTests(ScorecardTests):
     def _analyses(self, drifts: Array, streams: Streams) -> Iterator[Analyses]:
         tests, places = np.arange(len(drifts)), range(drifts.shape[1])
         sizes = np.full((1, len(places)), self.visitors)
-        scores = self._scores(drifts, sizes, _noise(streams, drifts.shape, tests))
+        scores = self._scores(drifts, sizes, self._noise(streams, drifts.shape, tests))
         verdicts = _verdicts(scores, np.hstack([self.bounds(at, sizes[:, at]) for at in places]))
         shippable, _ = Outcome.of_one_look(verdicts, [self.metrics[at].role for at in places])
         candidate, running = best_of(scores[:, 0], shippable), np.ones_like(shippable)
-        yield Analyses(tests, sizes, verdicts, running, candidate, shippable.any(axis=1))
+        yield Analyses(tests, sizes, scores, verdicts, running, candidate, shippable.any(axis=1))
 
     def visitors_to_hold(self, places: Sequence[int], chance: float) -> float:
         """The size from which all these guardrails hold with this chance, if none is harmed."""
@@ -300,7 +308,7 @@ class SequentialTests(ScorecardTests):
             days_of_traffic += gap / (1 - ~running @ self.policy.split[1:])
             before, worth = sizes, self._worth[step, :metrics]
             sizes = self._planned_visitors(np.outer(days_of_traffic, worth))
-            walk += _noise(streams, drifts.shape, tests) * np.sqrt(sizes - before)[..., None]
+            walk += self._noise(streams, drifts.shape, tests) * np.sqrt(sizes - before)[..., None]
             scores = self._scores(drifts[tests], sizes, walk / np.sqrt(sizes.clip(1))[..., None])
 
             verdicts, leader = self._decide(step, scores, sizes, running)
@@ -309,7 +317,7 @@ class SequentialTests(ScorecardTests):
             may_end |= (verdicts[:, 0, 0] != UNDECIDED) & (treatments == 1)
             shippable, rejected = Outcome.under_policy(verdicts, roles, is_last_look=False)
             ships = (shippable & running).any(axis=1)
-            yield Analyses(tests, sizes, verdicts, running, leader, ships)
+            yield Analyses(tests, sizes, scores, verdicts, running, leader, ships)
 
             running = running & ~rejected
             is_last_look = (sizes[:, 0] >= self._look_visitors[-1]) & worth.all()

@@ -10,9 +10,13 @@ import numpy as np
 from bettest.evidence.archive import Archive, Kind
 from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.likelihood import likelihood_of, unit_values
+from bettest.readers import questions
 from bettest.readers.cells import CHECKS, Cells
+from bettest.readers.correlations import correlations
 from bettest.readers.options import ArchiveOptions, ReadOptions, Source
-from bettest.readers.sources import read_cells
+from bettest.readers.schema import UnitSchema
+from bettest.readers.sources import cells_of, opened, schema_in, with_sources
+from bettest.readers.users import Run, read_users, run_query
 from bettest.values.distribution import Array
 from bettest.values.errors import BettestError
 from bettest.values.findings import findings_of
@@ -35,6 +39,7 @@ class PastMetric(NamedTuple):
         sd: That of one user.
         variance_reduction: The share of the variance that the covariates remove.
         mean_age: The days from joining to an outcome within the window, if events have times.
+        correlations: Those of its noise with that of each metric that was read.
         notes: What was read as what, and what was left out.
         files: The files that were read.
     """
@@ -47,6 +52,7 @@ class PastMetric(NamedTuple):
     sd: float
     variance_reduction: float
     mean_age: float | None
+    correlations: Array
     notes: tuple[str, ...]
     files: tuple[Path, ...]
 
@@ -57,8 +63,24 @@ def read_past(
     """Measure each metric in rows of users or events."""
     given = {k: v for k, v in checked(ReadOptions, options).items() if k not in _OF_ARMS}
     without_arms = cast(ArchiveOptions, given | {"variant": ""})
-    found, files = read_cells(source, list(map(as_metric, metrics)), without_arms, many=False)
-    return [_measured(cells, files) for cells in found]
+    listed = list(map(as_metric, metrics))
+    runs: list[Run] = []
+
+    def kept_run(schema: UnitSchema) -> Run:
+        runs.append(run := run_query(schema))
+        questions.about_other_columns(run.units, run.found)
+        return run
+
+    with opened(source, [(listed, without_arms)]) as tables:
+        schema = schema_in(tables, listed, without_arms, many=False)
+        if isinstance(schema, UnitSchema):
+            read = read_users(schema, many=False, run=kept_run)
+        else:
+            read = cells_of(schema, many=False)
+        found, files = with_sources(read, tables)
+        measured = [_measured(cells, files) for cells in found]
+        matrix = correlations(runs[0]) if runs else np.eye(len(found))
+    return [one._replace(correlations=row) for one, row in zip(measured, matrix, strict=True)]
 
 
 def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
@@ -95,6 +117,7 @@ def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
         float(np.sqrt(variances[0])),
         float(np.fmax(removed, 0)),
         _mean_age(cohorts, metric) if cohorts else None,
+        np.ones(1),
         (*cells.notes, *(found.message for found in findings_of(cells, CHECKS))),
         files,
     )

@@ -79,9 +79,9 @@ class MetricSums:
             for less, value in zip(shrunk, values, strict=True)
         ]
 
-    def sums(self) -> dict[str, nw.Expr]:
-        """The aggregates of each cell."""
-        name, measured = self.name, self._values
+    def variables(self) -> list[nw.Expr]:
+        """Each unit's variables, without those for earlier ages."""
+        measured = self._values
         covariates = {one: nw.col(self._units.names[one]) for one in self.measure.covariates}
         others = [
             value.fill_null(self._origin(one)) if one in self.marked else value
@@ -90,7 +90,12 @@ class MetricSums:
         others += [as_count(covariates[one].is_null()).cast(nw.Float64) for one in self.marked]
         if self._may_be_missing:
             others = [nw.when(~measured[0].is_null()).then(value) for value in others]
-        pairs = zip([*measured, *others, *self._earlier], self._origins, strict=True)
+        return [*measured, *others]
+
+    def sums(self) -> dict[str, nw.Expr]:
+        """The aggregates of each cell."""
+        name, measured = self.name, self._values
+        pairs = zip([*self.variables(), *self._earlier], self._origins, strict=True)
         values = [value - origin if origin else value for value, origin in pairs]
         sums = {f"{name}_count": measured[0].count() if self._may_be_missing else nw.len()}
         sums |= {f"{name}_{place}": value.sum() for place, value in enumerate(values)}

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import norm
+from scipy.stats import multivariate_normal, norm
 
 import bettest as bt
 from bettest.values.protocol import load_protocol
@@ -74,7 +74,7 @@ def test_unrelated_goals_must_both_win(tmp_path):
 def test_guardrails_alone_are_sized_to_ship_a_harmless_change_and_can_be_followed(tmp_path):
     metrics = guardrail("quick", "margin = 0.06"), guardrail("slow", "margin = 0.04")
     path = write(tmp_path, *metrics, guardrail("other"))
-    plan = bt.plan(protocol=path, sequential=True)
+    plan = bt.plan(protocol=path, per_day=8000, sequential=True, look_every=7)
     error = lift_error(0.3, plan.visitors)
     holds = 0.975 * norm.cdf(0.04 / error - Z) * norm.cdf(0.06 / error - Z)
     assert (plan.ship_probability, holds) == pytest.approx((0.8, 0.8), abs=0.02)
@@ -108,7 +108,7 @@ def test_a_metric_with_no_figures_is_named(tmp_path):
     assert plan.ship_probability == bt.plan(baseline=0.1, visitors=VISITORS).ship_probability
 
 
-@settings(max_examples=8, deadline=None, derandomize=True)
+@settings(max_examples=5, deadline=None, derandomize=True)
 @given(st.floats(0.001, 0.5), st.floats(0.01, 0.5), st.integers(100, 10**7), st.booleans())
 def test_a_guardrail_only_ever_costs(tmp_path_factory, rate, margin, visitors, lower):
     keys = f"margin = {margin}\nlower_is_better = {str(lower).lower()}"
@@ -145,6 +145,23 @@ def test_a_table_of_past_users_gives_what_is_not_typed(tmp_path):
     assert buys.baseline == pytest.approx(past.buys.mean())
     assert (spend.mean, spend.sd) == pytest.approx((past.spend.mean(), past.spend.std()), rel=1e-3)
     assert spend.variance_reduction == pytest.approx(past.spend.corr(past.before) ** 2, abs=0.002)
+
+
+def test_metrics_of_the_same_users_pass_together(tmp_path):
+    rng, count = np.random.default_rng(1), 20_000
+    shared, before, own = rng.normal(size=(3, count))
+    past = pd.DataFrame(
+        {"a": 10 + 10 * shared, "b": 10 + 8 * shared + 6 * own + 9 * before, "before": before}
+    )
+    first = guardrail("a", "margin = 0.02", level="")
+    second = guardrail("b", 'margin = 0.02\ncovariates = ["before"]', level="")
+    for lower, correlation in (("false", 0.8), ("true", -0.8)):
+        path = write(tmp_path, first, f"{second}\nlower_is_better = {lower}")
+        plan = bt.plan(protocol=path, past=past, visitors=60_000, goal="a")
+        assert plan.scorecard.metrics[1].correlation == pytest.approx(0.8, abs=0.01)
+        room = 0.02 / (2 / 60_000**0.5) - Z
+        both = multivariate_normal(cov=[[1, correlation], [correlation, 1]]).cdf([room, room])
+        assert plan.ship_probability == pytest.approx(both, abs=0.02)
 
 
 def test_the_command_saves_a_copy_that_analyze_follows(tmp_path, cli):

@@ -1,11 +1,14 @@
 """Each metric of a protocol as the keywords of a plan: typed there, or measured on past data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
+import numpy as np
+
 from bettest.readers.options import ReadOptions, Source, Where
+from bettest.values.distribution import Array
 from bettest.values.errors import BettestError, one_of, option
 from bettest.values.files import FilePath
 from bettest.values.metric import Metric
@@ -66,6 +69,7 @@ class Figures:
         keywords: For each of them, those of `plan` that say its level, noise and delay.
         coverage: For each that was measured, the share of the users who have it.
         per_day: The users who come each day, if that is known.
+        correlations: Between the noise in those metrics, by pairs of their names.
         notes: How the past was read.
         files: The files that it was read from.
     """
@@ -74,8 +78,16 @@ class Figures:
     keywords: Mapping[str, Mapping[str, Any]]
     coverage: Mapping[str, float]
     per_day: float | None
+    correlations: Mapping[tuple[str, str], float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
+
+    def correlations_of(self, names: Sequence[str]) -> Array:
+        """As a matrix. Metrics that were not measured together are taken to be independent."""
+        known = self.correlations
+        return np.array(
+            [[known.get((one, two), one == two) for two in names] for one in names], float
+        )
 
     def has_level(self, name: str) -> bool:
         """Whether there is anything to plan this metric with."""
@@ -165,4 +177,9 @@ def _with_past(
         keywords[name], coverage[name] = measured | dict(keywords[name]), one.coverage
     notes = tuple(dict.fromkeys(note for one in found for note in one.notes))
     per_day = found[0].per_day if typed.per_day is None else typed.per_day
-    return Figures(typed.metrics, keywords, coverage, per_day, notes, found[0].files)
+    correlations = {
+        (name, other): float(correlation)
+        for name, one in zip(wanted, found, strict=True)
+        for other, correlation in zip(wanted, one.correlations, strict=True)
+    }
+    return Figures(typed.metrics, keywords, coverage, per_day, correlations, notes, found[0].files)

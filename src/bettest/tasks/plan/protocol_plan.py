@@ -126,7 +126,8 @@ def _planner(
         coverage = figures.coverage.get(name, 1.0) / figures.coverage.get(followed.label, 1.0)
         members.append(Member.of(name, metric.role, _setting(name, keywords), coverage))
     roles = tuple(metric.role for metric in protocol.metrics)
-    return ScorecardPlanner(setting, members=tuple(members), roles=roles)
+    correlations = figures.correlations_of([member.metric.name for member in members])
+    return ScorecardPlanner(setting, members=tuple(members), roles=roles, correlations=correlations)
 
 
 def _plan_alone(planner: ScorecardPlanner, keywords: Keywords) -> Plan:

@@ -39,6 +39,7 @@ class MetricPlan(NamedTuple):
     variance_reduction: float | None = None
     window: str | None = None
     delay_days: float | None = None
+    correlation: float | None = None  # of its noise with the followed metric's, if measured
     # Of the tests that the first metric would ship, the share that this one has not passed by then.
     holds_up: float | None = None
     breach_probability: float | None = None  # although it is not harmed
@@ -163,6 +164,7 @@ class ScorecardPlan(Plan):
             name: MetricPlan(name, metric.role, metric.margin)
             for name, metric in self.figures.metrics.items()
         }
+        followed = self.planner.members[0].metric.name
         for place, (metric, setting) in enumerate(self.planner.members):
             stated, keys = (
                 setting.to_dict(),
@@ -170,6 +172,8 @@ class ScorecardPlan(Plan):
             )
             figures = {key: stated.get(key) for key in (*LEVEL, *keys)}
             figures["source"] = "past" if metric.name in self.figures.coverage else "stated"
+            if place:
+                figures["correlation"] = self.figures.correlations.get((followed, metric.name))
             if found and place:
                 figures["holds_up"] = float(found.runs.shares_held_up[place])
             if found and metric.role == "guardrail":

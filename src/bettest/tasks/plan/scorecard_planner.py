@@ -46,7 +46,7 @@ class Simulated(NamedTuple):
     impact_ratio: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ScorecardPlanner(Planner):
     """A planner for the first of several metrics, whose figures allow for the others.
 
@@ -55,10 +55,12 @@ class ScorecardPlanner(Planner):
     Attributes:
         members: The goals and guardrails that have figures. The first is that of the setting.
         roles: Those of all the protocol's metrics.
+        correlations: Between the members' noise.
     """
 
-    members: tuple[Member, ...] = ()
-    roles: tuple[Role, ...] = ()
+    members: tuple[Member, ...]
+    roles: tuple[Role, ...]
+    correlations: Array
 
     @property
     def has_goal(self) -> bool:
@@ -79,11 +81,11 @@ class ScorecardPlanner(Planner):
 
     def fixed_tests(self, visitors: float) -> FixedTests:
         """Tests of this size."""
-        return FixedTests(self._metrics, self.roles, visitors)
+        return FixedTests(self._metrics, self.roles, self.correlations, visitors)
 
     def sequential_tests(self, alone: SequentialPlan) -> SequentialTests:
         """Tests that follow the first metric's policy."""
-        return SequentialTests(self._metrics, self.roles, alone.policy)
+        return SequentialTests(self._metrics, self.roles, self.correlations, alone.policy)
 
     @cached_property
     def _true_lifts(self) -> Array:

@@ -122,6 +122,7 @@ def _figures(plan: ScorecardPlan) -> Section:
         "Variance removed": lambda row: _chance(row.variance_reduction or None),
         "Window": lambda row: row.window or "",
         "Delay": lambda row: "" if row.delay_days is None else f"{row.delay_days:.3g} days",
+        "Correlation": lambda row: "" if row.correlation is None else f"{row.correlation:z.2f}",
         "Source": lambda row: row.source or "",
     }
     table = _table(columns, [row for row in plan.scorecard.metrics if row.source])
@@ -129,10 +130,13 @@ def _figures(plan: ScorecardPlan) -> Section:
 
 
 def _assumed(plan: ScorecardPlan) -> str:
+    followed = words.quoted(plan.scorecard.followed)
+    noise = "Each metric's noise is taken to be independent of the others'."
+    if any(row.correlation is not None for row in plan.scorecard.metrics):
+        noise = f"Noise is correlated as it was in the past: the table shows how with {followed}."
     return (
-        f"These are for {words.quoted(plan.scorecard.followed)}. Guardrails are taken to be "
-        "unharmed, any further goal's lifts to come from its own prior, and each metric's noise to "
-        "be independent of the others'."
+        f"These are for {followed}. Guardrails are taken to be unharmed, and any further goal's "
+        f"lifts to come from its own prior. {noise}"
     )
 
 
