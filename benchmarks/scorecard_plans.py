@@ -1,6 +1,6 @@
 """A scorecard's plan, against simulated Binomial tests that follow its protocol's daily advice.
 
-python benchmarks/scorecard_plans.py [tests] [study ...]
+python benchmarks/scorecard_plans.py [tests] [seed] [study ...]
 
 Each day's totals go through all of a scorecard but its reader.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import tomlkit
 from scipy import special
 
@@ -24,7 +25,10 @@ PER_DAY, DAYS = 2000, 28
 
 
 class Study(NamedTuple):
-    """The metrics of a protocol, and the correlation of a user's propensities for them."""
+    """The metrics of a protocol, and the correlation of a user's propensities for them.
+
+    With a correlation, the plan measures it and the rates in a table of past users.
+    """
 
     metrics: list[dict]
     sequential: bool = True
@@ -51,14 +55,15 @@ STUDIES = {
     "two goals": Study([goal(0.3), goal(0.4)]),
     "guardrails alone": Study([guardrail(0.1, margin=0.08), guardrail(0.3, margin=0.045)]),
     "three arms": Study(SLOW, arms=3),
-    "correlated": Study(SLOW, correlation=0.8),
-    "opposed": Study(SLOW, correlation=-0.8),
+    "correlated": Study(SLOW, sequential=False, correlation=0.8),
 }
 
 
 def write_protocol(study, folder):
     """The study's protocol, before it is planned."""
     metrics = [{"column": f"metric {at}", **keys} for at, keys in enumerate(study.metrics)]
+    for keys in metrics if study.correlation else ():
+        del keys["baseline"]
     path = Path(folder) / "protocol.toml"
     path.write_text(tomlkit.dumps({"per_day": PER_DAY, "metric": metrics}))
     return path
@@ -77,14 +82,18 @@ def true_rates(study, tests, rng):
     return np.array([keys["baseline"] for keys in study.metrics])[:, None] * (1 + lifts)
 
 
+def correlated_users(count, rates, correlation, rng):
+    """Whether each user converts on each metric, by their Gaussian propensities."""
+    covariance = [[1, correlation], [correlation, 1]]
+    return rng.multivariate_normal([0, 0], covariance, count) < special.ndtri(rates)
+
+
 def new_conversions(users, rates, correlation, rng):
-    """(metrics, arms). With a correlation, each user has two Gaussian propensities."""
+    """(metrics, arms)."""
     if not correlation:
         return rng.binomial(users, rates)
-    covariance = [[1, correlation], [correlation, 1]]
-    drawn = (rng.multivariate_normal([0, 0], covariance, count) for count in users)
-    limits = special.ndtri(rates.T)
-    return np.array([(own < limit).sum(axis=0) for own, limit in zip(drawn, limits, strict=True)]).T
+    arms = zip(users, rates.T, strict=True)
+    return np.array([correlated_users(*arm, correlation, rng).sum(axis=0) for arm in arms]).T
 
 
 def run_test(protocol, rates, correlation, rng):
@@ -114,12 +123,18 @@ def run_test(protocol, rates, correlation, rng):
     raise RuntimeError(f"The test never ended: {card}")
 
 
-def compare(study, tests):
+def compare(study, tests, seed=1):
     """The plan, the seconds that it took, and the chance to ship and the days that then happen."""
-    rng = np.random.default_rng(0)
+    rng, past = np.random.default_rng(seed), None
+    if study.correlation:
+        levels = [keys["baseline"] for keys in study.metrics]
+        past = pd.DataFrame(correlated_users(100_000, levels, study.correlation, rng))
+        past = past.add_prefix("metric ")
     with tempfile.TemporaryDirectory() as folder:
         path, start = write_protocol(study, folder), time.process_time()
-        plan = bt.plan(protocol=path, days=DAYS, sequential=study.sequential, arms=study.arms)
+        plan = bt.plan(
+            protocol=path, past=past, days=DAYS, sequential=study.sequential, arms=study.arms
+        )
         planned, seconds = plan.scorecard, time.process_time() - start
         if study.sequential:
             plan.save(path)
@@ -131,8 +146,9 @@ def compare(study, tests):
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 1000
-    for name in sys.argv[2:] or STUDIES:
-        planned, seconds, ships, days = compare(STUDIES[name], count)
+    seed = int(sys.argv[2]) if sys.argv[2:] else 1
+    for name in sys.argv[3:] or STUDIES:
+        planned, seconds, ships, days = compare(STUDIES[name], count, seed)
         print(
             f"{name}: planned in {seconds:.1f} s, {planned.ship_probability:.1%} ship in "
             f"{planned.days:.1f} days (alone, {planned.ship_probability_alone:.1%} in "

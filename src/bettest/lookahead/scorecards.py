@@ -47,7 +47,7 @@ class Analyses(NamedTuple):
     verdicts: Index  # likewise
     running: Mask  # the treatments that were not dropped earlier
     candidate: Index
-    ships: Mask
+    shippable: Mask
 
 
 class Runs(NamedTuple):
@@ -126,8 +126,8 @@ class ScorecardTests(ABC):
             is_open = ~ships[today.tests]
             tests, against = today.tests[is_open], today.verdicts[is_open] == KEEP_CONTROL
             lost[tests] |= (against & today.running[is_open, None]).any(axis=2)
-            ships[tests], arm[tests] = today.ships[is_open], today.candidate[is_open]
-            last_step[tests] = step
+            ships[tests] = today.shippable[is_open].any(axis=1)
+            arm[tests], last_step[tests] = today.candidate[is_open], step
         return Runs(ships, arm, last_step, is_wanted, held_up, lost, waits_for, scores, sizes)
 
     def harm_caught(self, runs: Runs, place: int) -> float | None:
@@ -157,7 +157,8 @@ class ScorecardTests(ABC):
         """A triangular root of the gains' correlations, which leaves the first metric alone."""
         signs = [metric.criterion.gain_sign for metric in self.metrics]
         shared = self.correlations * np.outer(signs, signs)
-        return np.linalg.cholesky((1 - _OWN_NOISE) * shared + _OWN_NOISE * np.eye(len(signs)))
+        shared = (1 - _OWN_NOISE) * shared + _OWN_NOISE * np.eye(len(signs))
+        return np.asarray(np.linalg.cholesky(shared), dtype=float)
 
     def _noise(self, streams: Streams, shape: tuple[int, ...], running: Index) -> Array:
         """Normal draws (tests, metrics, arms), for the running ones of the tests in `shape`."""
@@ -208,7 +209,7 @@ class FixedTests(ScorecardTests):
         verdicts = _verdicts(scores, np.hstack([self.bounds(at, sizes[:, at]) for at in places]))
         shippable, _ = Outcome.of_one_look(verdicts, [self.metrics[at].role for at in places])
         candidate, running = best_of(scores[:, 0], shippable), np.ones_like(shippable)
-        yield Analyses(tests, sizes, scores, verdicts, running, candidate, shippable.any(axis=1))
+        yield Analyses(tests, sizes, scores, verdicts, running, candidate, shippable)
 
     def visitors_to_hold(self, places: Sequence[int], chance: float) -> float:
         """The size from which all these guardrails hold with this chance, if none is harmed."""
@@ -316,8 +317,7 @@ class SequentialTests(ScorecardTests):
             # Between weekly looks a test of two arms goes on, unless it was told to end before.
             may_end |= (verdicts[:, 0, 0] != UNDECIDED) & (treatments == 1)
             shippable, rejected = Outcome.under_policy(verdicts, roles, is_last_look=False)
-            ships = (shippable & running).any(axis=1)
-            yield Analyses(tests, sizes, scores, verdicts, running, leader, ships)
+            yield Analyses(tests, sizes, scores, verdicts, running, leader, shippable & running)
 
             running = running & ~rejected
             is_last_look = (sizes[:, 0] >= self._look_visitors[-1]) & worth.all()
@@ -363,4 +363,4 @@ class SequentialTests(ScorecardTests):
         if self.metrics[0].timing or len(looks) > looks[-1].day - looks[0].day:
             return np.ones(len(now), dtype=bool)
         reached = sizes.searchsorted(now, "right") > sizes.searchsorted(before, "right")
-        return reached | (now >= sizes[-1])
+        return np.asarray(reached | (now >= sizes[-1]))

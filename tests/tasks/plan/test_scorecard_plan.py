@@ -219,5 +219,5 @@ def test_bad_input_is_named(tmp_path, metrics, arguments, message):
 @pytest.mark.parametrize("name", ["slow margin", "guardrails alone"])
 def test_scorecards_that_follow_the_plan_bear_it_out(name):
     study = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "scorecard_plans.py"))
-    planned, _, ships, days = study["compare"](study["STUDIES"][name], 600)
+    planned, _, ships, days = study["compare"](study["STUDIES"][name], 2000)
     assert (ships, days) == pytest.approx((planned.ship_probability, planned.days), rel=0.1)

@@ -1,5 +1,6 @@
 """Each metric of a protocol as the keywords of a plan: typed there, or measured on past data."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -136,7 +137,16 @@ def _typed(protocol: Protocol, windows: Mapping[str, str]) -> Figures:
         if metric.role != "watch"
     }
     keywords = dict(zip(names, protocol.figures, strict=True))
+    for name, metric in metrics.items():
+        needs_closed_windows = metric.aggregate in ("mean", "max") or metric.quantile
+        if needs_closed_windows and metric.span and not metric.span.is_open:
+            keywords[name] = {**keywords[name], "delay": _in_days(metric.span.end)}
     return Figures(metrics, keywords, {}, protocol.options.get("per_day"))
+
+
+def _in_days(age: float) -> str:
+    """Rounded down, so as to stay within its window."""
+    return f"{math.floor(age * 1e6) / 1e6:.6f}d"
 
 
 def _with_past(
@@ -157,7 +167,7 @@ def _with_past(
         if "--" not in str(error):
             raise
         raise BettestError(
-            f"{error}\nFor a plan, write what describes the metrics in the protocol, so that the "
+            f"{error} For a plan, write what describes the metrics in the protocol, so that the "
             'analysis agrees: at its top for all, as window = "14d", or under one [[metric]].'
         ) from None
 
@@ -172,8 +182,9 @@ def _with_past(
             measured["baseline"] = one.level
         else:
             measured |= {"mean": one.level, "sd": one.sd}
-        if one.mean_age is not None:
-            measured["delay"] = f"{one.mean_age:.6f}d"
+        if (span := typed.metrics[name].span) and not span.is_open:
+            # With no ages to go by, an analysis waits for each user's window to close.
+            measured["delay"] = _in_days(span.end if one.mean_age is None else one.mean_age)
         keywords[name], coverage[name] = measured | dict(keywords[name]), one.coverage
     notes = tuple(dict.fromkeys(note for one in found for note in one.notes))
     per_day = found[0].per_day if typed.per_day is None else typed.per_day

@@ -45,7 +45,7 @@ def plan_protocol(arguments: Keywords) -> Plan:
     figures = figures_of(protocol, windows, own.pop("past", None), own)
     followed = described or followed_metric(protocol, _best_to_follow(protocol, figures))
 
-    stated = stated_in(protocol.path, followed and followed.label)
+    stated = stated_in(protocol.path, followed.label if followed else None)
     # A protocol's prior is that of the analysis, and the true one too unless another is given.
     if "analysis_prior" in given:
         stated.pop("prior", None)
@@ -134,8 +134,7 @@ def _plan_alone(planner: ScorecardPlanner, keywords: Keywords) -> Plan:
     """The followed metric's own plan. A size that is sought must be enough for every metric."""
     if planner.is_one_goal or any(key in keywords for key in ("visitors", "days", "population")):
         return planning.plan(**keywords)
-    of_policy = ("sequential", *PolicyOptions._fields)
-    sized = planning.plan(**{key: keywords[key] for key in keywords if key not in of_policy})
+    sized = planning.plan(**_without(keywords, "sequential", *PolicyOptions._fields))
     if sized.visitors is None or (share := sized.target_share) is None:
         return planning.plan(**keywords)
 
@@ -149,10 +148,14 @@ def _plan_alone(planner: ScorecardPlanner, keywords: Keywords) -> Plan:
     if guardrails:
         sizes.append(planner.fixed_tests(sized.visitors).visitors_to_hold(guardrails, share))
     size = min(math.ceil(max(sizes)), MAX_VISITORS)
-    found = planning.plan(**{**keywords, "share": None, "visitors": size})
+    found = planning.plan(visitors=size, **_without(keywords, "share"))
     shown = {point.visitors: point for point in (*sized.curve, *found.curve)}
     curve = tuple(shown[visitors] for visitors in sorted(shown))
     return replace(found, curve=curve, target_share=share, needed=found.answer)
+
+
+def _without(keywords: Keywords, *names: str) -> Keywords:
+    return {name: value for name, value in keywords.items() if name not in names}
 
 
 def _for_all(alone: Plan, planner: ScorecardPlanner, protocol: Protocol, figures: Figures) -> Plan:

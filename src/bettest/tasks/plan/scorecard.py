@@ -170,7 +170,7 @@ class ScorecardPlan(Plan):
                 setting.to_dict(),
                 ("margin", "variance_reduction", "window", "delay_days"),
             )
-            figures = {key: stated.get(key) for key in (*LEVEL, *keys)}
+            figures: dict[str, Any] = {key: stated.get(key) for key in (*LEVEL, *keys)}
             figures["source"] = "past" if metric.name in self.figures.coverage else "stated"
             if place:
                 figures["correlation"] = self.figures.correlations.get((followed, metric.name))

@@ -103,7 +103,7 @@ class ScorecardPlanner(Planner):
         signs = np.array([metric.criterion.gain_sign for metric in self._metrics])[:, None]
         gains = (signs * lifts).swapaxes(0, 1).reshape(len(signs), -1)
         paired = np.sort(gains)[:, gains[0].argsort().argsort()]
-        return signs * paired.reshape(len(signs), len(lifts), -1).swapaxes(0, 1)
+        return np.asarray(signs * paired.reshape(len(signs), len(lifts), -1).swapaxes(0, 1))
 
     def simulate(self, tests: ScorecardTests, lifts: Array | None = None) -> Simulated:
         """Run the tests, with the usual true lifts unless others are given."""

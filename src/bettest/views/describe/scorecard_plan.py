@@ -56,7 +56,10 @@ def _bottleneck(plan: ScorecardPlan) -> str:
         days = plan.setting.days(needed)
         size = f"{needed:,} visitors" if days is None else f"{_days(days)} of users"
         reasons.append(f"needs {size} to hold 4 times in 5")
-    if row.window:
+    if (
+        row.window
+        and max(member.setting.wait for member in plan.planner.members) > plan.setting.wait
+    ):
         reasons.append(f"has a window of {row.window}")
     why = f", which {' and '.join(reasons)}" if reasons else ""
     return f"It is held up most by {words.quoted(row.name)}{why}."
