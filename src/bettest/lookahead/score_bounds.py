@@ -75,7 +75,11 @@ class PlannedMetric:
     def bounds(self, among: Multiplicity, visitors: ArrayLike) -> Array:
         """Two rows: the scores below which it loses or is breached, and above which it passes."""
         users = np.multiply(visitors, self._pair_share * self.coverage)
-        users = users.clip(_FEWEST_IN_AN_ARM / min(self.scale.design.split))
+        fewest = _FEWEST_IN_AN_ARM / min(self.scale.design.split)
+        # A lift is a share of the control's mean, which must first be clear of zero.
+        clear = (CLEARLY_NONZERO * self.design.relative_sd) ** 2 * (self.design.sd is not None)
+        clear /= self.design.effective(self.scale.design.split[0])
+        is_clear, users = users > clear, users.clip(max(fewest, 4 * clear))
         powers = range(math.floor(math.log2(users.min())), math.ceil(math.log2(users.max())) + 1)
         if new := [power for power in powers if (among, power) not in self._known]:
             found = self._search(among, np.exp2(new))
@@ -83,12 +87,7 @@ class PlannedMetric:
         table = np.array([self._known[among, power] for power in powers])
         roots = np.exp2(np.divide(powers, 2))
         loses, passes = (np.interp(np.sqrt(users), roots, column) for column in table.T)
-        if self.design.sd is not None:
-            # A lift is a share of the control's mean, which must first be clear of zero.
-            control = self.design.effective(users) * self.scale.design.split[0]
-            is_clear = np.sqrt(control) > CLEARLY_NONZERO * self.design.relative_sd
-            passes = np.where(is_clear, passes, FARTHEST_SCORE)
-        return np.array([loses, passes])
+        return np.array([loses, np.where(is_clear, passes, FARTHEST_SCORE)])
 
     def _search(self, among: Multiplicity, users: Array) -> Array:
         """Bisect for both bounds at once, on a scale that is finest near zero."""

@@ -243,7 +243,9 @@ class SequentialTests(ScorecardTests):
         traffic = self.policy.per_day * min(self.policy.split)
         return np.array(
             [
-                metric.timing.first_verdict(traffic * metric.coverage) if metric.timing else 1
+                metric.timing.first_verdict(traffic * metric.coverage, metric.design.relative_sd)
+                if metric.timing
+                else 1
                 for metric in self.metrics
             ]
         )

@@ -74,7 +74,7 @@ def test_unrelated_goals_must_both_win(tmp_path):
 def test_guardrails_alone_are_sized_to_ship_a_harmless_change_and_can_be_followed(tmp_path):
     metrics = guardrail("quick", "margin = 0.06"), guardrail("slow", "margin = 0.04")
     path = write(tmp_path, *metrics, guardrail("other"))
-    plan = bt.plan(protocol=path, per_day=8000, sequential=True, look_every=7)
+    plan = bt.plan(protocol=path, per_day=8000, sequential=True)
     error = lift_error(0.3, plan.visitors)
     holds = 0.975 * norm.cdf(0.04 / error - Z) * norm.cdf(0.06 / error - Z)
     assert (plan.ship_probability, holds) == pytest.approx((0.8, 0.8), abs=0.02)
@@ -99,6 +99,20 @@ def test_the_longest_window_sets_the_days(tmp_path):
     )
     assert sum(sum(time[1:]) for time in times) == pytest.approx(1)
     json.dumps(plan.to_dict(), allow_nan=False)
+
+    # Tests that do the harm that is said to be caught ship a fifth as often.
+    tests, lifts, runs, *_ = plan.under_policy
+    harmed = lifts - np.array([[0], [plan.scorecard.metrics[1].harm_caught]])
+    assert tests.run(harmed, seed=1).ships.mean() / runs.ships.mean() == pytest.approx(
+        0.2, abs=0.02
+    )
+
+
+def test_a_mean_that_is_lost_in_its_noise_never_holds(tmp_path):
+    noisy = guardrail(keys="margin = 0.1", level="mean = -3\nsd = 900")
+    plan = bt.plan(protocol=write(tmp_path, GOAL, noisy), days=[7, 28])
+    assert [point.ship_probability for point in plan.curve] == [0, 0]
+    assert '"stays"' in repr(plan).partition("\n\n")[0]
 
 
 def test_a_metric_with_no_figures_is_named(tmp_path):
@@ -164,6 +178,7 @@ def test_metrics_of_the_same_users_pass_together(tmp_path):
         assert plan.ship_probability == pytest.approx(both, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_command_saves_a_copy_that_analyze_follows(tmp_path, cli):
     examples = Path(__file__).parents[3] / "examples"
     bt.CorrelatedPrior(lift=bt.Normal(0, 0.08)).save(tmp_path / "prior.toml")

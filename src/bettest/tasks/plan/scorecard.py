@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bettest.evidence.arms import MAX_VISITORS
 from bettest.tasks.plan.choices import WayToDecide
 from bettest.tasks.plan.figures import LEVEL, TO_GIVE_FIGURES, Figures
 from bettest.tasks.plan.planner import Point
@@ -139,7 +140,7 @@ class ScorecardPlan(Plan):
             days_alone=days_alone,
             ship_probability_in_step=in_step,
             bottleneck=slowest.metric.name,
-            bottleneck_visitors=needed,
+            bottleneck_visitors=needed if needed != MAX_VISITORS else None,
         )
 
     def _bottleneck(self, found: Simulated) -> int:

@@ -25,6 +25,9 @@ def _scorecard_plan(plan: ScorecardPlan) -> Document:
     if plan.answer is not None:
         headline = f"{_outcome(plan)} {_bottleneck(plan)}"
         lead += _by_metric(plan)
+    else:
+        names = [words.quoted(member.metric.name) for member in plan.planner.members]
+        headline += f" That is for the scorecard of {words.listed(names, most=5)}."
     sections += [_figures(plan), replace(assumptions, blocks=[*assumptions.blocks, _assumed(plan)])]
     return replace(usual, title="Scorecard plan", headline=headline, lead=lead, sections=sections)
 
