@@ -9,9 +9,9 @@ import narwhals as nw
 import numpy as np
 
 from bettest.evidence.moments import Moments
+from bettest.readers.assigned import Fate
 from bettest.readers.sums import MetricSums
 from bettest.readers.tables import fetch
-from bettest.readers.units import Fate
 from bettest.readers.users import Run
 from bettest.values.distribution import Array
 
