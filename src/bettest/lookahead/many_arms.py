@@ -6,6 +6,7 @@ Student-t s² = nu / chi²(nu).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -19,16 +20,18 @@ from bettest.decision.verdicts import SHIP, WITHHELD
 from bettest.evidence.arms import is_clearly_nonzero
 from bettest.evidence.likelihood import widened_for_small_arms
 from bettest.evidence.pairs import CountPairs, MeanPairs, Pairs, observed_lift, rows_of
+from bettest.inference.normal import joint_lifts
 from bettest.lookahead.design import Design
 from bettest.lookahead.dropping import advise
-from bettest.lookahead.impact import CAP
-from bettest.lookahead.looks import Endings
+from bettest.lookahead.impact import CAP, as_lift_prior
+from bettest.lookahead.looks import Endings, ScoreScale
 from bettest.lookahead.thresholds import scale_of
 from bettest.values.distribution import Array, Distribution, Index, Mask
 from bettest.values.policy import Look, StoppingPolicy
 from bettest.values.priors import CorrelatedPrior, Prior, StudentT
 
 _LIFTS_AT_ONCE = 4000  # which keeps the posteriors' arrays in the processor's cache
+_EXACTLY = 1e-6  # the variance of a level that is known, as a share of that of an observed one
 
 
 def draw_lifts(
@@ -51,37 +54,24 @@ class Analyzed(NamedTuple):
     verdict: Index
     candidate: Index
     wins: Mask  # a column a treatment
-    chance_of_harm: Array  # that too, under the true prior if one was given
 
 
 def simulate_arms(
-    design: Design,
-    criterion: Criterion,
-    visitors: int,
-    lifts: Array,
-    rng: np.random.Generator,
-    truth: Prior | None = None,
+    design: Design, criterion: Criterion, visitors: int, lifts: Array, rng: np.random.Generator
 ) -> Analyzed:
     """Run and analyze a test for each row of true lifts."""
-    arms = _Arms.empty(design, lifts)
-    arms.grow(np.full(len(lifts), visitors), np.ones(lifts.shape, dtype=bool), rng)
-    return _analyzed(criterion, *arms.likelihoods(rng), truth)
+    return _analyzed(criterion, *_one_look(design, visitors, lifts, rng))
 
 
 def simulate_once(
-    design: Design,
-    criterion: Criterion,
-    visitors: int,
-    lifts: Array,
-    rng: np.random.Generator,
-    truth: Prior,
+    scale: ScoreScale, visitors: int, lifts: Array, rng: np.random.Generator, truth: Prior
 ) -> Endings:
     """How tests with one look end, with harm measured as `simulate_policy` measures it."""
-    found = simulate_arms(design, criterion, visitors, lifts, rng, truth)
-    ships = found.verdict == SHIP
-    shipped = ships.nonzero()[0], found.candidate[ships]
-    gains = criterion.gain_sign * lifts[shipped]
-    return _endings([(ships.sum(), (~ships).sum(), 0)], gains, found.chance_of_harm[shipped])
+    pairs, accepted = _one_look(scale.design, visitors, lifts, rng)
+    found = _analyzed(replace(scale.criterion, method="normal"), pairs, accepted)
+    ships = (found.verdict == SHIP).nonzero()[0]
+    shipped = _Shipped(rows_of(pairs, ships), lifts[ships], found.candidate[ships])
+    return _endings([(len(ships), len(lifts) - len(ships), 0)], [shipped], scale, truth)
 
 
 def simulate_policy(
@@ -94,15 +84,14 @@ def simulate_policy(
 ) -> Endings:
     """Follow a policy's advice on the day of each look, in a test for each row of true lifts.
 
-    Too few tests ship harm to count them. Each that ships adds its posterior chance of harm under
-    the `truth`, which has the same mean and a tenth of the noise. The first `skipped` looks give no
-    verdict, and a dropped arm's traffic takes `lag` days to add to the others' information.
+    The lifts are drawn from `truth`. The first `skipped` looks give no verdict, and a dropped arm's
+    traffic takes `lag` days to add to the others' information.
     """
     scale = scale_of(policy)
     criterion = replace(scale.criterion, method="normal")
-    arms, gains = _Arms.empty(scale.design, lifts), criterion.gain_sign * lifts
+    arms = _Arms.empty(scale.design, lifts)
     dropped_on, progress = np.full(lifts.shape, np.inf), np.zeros(len(lifts))
-    counts, shipped_gains, harms = np.zeros((len(policy.looks), 3)), [], []
+    counts, shipped = np.zeros((len(policy.looks), 3)), []
     counts[:skipped, 2] = len(lifts)
     before = Look(0, 0, None, None)
     for place, look in list(enumerate(policy.looks))[skipped:]:
@@ -113,11 +102,9 @@ def simulate_policy(
         advice = advise(policy, pairs, progress, running)
 
         ready = advice.ships.nonzero()[0]
-        found = _analyzed(criterion, rows_of(pairs, ready), accepted[ready], truth)
-        leader = np.arange(len(ready)), advice.leader[ready]
-        ships = ready[found.wins[leader]]
-        shipped_gains.append(gains[ships, advice.leader[ships]])
-        harms.append(found.chance_of_harm[leader][found.wins[leader]])
+        wins = _analyzed(criterion, rows_of(pairs, ready), accepted[ready]).wins
+        ships = ready[wins[np.arange(len(ready)), advice.leader[ready]]]
+        shipped.append(_Shipped(rows_of(pairs, ships), lifts[ships], advice.leader[ships]))
 
         dropped_on[advice.drop & accepted[:, None]] = look.day
         going = np.isinf(dropped_on).any(axis=1) & ~advice.is_last
@@ -125,37 +112,78 @@ def simulate_policy(
         counts[place] = len(ships), (~going).sum() - len(ships), going.sum()
         if not going.any():
             break
-        arms, gains, before = arms.only(going), gains[going], look
+        arms, lifts, before = arms.only(going), lifts[going], look
         dropped_on, progress = dropped_on[going], progress[going]
-    return _endings(counts, np.concatenate(shipped_gains), np.concatenate(harms))
+    return _endings(counts, shipped, scale, truth)
 
 
-def _endings(counts: ArrayLike, gains: Array, harms: Array) -> Endings:
-    """From the tests that ship, stop and continue at each look, and the shipped ones' figures."""
-    tests = np.asarray(counts)[0].sum()
+class _Shipped(NamedTuple):
+    """Some tests as they shipped."""
+
+    pairs: Pairs
+    lifts: Array
+    treatment: Index
+
+
+def _endings(
+    counts: ArrayLike, shipped: Sequence[_Shipped], scale: ScoreScale, truth: Prior
+) -> Endings:
+    """From the numbers of tests that ship, stop and continue at each look."""
+    each_look, lifts, treatment = zip(*shipped, strict=True)
+    pairs = type(each_look[0])(*np.concatenate(each_look, axis=1))
+    chosen = np.arange(len(pairs[0])), np.concatenate(treatment)
+    gains = scale.criterion.gain_sign * np.concatenate(lifts)[chosen]
+    harms, tests = _chances_of_harm(scale, truth, pairs)[chosen], np.asarray(counts)[0].sum()
     ships, stops, continues = np.transpose(counts) / tests
     totals = (float(values.sum() / tests) for values in (gains, gains.clip(max=CAP), harms))
     return Endings(ships, stops, continues, *totals)
 
 
-def _analyzed(criterion: Criterion, pairs: Pairs, accepted: Mask, truth: Prior | None) -> Analyzed:
-    tests, treatments = shape = pairs[0].shape
-    found = Analyzed(
-        np.full(tests, WITHHELD), np.zeros(tests, np.intp), np.zeros(shape, bool), np.zeros(shape)
-    )
-    # A batch's grid of scales must reach its largest lift, so like tests go together.
+def _chances_of_harm(scale: ScoreScale, truth: Prior, pairs: Pairs) -> Array:
+    """Each treatment's chance to be harmful, given its test's data and the control's true level.
+
+    Too few tests ship harm to count them. These chances have the same mean, and a third of the
+    noise.
+    """
+    design = scale.design
+    if isinstance(pairs, CountPairs):
+        # As effect sizes, rates have the same noise at every lift, even for a few conversions.
+        rates = (pairs.treatment_conversions + 1 / 4) / (pairs.treatment_visitors + 1 / 2)
+        means = design.level_at(design.relative_sd * design.effect_size(rates / design.level - 1))
+        variances = (design.level * design.relative_sd) ** 2 / pairs.treatment_visitors
+    else:
+        means, variances = pairs.treatment_mean, pairs.treatment_variance
+    known = MeanPairs(np.full(means.shape, design.level), _EXACTLY * variances, means, variances)
+    prior, chances = CorrelatedPrior(lift=as_lift_prior(truth, design.level)), np.empty(means.shape)
+    for rows in _batches(known, np.ones(len(means), dtype=bool)):
+        gains = scale.criterion.gain(joint_lifts(prior, rows_of(known, rows)))
+        chances[rows] = gains.cdf(0.0).reshape(len(rows), -1)
+    return chances
+
+
+def _one_look(
+    design: Design, visitors: int, lifts: Array, rng: np.random.Generator
+) -> tuple[Pairs, Mask]:
+    arms = _Arms.empty(design, lifts)
+    arms.grow(np.full(len(lifts), visitors), np.ones(lifts.shape, dtype=bool), rng)
+    return arms.likelihoods(rng)
+
+
+def _analyzed(criterion: Criterion, pairs: Pairs, accepted: Mask) -> Analyzed:
+    verdict, candidate = np.full(len(accepted), WITHHELD), np.zeros(len(accepted), dtype=np.intp)
+    wins = np.zeros(pairs[0].shape, dtype=bool)
+    for rows in _batches(pairs, accepted):
+        review = decide(Case(criterion, rows_of(pairs, rows)), WITHHOLDING_ON_PAIRS)
+        verdict[rows], candidate[rows] = review.verdict, review.result.candidate
+        wins[rows] = review.by_treatment == SHIP
+    return Analyzed(verdict, candidate, wins)
+
+
+def _batches(pairs: Pairs, wanted: Mask) -> list[Index]:
+    """A batch's grid of scales must reach its largest lift, so like tests go together."""
     order = np.abs(observed_lift(pairs)).max(axis=1, initial=0).argsort()
-    order, step = order[accepted[order]], _LIFTS_AT_ONCE // treatments
-    for start in range(0, len(order), step):
-        rows = order[start : start + step]
-        case = Case(criterion, rows_of(pairs, rows))
-        review = decide(case, WITHHOLDING_ON_PAIRS)
-        found.verdict[rows], found.candidate[rows] = review.verdict, review.result.candidate
-        found.wins[rows] = review.by_treatment == SHIP
-        if truth is not None:
-            (lifts,) = (case if truth == criterion.prior else case.under(truth)).lifts
-            found.chance_of_harm[rows] = criterion.gain(lifts).cdf(0.0).reshape(-1, treatments)
-    return found
+    order, step = order[wanted[order]], _LIFTS_AT_ONCE // pairs[0].shape[1]
+    return [order[start : start + step] for start in range(0, len(order), step)]
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ _LIFTS, _USUAL_LOOKS, _FEWEST_TESTS, _MOST_ROUNDS = 100_000, 120, 3000, 5
 _SAME_DAYS = 0.01  # another round is not worth it if the last saved no more than this share
 # A round aims past the fixed test by about twice its noise: in the log odds of the share of the
 # ceiling, and as a share of the harm.
-_VALUE_ROOM, _HARM_ROOM = 0.03, 0.04
+_VALUE_ROOM, _HARM_ROOM = 0.03, 0.15
+_FAINT_HARM = 0.1  # of one simulated test: less is too little to measure
 
 
 class NoPolicyError(BettestError):
@@ -147,8 +148,8 @@ def for_several_arms(
             capped_impact=found.capped_impact / ceiling * planner.ceiling.capped,
         )
 
-    criterion, rng = replace(setting.criterion, method="normal"), setting.random(FIXED_OUTCOMES)
-    once = simulate_once(setting.design, criterion, fixed.visitors, lifts, rng, setting.prior)
+    scale, rng = ScoreScale(setting.design, setting.criterion), setting.random(FIXED_OUTCOMES)
+    once = simulate_once(scale, fixed.visitors, lifts, rng, setting.prior)
     if once.capped_impact <= 0:
         raise _nothing_to_match(fixed)
     pair, share = _one_comparison(planner)
@@ -167,16 +168,16 @@ def for_several_arms(
         cases = [follow(policy, lifts, calendar) for calendar in calendars[1:] or calendars]
         found = worst_of([Figures(case.capped_impact, case.harm_probability, 0) for case in cases])
         lead = _log_odds(found.value / ceiling) - _log_odds(once.capped_impact / ceiling)
-        harm = max(found.harm, _NEGLIGIBLE) / max(once.harm_probability, _NEGLIGIBLE)
+        harm = max(found.harm, _NEGLIGIBLE) / (once.harm_probability + _FAINT_HARM / tests)
         # Best is a round with no more harm and then with enough impact, and least to spare.
         rounds.append(((max(harm, 1), max(-lead, 0), lead), policy, cases))
         length = cases[0].mean_length(days)
         is_settled = abs(length / days_before - 1) < _SAME_DAYS
-        if harm <= 1 and lead >= 0 and (lead <= 3 * _VALUE_ROOM or is_settled):
+        if harm <= 1 - _HARM_ROOM / 3 and lead >= 0 and (lead <= 3 * _VALUE_ROOM or is_settled):
             break
         days_before = length
         odds += _VALUE_ROOM - lead
-        aim = aim._replace(harm=aim.harm * float(np.clip((1 - _HARM_ROOM) / harm, 0.1, 3)))
+        aim = aim._replace(harm=aim.harm * float(np.clip((1 - _HARM_ROOM) / harm, 0.1, 2)))
 
     (harm, *_), policy, cases = min(rounds, key=lambda one: one[0])
     if harm > 1 + _HARM_EXCEEDED:
