@@ -38,6 +38,10 @@ def hard_cases(fit):
         f"{seconds / fit:.2f} of a fit (target: under 1)"
     )
 
+    four_arms = {"baseline": 0.024, "per_day": 10_000, "days": 42, "arms": 4}
+    seconds = cpu_seconds(lambda: bt.plan(**four_arms, sequential=True).choices)
+    print(f"Sequential plan of 4 arms, with the choice: {seconds:.2f} s (target: under 5)")
+
     def with_lift(lift):
         return lambda: bt.plan(bt.CorrelatedPrior(lift=lift), **usual)
 

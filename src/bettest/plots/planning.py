@@ -260,9 +260,9 @@ def corridor(result: HasPolicy | PolicyStatus, *, ax: Axes | None = None) -> Axe
     per_week = 7 * policy.per_day
     xlabel = f"Weeks of planned traffic ({words.amount(policy.per_day)} visitors a day)"
     ylabel = "Chance to be within the margin" if policy.margin else "Chance to beat the control"
-    ax = style.canvas(
-        ax, "When to stop", xlabel, ylabel + ", by the data alone" * (policy.arms > 2)
-    )
+    if policy.arms > 2:
+        ylabel += ",\nby the data alone"
+    ax = style.canvas(ax, "When to stop", xlabel, ylabel)
 
     _, visitors, ship_above, stop_below = np.array(policy.looks, dtype=float).T
     steps = [(point.effective_visitors, point.prob_beats_control) for point in path]

@@ -50,7 +50,7 @@ _LIFTS, _USUAL_LOOKS, _FEWEST_TESTS, _MOST_ROUNDS = 100_000, 120, 3000, 5
 _SAME_DAYS = 0.01  # another round is not worth it if the last saved no more than this share
 # A round aims past the fixed test by about twice its noise: in the log odds of the share of the
 # ceiling, and as a share of the harm.
-_VALUE_ROOM, _HARM_ROOM = 0.03, 0.15
+_VALUE_ROOM, _HARM_ROOM = 0.05, 0.15
 _FAINT_HARM = 0.1  # of one simulated test: less is too little to measure
 
 
@@ -170,10 +170,11 @@ def for_several_arms(
         lead = _log_odds(found.value / ceiling) - _log_odds(once.capped_impact / ceiling)
         harm = max(found.harm, _NEGLIGIBLE) / (once.harm_probability + _FAINT_HARM / tests)
         # Best is a round with no more harm and then with enough impact, and least to spare.
-        rounds.append(((max(harm, 1), max(-lead, 0), lead), policy, cases))
+        rounds.append(((max(harm, 1), max(_VALUE_ROOM / 2 - lead, 0), lead), policy, cases))
         length = cases[0].mean_length(days)
         is_settled = abs(length / days_before - 1) < _SAME_DAYS
-        if harm <= 1 - _HARM_ROOM / 3 and lead >= 0 and (lead <= 3 * _VALUE_ROOM or is_settled):
+        is_safe = harm <= 1 - _HARM_ROOM / 3 and lead >= _VALUE_ROOM / 2
+        if is_safe and (lead <= 2 * _VALUE_ROOM or is_settled):
             break
         days_before = length
         odds += _VALUE_ROOM - lead

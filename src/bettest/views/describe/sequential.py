@@ -18,7 +18,7 @@ from bettest.views.document import Block, Chart, Fact, Section, Table
 ANALYSES = {"exact": "exact posterior", "normal": "delta method"}
 _SMALLEST_TAIL = 1e-5
 _LOOKS_LISTED = 9
-_SAME_IMPACT = 0.02  # a relative difference that a headline need not mention
+_SAME_IMPACT = (0.98, 1.05)  # shares of the fixed test's impact that a headline need not mention
 
 
 def impact_text(value: float) -> str:
@@ -100,7 +100,7 @@ def threshold_text(chance: float | None) -> str:
     tail = min(chance, 1 - chance)
     if tail < _SMALLEST_TAIL:
         return "<0.001%" if chance < 0.5 else ">99.999%"
-    return words.percent(chance, resolution=tail)
+    return words.percent(chance, resolution=max(tail, 10 * _SMALLEST_TAIL))
 
 
 def harm_text(chance: float) -> str:
@@ -130,7 +130,7 @@ def headline(found: SequentialPlan) -> str:
         return f"{start}: at {words.amount(found.day_cost)} a day, that pays most."
     # Simulated tests of two arms only check a policy, where those of more arms shape it.
     unmatched = found.simulated_tests and found.policy.arms == 2
-    if unmatched or abs(found.share_of_fixed - 1) > _SAME_IMPACT:
+    if unmatched or not _SAME_IMPACT[0] <= found.share_of_fixed <= _SAME_IMPACT[1]:
         share = words.percent(found.share_of_fixed, resolution=1)
         return f"{start}, with {share} of the impact of a fixed test of {fixed}."
     return f"{start}, with the impact of a fixed test of {fixed} and no more harm."
