@@ -48,9 +48,9 @@ _VALUE_MISSED, _HARM_EXCEEDED = 0.05, 0.1
 # With several treatments: the lifts that a round simulates, if it has up to so many looks.
 _LIFTS, _USUAL_LOOKS, _FEWEST_TESTS, _MOST_ROUNDS = 100_000, 120, 3000, 5
 _SAME_DAYS = 0.01  # another round is not worth it if the last saved no more than this share
-# A round aims past the fixed test by about twice its noise: in the log odds of the share of the
-# ceiling, and as a share of the harm.
-_VALUE_ROOM, _HARM_ROOM = 0.05, 0.15
+# A round aims past the fixed test by two or three times its noise: in the log odds of the share of
+# the ceiling, and as a share of the harm.
+_VALUE_ROOM, _HARM_ROOM = 0.05, 0.2
 _FAINT_HARM = 0.1  # of one simulated test: less is too little to measure
 
 
@@ -159,6 +159,7 @@ def for_several_arms(
 
     pair_ceiling = pair.ceiling.capped if pair.capped else pair.ceiling.impact
     odds = _log_odds(aim.value / pair_ceiling) + _VALUE_ROOM
+    aim = aim._replace(harm=aim.harm * (1 - _HARM_ROOM))
     rounds, days_before = [], math.inf
     for _ in range(_MOST_ROUNDS):
         aim = aim._replace(value=pair_ceiling * float(special.expit(odds)))
@@ -173,8 +174,8 @@ def for_several_arms(
         rounds.append(((max(harm, 1), max(_VALUE_ROOM / 2 - lead, 0), lead), policy, cases))
         length = cases[0].mean_length(days)
         is_settled = abs(length / days_before - 1) < _SAME_DAYS
-        is_safe = harm <= 1 - _HARM_ROOM / 3 and lead >= _VALUE_ROOM / 2
-        if is_safe and (lead <= 2 * _VALUE_ROOM or is_settled):
+        is_safe = harm <= 1 - _HARM_ROOM / 4 and lead >= _VALUE_ROOM / 2
+        if is_safe and (lead <= 2.5 * _VALUE_ROOM or is_settled):
             break
         days_before = length
         odds += _VALUE_ROOM - lead
