@@ -10,7 +10,18 @@ from bettest.lookahead.design import CountTrial
 from bettest.lookahead.thresholds import exits_of
 from bettest.values.protocol import load_protocol
 
-PLAN = ["plan", "--baseline", "10%", "--per-day", 10_000, "--days", 7, "--sequential"]
+PLAN = [
+    "plan",
+    "--baseline",
+    "10%",
+    "--per-day",
+    10_000,
+    "--days",
+    7,
+    "--look-every",
+    7,
+    "--sequential",
+]
 GUARDRAIL = '[[metric]]\ncolumn = "paid"\nrole = "guardrail"\n'
 
 
@@ -91,7 +102,6 @@ def test_harm_at_the_margin_ships_as_planned_on_binomial_data(changes):
     [
         (GUARDRAIL + "margin = 0.03\n", []),
         (GUARDRAIL, ["--margin", "3%"]),
-        ('metric = "paid"\n', ["--margin", "3%"]),
         ("", ["--margin", "3%"]),
     ],
 )
@@ -118,6 +128,21 @@ def test_no_policy_is_saved_that_an_analysis_would_refuse(tmp_path, weekly_plan,
     with pytest.raises(bt.BettestError, match=message):
         weekly_plan.save(file)
     assert file.read_text() == text
+
+
+@pytest.mark.parametrize("text", [GUARDRAIL, 'metric = "paid"\n', 'metric = ["paid"]\n'])
+def test_a_saved_plan_gives_a_silent_metric_its_margin_and_prior(tmp_path, no_harm_plan, text):
+    file = tmp_path / "test.toml"
+    file.write_text(text)
+    no_harm_plan.save(file)
+    assert load_protocol(file).metrics[0].margin == 0.03
+    same = {"control": (50_000, 500_000), "new": (50_000, 500_000)}
+    assert bt.scorecard(same, file).verdict == "ship"
+
+
+@pytest.fixture(scope="module")
+def no_harm_plan():
+    return bt.plan(baseline=0.1, per_day=10_000, days=7, margin=0.03, look_every=7, sequential=True)
 
 
 @pytest.fixture(scope="module")
