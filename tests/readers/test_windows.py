@@ -1,6 +1,7 @@
 """Windows, `as_of`, triggers, funnel steps and lookbacks: against the same sums in pandas."""
 
 import datetime
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -125,8 +126,7 @@ def test_a_trigger_keeps_its_users_and_starts_their_clock(sql_engine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
-def test_the_queries_compile_for_other_warehouses(dialect, monkeypatch):
+def test_the_queries_compile_for_other_warehouses(monkeypatch):
     ibis, sqlglot = pytest.importorskip("ibis"), pytest.importorskip("sqlglot")
     connection, queries, run = ibis.duckdb.connect(), [], ibis.expr.types.Table.to_pyarrow
     tables = {name: connection.create_table(name, arrow(rows)) for name, rows in TABLES.items()}
@@ -136,7 +136,7 @@ def test_the_queries_compile_for_other_warehouses(dialect, monkeypatch):
     metric = Metric("price", after="event=cart", window="3d", lookback="2d")
     read_experiment(**tables, metric=metric, trigger="event=banner", as_of="2026-03-10")
     read_experiment(**tables, metric=Metric("price", per="row", quantile=0.8), window="3d")
-    for query in queries:
+    for query, dialect in itertools.product(queries, ["bigquery", "snowflake"]):
         assert sqlglot.parse_one(ibis.to_sql(query, dialect=dialect), dialect=dialect)
 
 

@@ -88,7 +88,8 @@ class Units(Assigned):
                 continue
             tables = frozenset(variable.table for variable in measure.measured)
             self.completed[measure] = windows.setdefault((tables, ages), f"completed{len(windows)}")
-            followed = nw.min_horizontal(map(self.timeline.follow_up, tables))
+            followed, *in_another = map(self.timeline.follow_up, sorted(tables))
+            followed = nw.min_horizontal(followed, *in_another) if in_another else followed
             passed = (nw.when(followed >= ticks(age)).then(1).otherwise(0) for age in ages)
             added[self.completed[measure]] = nw.sum_horizontal(passed)
         self.keys += windows.values()
