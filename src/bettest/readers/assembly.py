@@ -22,7 +22,13 @@ from bettest.evidence.arms import (
 from bettest.evidence.experiment import Breakdown
 from bettest.evidence.moments import Moments
 from bettest.evidence.quantiles import Curve
-from bettest.readers.cells import Cells, check_segments, number_groups, without_rounding
+from bettest.readers.cells import (
+    Cells,
+    check_segments,
+    first_of_each,
+    number_groups,
+    without_rounding,
+)
 from bettest.readers.options import ArchiveOptions
 from bettest.readers.parsing import natural_order, text_of, tidy_labels
 from bettest.readers.times import MAX_DAYS
@@ -53,11 +59,13 @@ class Assembly:
         self._counts = np.ones(len(frame), dtype=bool)
         if "other_arm" in frame:
             self._counts = (frame["other_arm"] == "").to_numpy()
-        self.arms = arms = frame.drop_duplicates(whose).rename_axis("cell").reset_index()
+        self.arms = arms = frame.take(first_of_each(self.of_cell)).rename_axis("cell").reset_index()
         self._is_unknown = self._with_unknown_outcomes()
         known = cells.moments.only(self._counts & ~self._is_unknown)
         self.totals = self._pooled(known, self.of_cell, len(arms))
-        problems = frame["problem"].dropna().groupby(self.of_cell[frame["problem"].notna()]).first()
+        problems = frame["problem"].dropna()
+        if len(problems):
+            problems = problems.groupby(self.of_cell[problems.index]).first()
         if not many:
             _raise_first(problems)
             check_arm_count(len(arms), arms["arm"][:5].tolist())
@@ -181,21 +189,16 @@ class Assembly:
         """A number for each cell's combination of labels and day."""
         keys = self.cells.keys
         labels = {f"label {name}": self._labels(name) for name in (*keys.segments, *keys.add_over)}
-        return number_groups(self._frame.assign(**labels), [*labels, *self._frame.filter(["day"])])
+        return number_groups(self._frame.assign(**labels), [*labels, *{"day"} & set(self._frame)])
 
     def _days(self, cells: Cells, arm: Index, day: np.ndarray) -> Days:
         used = arm >= 0
-        keys = pd.DataFrame({"arm": arm[used], "day": day[used]})
-        first = keys.drop_duplicates()
+        arm, day = arm[used], day[used]
+        group = number_groups(pd.DataFrame({"arm": arm, "day": day}), ["arm", "day"])
+        first = first_of_each(group)
         own = cells.moments if cells.daily is None else cells.daily
-        moments = self._pooled(own[used], number_groups(keys, ["arm", "day"]), len(first))
-        return Days(
-            first["arm"].to_numpy(),
-            first["day"].to_numpy(),
-            moments,
-            False,
-            cells.daily is not None,
-        )
+        moments = self._pooled(own[used], group, len(first))
+        return Days(arm[first], day[first], moments, False, cells.daily is not None)
 
     def _pooled(self, moments: Moments, group: Index, groups: int) -> Moments:
         if len(group) == groups and np.bincount(group).max(initial=1) == 1:
@@ -212,19 +215,20 @@ class Assembly:
             return np.asarray(arms["is_control"], dtype=bool)
         if self._options.get("first_is_control"):
             return ~np.asarray(arms["experiment"].duplicated())
-        names, column = arms["arm"].astype("category"), self.cells.keys.variant or ""
-        every = arms["arm"].unique().tolist()
+        codes, names = pd.factorize(arms["arm"], use_na_sentinel=False)
+        every, column = names.tolist(), self.cells.keys.variant or ""
         if given is not None:
             whole = text_of(given).removesuffix(".0")
-            return np.asarray(
-                names == find_control(every, whole if whole in every else text_of(given))
-            )
+            control = find_control(every, whole if whole in every else text_of(given))
+            return np.array([name == control for name in every])[codes]
         find = cache(lambda *own: find_control(own, column=column))
-        found = np.array(names.map(lambda name: find(name) is not None), dtype=bool)
+        found = np.array([find(name) is not None for name in every])[codes]
         # Only a name such as holdout, or a second candidate, needs a look at the whole experiment.
-        is_rival = pd.Series(found | np.array(names.map(may_be_control), dtype=bool))
-        is_contested = (is_rival * (2 - found)).groupby(arms["experiment"]).transform("sum") > 1
-        for _, own in arms["arm"][is_contested].astype(object).groupby(arms["experiment"]):
+        is_rival = found | np.array([may_be_control(name) for name in every])[codes]
+        experiment = arms["experiment"].to_numpy()
+        is_contested = np.bincount(experiment, is_rival * (2 - found))[experiment] > 1
+        contested = arms["arm"][is_contested].astype(object)
+        for _, own in contested.groupby(experiment[is_contested]) if len(contested) else ():
             found[own.index] = own.to_numpy() == find(*own)
         if not found.any():
             hint = " If each experiment lists it first, give --first-is-control." * many

@@ -90,11 +90,16 @@ class Cells:
 
 def number_groups(frame: pd.DataFrame, keys: Sequence[str]) -> Index:
     """Number each row's combination of `keys` from zero, in order of appearance."""
-    if not len(keys):
-        return np.zeros(len(frame), dtype=np.intp)
-    groups = frame.groupby(list(keys), sort=False, dropna=False, observed=True)
-    numbers: Index = groups.ngroup().to_numpy(np.intp)
+    numbers: Index = np.zeros(len(frame), dtype=np.intp)
+    for name in keys:  # for a few columns this is several times quicker than a groupby
+        codes, values = pd.factorize(frame[name].array, use_na_sentinel=False)
+        numbers = pd.factorize(numbers * len(values) + codes)[0]
     return numbers
+
+
+def first_of_each(group: Index) -> Index:
+    """The place at which each group first appears."""
+    return np.unique(group, return_index=True)[1]
 
 
 def number_experiments(by: pd.DataFrame) -> tuple[Index, pd.Series]:

@@ -113,7 +113,8 @@ def _cells(
         doubt=units.time and units.time.doubt,
         of_users=True,
     )
-    return [_of_metric(shared, units, metric, found, counted) for metric in metrics]
+    whose = pd.MultiIndex.from_frame(frame[["experiment", "arm"]])
+    return [_of_metric(shared, units, metric, found, counted, whose) for metric in metrics]
 
 
 def run_query(schema: UnitSchema) -> Run:
@@ -218,15 +219,17 @@ def _of_metric(
     sums: MetricSums,
     found: pd.DataFrame,
     counted: Mapping[str, pd.Series],
+    whose: pd.MultiIndex,
 ) -> Cells:
     measure, moments = sums.measure, sums.moments(found)
     is_kept = (found["fate"] <= Fate.MOVED).to_numpy()
     frame, notes = shared.frame.assign(outlier=sums.outliers(found)), list(shared.notes)
     is_finite = np.asarray(np.isfinite(moments.comoment).all(axis=(1, 2)))
-    frame.loc[~is_finite & frame["problem"].isna(), "problem"] = (
-        f"{measure.metric.label!r} has a value that is not finite, or too large to square. Correct "
-        "or remove it."
-    )
+    if not is_finite.all():
+        frame.loc[~is_finite & frame["problem"].isna(), "problem"] = (
+            f"{measure.metric.label!r} has a value that is not finite, or too large to square. "
+            "Correct or remove it."
+        )
     sound = found[is_kept & frame["problem"].isna()]
     if len(sound) == is_kept.sum() or (len(sound) and shared.keys.by):
         notes += questions.about_the_outcome(units, sums, sound)
@@ -249,7 +252,6 @@ def _of_metric(
     earlier = range(own + len(sums.marked), moments.total.shape[1])
     by_age, moments = moments.of_variables([*used, *earlier]), moments.of_variables(used)
     missing = (found["units"] - moments.count) * is_kept
-    index = pd.MultiIndex.from_frame(frame[["experiment", "arm"]])
     counts = {**counted, "missing_outcomes": missing}
     is_placed = (found["fate"] <= Fate.UNORDERED).to_numpy()
     are_flags = sums.are_flags(sound)
@@ -266,7 +268,7 @@ def _of_metric(
         cohorts=cohorts and cohorts.select(is_placed),
         as_of=windows.as_of(units, measure),
         quantiles=_quantiles(sums, found[is_placed], units.schema.keys.segments),
-        counted={name: count.set_axis(index) for name, count in counts.items()},
+        counted={name: count.set_axis(whose) for name, count in counts.items()},
     )
 
 
