@@ -194,6 +194,7 @@ def test_impact_goes_by_the_scorecards_and_not_the_goal_alone(cli, tmp_path, suf
     assert names == [["one-page"], ["harms", "one-page"]]
 
 
+@pytest.mark.slow
 def test_where_lower_is_better_a_fall_is_the_gain(folder):
     with (folder / "loses.toml").open("a") as file:
         file.write("lower_is_better = true\n")

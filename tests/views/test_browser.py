@@ -87,4 +87,7 @@ def test_an_overview_of_a_hundred_tests_puts_first_what_needs_a_person(browser, 
         page.get_by_role("link", name=name, exact=True).click()
         assert name in page.title()
         page.get_by_role("link", name="All tests").click()
-    assert page.pdf().startswith(b"%PDF")
+    page.emulate_media(media="print")
+    assert (
+        page.evaluate("getComputedStyle(document.querySelector('article')).breakInside") == "avoid"
+    )

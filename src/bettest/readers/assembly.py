@@ -220,9 +220,9 @@ class Assembly:
         if given is not None:
             whole = text_of(given).removesuffix(".0")
             control = find_control(every, whole if whole in every else text_of(given))
-            return np.array([name == control for name in every])[codes]
+            return np.asarray([name == control for name in every], dtype=bool).take(codes)
         find = cache(lambda *own: find_control(own, column=column))
-        found = np.array([find(name) is not None for name in every])[codes]
+        found: Mask = np.array([find(name) is not None for name in every])[codes]
         # Only a name such as holdout, or a second candidate, needs a look at the whole experiment.
         is_rival = found | np.array([may_be_control(name) for name in every])[codes]
         experiment = arms["experiment"].to_numpy()
