@@ -137,6 +137,7 @@ def test_what_is_no_folder_of_protocols_is_refused(tmp_path):
         bt.overview(LIVE, asof="2026-03-12")
 
 
+@pytest.mark.slow
 def test_the_exit_code_serves_a_scheduler(cli, folder):
     assert cli("overview", folder, "--fail-on", "breach", "--fail-on", "drop").code == 0
     assert cli("overview", folder, "--fail-on", "withheld").code == 3

@@ -221,9 +221,10 @@ def overview(
 
     Examples:
         >>> import bettest as bt
-        >>> result = bt.overview("examples/live", as_of="2026-03-12")
-        >>> result.to_frame()[["name", "day", "verdict"]].iloc[0].tolist()
-        ['free-shipping', 11, 'continue']
+        >>> result = bt.overview("examples/live", as_of="2026-03-20")
+        >>> test = result.experiments[0]
+        >>> test.name, test.day, test.scorecard.verdict
+        ('free-shipping', 19, 'continue')
     """
     return overview_of(folder, source, {"prior": prior, **options})
 
