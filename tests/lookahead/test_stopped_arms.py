@@ -78,6 +78,11 @@ def test_a_stop_that_was_not_advised_is_a_mismatch(layout, last_days):
     assert "sample_ratio_mismatch" in [finding.code for finding in card.findings]
 
 
+def test_undated_totals_allow_for_a_first_look_that_luck_brought_forward():
+    card = follow(undated(by_day(10, (-0.1, 0.05, 0.06), {"A": 6})))
+    assert (card.verdict, card.sequential.stopped) == ("continue", ("A",))
+
+
 def test_an_arm_that_loses_users_every_day_is_a_mismatch():
     table = by_day(10, (-0.1, 0.05, 0.06))
     table.loc[table.variant == "A", "new_users"] -= 300

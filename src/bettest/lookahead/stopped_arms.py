@@ -1,7 +1,10 @@
 """The arms that a test has stopped on its policy's advice, told by the visitors they lack."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from bettest.decision.case import Case
 from bettest.decision.checks import MISMATCH_BELOW, split_p_value
 from bettest.evidence.experiment import Experiment
 from bettest.lookahead.dropping import Advice, advise
@@ -10,13 +13,17 @@ from bettest.lookahead.progress import Snapshots, effective_visitors, planned_sh
 from bettest.lookahead.thresholds import thresholds_at
 from bettest.values.distribution import Array, Mask
 from bettest.values.policy import StoppingPolicy
+from bettest.values.rules import ChanceRule
 from bettest.values.split import Split
 
 # In standard errors: how far earlier days may have been restated since the policy saw them, and a
 # lead that no dropped arm gets just because the control has moved on.
 _RESTATED, _CLEAR_LEAD = 0.5, 3.0
-# An arm's own visitors may be this share of a look's, by the luck of the split.
-_NEARLY = 0.9
+# The share of the first look's information that a dropped arm must seem to have had. With no dates
+# that is judged by today's data, and the control's luck may have brought the look forward.
+_NEARLY, _ROUGHLY = 0.9, 0.7
+# With no dates, a breach fades as the control moves on, and this much of it must be left.
+_FADED_BREACH = ChanceRule(0.8)
 
 
 def short_of_visitors(policy: StoppingPolicy, data: Experiment) -> Mask:
@@ -42,14 +49,18 @@ def _short(visitors: Array, shares: Array) -> Mask:
 
 
 def may_have_been_dropped(
-    policy: StoppingPolicy, data: Experiment, short: Mask, harmed: Mask
+    policy: StoppingPolicy, data: Experiment, short: Mask, others: Sequence[Case]
 ) -> Mask:
     """The treatments that the policy can have advised to drop.
 
-    One that has `harmed` another metric can go on any day. Others go only from the first look on,
-    for futility or for trailing the leader.
+    One that harms any of the `others`, the further metrics, can go on any day. The rest go only
+    from the first look on, for futility or for trailing the leader.
     """
-    shares, first_look = planned_shares(policy, len(data)), _NEARLY * policy.looks[0].visitors
+    shares, first_look = planned_shares(policy, len(data)), policy.looks[0].visitors
+    harmed = np.zeros_like(short)
+    for case in others:
+        rule = case.criterion.rule if data.days[1:] else _FADED_BREACH
+        harmed |= case.result.loses[0] | case.apply(case.lifts, rule).loses[0]
     if not data.days[1:]:
         seen = Snapshots.today(data)
         reached = effective_visitors(policy, seen, ~short[None])
@@ -57,7 +68,8 @@ def may_have_been_dropped(
         is_behind = _trails(advice) | (advice.scores < _CLEAR_LEAD)
         per_share = seen.visitors[0] / shares
         stopped_at = reached * per_share[1:] / max(per_share[0], 1)
-        return np.asarray(is_behind[0] & (stopped_at >= first_look) | harmed & (stopped_at > 0))
+        had_a_look = stopped_at >= _ROUGHLY * first_look
+        return np.asarray(is_behind[0] & had_a_look | harmed & (stopped_at > 0))
 
     seen = Snapshots.daily(data)
     # No advice was given on a day when the arm was short of visitors already.
@@ -69,7 +81,7 @@ def may_have_been_dropped(
     stop_below = probit(thresholds_at(policy, reached / _NEARLY)[1])[:, None]
     # With a window, the outcomes that have come in since then hide what the policy saw.
     is_behind = _trails(advice) | (advice.scores < stop_below + _RESTATED) | bool(data.follow_up)
-    advised = running & (harmed | is_behind & (reached >= first_look)[:, None])
+    advised = running & (harmed | is_behind & (reached >= _NEARLY * first_look)[:, None])
     return np.asarray(advised[:-1].any(axis=0))
 
 

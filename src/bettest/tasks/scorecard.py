@@ -354,9 +354,8 @@ def under_policy(analyses: Sequence[Analysis], policy: StoppingPolicy) -> Scorec
     data, split = _data_of(lines[followed]), lines[followed].analysis.split
     stopped = short_of_visitors(policy, data)
     if stopped.any() and split is not None:
-        cases = (lines[place].case for place in deciding[1:])
-        harmed = [case.by_rule.loses[0] | case.result.loses[0] for case in cases]
-        stopped &= may_have_been_dropped(policy, data, stopped, np.any(harmed, axis=0))
+        others = [lines[place].case for place in deciding[1:]]
+        stopped &= may_have_been_dropped(policy, data, stopped, others)
         for place, line in enumerate(lines):
             expected = split_after_drops(split, _data_of(line).archive.arms.count, stopped)
             lines[place] = replace(line, analysis=replace(line.analysis, split=expected))
