@@ -64,7 +64,7 @@ class Timing:
     def day_with(self, days_of_data: Array) -> Array:
         """The inverse of `days_of_data`, while enrolment goes on."""
         days = self.window.end + np.r_[0, np.geomspace(1e-3, days_of_data.max() + 1, 400)]
-        return np.interp(days_of_data, self.days_of_data(days), days)
+        return np.asarray(np.interp(days_of_data, self.days_of_data(days), days))
 
     @cached_property
     def _shares(self) -> Array:

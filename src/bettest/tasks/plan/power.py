@@ -157,7 +157,7 @@ def power(
         >>> (identical,) = bt.power(baseline=0.024, visitors=7_000_000, arms=14, lift=0).curve
         >>> identical.ship_probability < 0.05
         True
-        >>> harmless, = bt.power(baseline=0.1, visitors=200_000, lift=0, margin=0.03).curve
+        >>> (harmless,) = bt.power(baseline=0.1, visitors=200_000, lift=0, margin=0.03).curve
         >>> round(harmless.ship_probability, 2)
         0.62
     """

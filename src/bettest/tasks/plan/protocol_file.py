@@ -101,9 +101,8 @@ def _own_place(protocol: Protocol, metric: Metric, keys: Mapping[str, Any]) -> i
 
 def _add_to_metric(document: Any, place: int, keys: Mapping[str, Any]) -> None:
     """A metric may be written as a table or as its column alone, in a list or not."""
-    holder, at = (document["metric"], place)
-    if not isinstance(holder, list):
-        holder, at = document, "metric"
+    is_list = isinstance(document["metric"], list)
+    holder, at = (document["metric"], place) if is_list else (document, "metric")
     if isinstance(holder[at], Mapping):
         holder[at].update(_inline(keys))
     else:
