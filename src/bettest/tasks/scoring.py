@@ -14,7 +14,7 @@ from bettest.tasks.analyze.analysis import Analysis, analyze
 from bettest.tasks.scorecard import Scorecard, under_policy, with_one_look
 from bettest.values.errors import BettestError, one_of
 from bettest.values.files import FilePath
-from bettest.values.metric import Metric, MetricLike, as_metric
+from bettest.values.metric import Metric, MetricLike, as_metric, told_apart
 from bettest.values.options import AnalysisOptions
 from bettest.values.policy import StoppingPolicy
 from bettest.values.priors import DEFAULT_PRIOR, PriorLike, as_prior
@@ -115,6 +115,8 @@ class Request:
                 entries = protocol.metrics
                 given.pop("lower_is_better", None)
         listed = [_in_its_role(x) if isinstance(x, Analysis) else as_metric(x) for x in entries]
+        metrics = [x for x in listed if isinstance(x, Metric)]
+        listed = [told_apart(x, metrics) if isinstance(x, Metric) else x for x in listed]
         check_metric_names([x.label if isinstance(x, Metric) else x.metric for x in listed])
         return cls(source, listed, protocol, given)
 

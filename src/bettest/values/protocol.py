@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bettest.values.errors import BettestError, one_of
 from bettest.values.files import FilePath, expanded, load_toml, same_file
 from bettest.values.frozen import FrozenMapping
-from bettest.values.metric import Metric
+from bettest.values.metric import Metric, told_apart
 from bettest.values.options import AnalysisOptions, Option, options_of
 from bettest.values.priors import PriorLike, prior_from_dict
 from bettest.values.rules import RuleLike
@@ -155,9 +155,10 @@ def _protocol(file: Path, layout: dict[str, Any], find_table: FindTable | None) 
 
 def _extended(shared: Protocol, own: Protocol) -> Protocol:
     """The shared metrics come first. A key or a table of the protocol's own replaces theirs."""
-    names = {metric.label for metric in own.metrics}
+    metrics = shared.metrics + own.metrics
+    names = {told_apart(metric, metrics).label for metric in own.metrics}
     for metric, origin in zip(shared.metrics, shared.origins, strict=True):
-        if metric.label in names:
+        if told_apart(metric, metrics).label in names:
             raise BettestError(
                 f"two metrics are called {metric.label!r}, one here and one in {origin.file.name}: "
                 "remove one of them, or give it another name."
@@ -168,7 +169,7 @@ def _extended(shared: Protocol, own: Protocol) -> Protocol:
             options[key] = added(shared.options[key], own.options[key])
     return Protocol(
         own.files + shared.files,
-        shared.metrics + own.metrics,
+        metrics,
         shared.origins + own.origins,
         shared.figures + own.figures,
         own.policy or shared.policy,
@@ -190,7 +191,8 @@ def added(*values: Any) -> list[str]:
 
 def _with_defaults(protocol: Protocol) -> Protocol:
     """A goal that states no direction or prior takes those at the top, or else its policy's."""
-    metrics, policy, options = list(protocol.metrics), protocol.policy, protocol.options
+    policy, options = protocol.policy, protocol.options
+    metrics = [told_apart(metric, protocol.metrics) for metric in protocol.metrics]
     goals = [place for place, metric in enumerate(metrics) if metric.role == "goal"]
     for place in goals:
         defaults = {"lower_is_better": options.get("lower_is_better", False)}

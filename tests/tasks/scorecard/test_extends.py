@@ -39,6 +39,12 @@ def test_it_gives_what_one_file_would(write):
     assert [path.name for path in first.inputs[:3]] == ["a.toml", "common.toml", "base.toml"]
 
 
+def test_one_column_at_two_ages_is_two_metrics(write):
+    write("common.toml", GOAL + 'window = "1d"')
+    protocol = load_protocol(write("a.toml", f'extends = "common.toml"\n{GOAL}window = "7d"'))
+    assert len({metric.label for metric in protocol.metrics}) == 2
+
+
 def test_each_path_starts_from_the_file_that_holds_it(write, tmp_path):
     write("common.toml", 'prior = "p.toml"\nassignments = "old"\n[tables]\nlog = "log.csv"\n')
     text = 'extends = "../common.toml"\nassignments = ["a.csv", "b.csv"]\n'

@@ -99,8 +99,10 @@ def _text(test: Entry, card: Scorecard) -> str:
 
 def _page(test: Entry, card: Scorecard) -> Document:
     """Its report, with the charts of the metric that matters most today."""
-    breached = (line for _, line in test.breaches)
-    charted = (card.withheld or next(breached, test.goal) or card.metrics[0]).name
+    goals = (line for line in card.metrics if line.role == "goal")
+    harmed = [line for _, line in test.breaches]
+    harmed += [line for line in goals if line.statuses[card.treatment] == "loses"]
+    charted = next(filter(None, [card.withheld, *harmed, test.goal, *card.metrics])).name
     report = describe(replace(card.in_full(), charted=charted))
     more = Section(
         "More charts",
