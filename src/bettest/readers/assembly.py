@@ -220,7 +220,7 @@ class Assembly:
         if given is not None:
             whole = text_of(given).removesuffix(".0")
             control = find_control(every, whole if whole in every else text_of(given))
-            return np.asarray([name == control for name in every], dtype=bool).take(codes)
+            return np.isin(codes, [place for place, name in enumerate(every) if name == control])
         find = cache(lambda *own: find_control(own, column=column))
         found: Mask = np.array([find(name) is not None for name in every])[codes]
         # Only a name such as holdout, or a second candidate, needs a look at the whole experiment.
