@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Data, arm_names
@@ -65,6 +66,27 @@ class Draws(Distribution):
     def _mass_below_shortest(self, mass: float) -> Array:
         below = np.linspace(0, 1 - mass, 201)[:-1]
         return cast(Array, below[(self.quantile(below + mass) - self.quantile(below)).argmin()])
+
+
+@np.errstate(all="ignore")  # a few draws may hold all the weight, which k then shows
+def smoothed_weights(log_ratios: Array) -> tuple[Array, float]:
+    """Pareto-smoothed importance weights that add up to one, and their Pareto k.
+
+    It is infinite where the largest weights are too few or too alike to fit a tail to.
+    """
+    from bettest.inference.stack import az
+
+    if az.__version__.startswith("0."):
+        log_weights, pareto_k = az.psislw(log_ratios)
+    else:
+        from arviz_stats.base import array_stats
+
+        try:
+            # This one negates what it is given, as leave-one-out needs.
+            log_weights, pareto_k = array_stats.psislw(-log_ratios)
+        except ValueError:
+            log_weights, pareto_k = log_ratios, np.inf
+    return special.softmax(log_weights), float(np.inf if np.isnan(pareto_k) else pareto_k)
 
 
 def level_names(data: Data | None) -> tuple[str, str]:

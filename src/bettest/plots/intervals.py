@@ -108,7 +108,7 @@ def sensitivity(result: Analysis, *, ax: Axes | None = None) -> Axes:
         >>> ax = bt.plots.sensitivity(result)
     """
     found = present(result.sensitivity, "analyze with sensitivity=True")
-    xlabel = "Scale of the lift prior (the one used is in bold)"
+    xlabel = f"{found.scale_name} (the one used is in bold)"
     ax = style.canvas(ax, "The result under other priors", xlabel, "Lift, with 95% interval")
     ax.axhline(0, color=style.INK, linewidth=1)
     places = [place + 0.5 * (case.scale is None) for place, case in enumerate(found.cases)]
@@ -126,14 +126,14 @@ def sensitivity(result: Analysis, *, ax: Axes | None = None) -> Axes:
     for flip in found.flips:
         place = math.log2(flip.scale / (scaled[0].scale or 1))
         if -0.5 < place < len(scaled) - 0.3:
-            label = f"flips at {words.percent(flip.scale)}"
+            label = f"flips at {found.in_words(float(f'{flip.scale:.2g}'))}"
             ax.axvline(place, color=style.INK, linestyle="--", linewidth=1.2, label=label)
     # With few conversions the flat prior's interval would dwarf all the others.
     widest = scaled[-1].figures
     ceiling = max(widest["lift_upper"], 0) + 1.5 * (widest["lift_upper"] - widest["lift_lower"])
     if ax.get_ylim()[1] > ceiling:
         ax.set_ylim(max(ax.get_ylim()[0], -1.05), ceiling)
-    names = [f"{100 * case.scale:.3g}%" if case.scale else case.label[:5] for case in found.cases]
+    names = [found.in_words(case.scale) if case.scale else case.label[:5] for case in found.cases]
     ax.set_xticks(places, names)
     for tick, case in zip(ax.get_xticklabels(), found.cases, strict=True):
         tick.set_fontweight("bold" if case.used else "normal")

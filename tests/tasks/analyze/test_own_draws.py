@@ -77,7 +77,7 @@ def test_draws_are_a_row_of_a_scorecard():
     assert (card.status("orders"), card.status("errors")) == ("wins", "breached")
 
 
-@pytest.mark.parametrize("extra", [{"prior": "flat"}, {"sensitivity": True}, {"per_day": 10}])
+@pytest.mark.parametrize("extra", [{"prior": "flat"}, {"cross_check": True}, {"per_day": 10}])
 def test_what_needs_data_is_refused(extra):
     with pytest.raises(bt.BettestError, match="does not apply to the draws"):
         bt.analyze(trace(posterior={"lift": lifts(0.1)}), lift="lift", **extra)

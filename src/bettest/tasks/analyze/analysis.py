@@ -33,6 +33,7 @@ from bettest.tasks.analyze.course import Course, KeepRunning, course_of, keep_ru
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.analyze.dilution import OverAllUsers, over_all_users
 from bettest.tasks.analyze.own_draws import OwnPosterior, Trace, is_trace
+from bettest.tasks.analyze.power_scaling import can_be_scaled, power_scaling_of
 from bettest.tasks.analyze.sensitivity import (
     CrossCheck,
     Sensitivity,
@@ -343,6 +344,9 @@ class Analysis(Result):
 
     def in_full(self) -> "Analysis":
         """The result with all that a report shows."""
+        own = self.posterior
+        if isinstance(own, OwnPosterior) and not self.sensitivity and can_be_scaled(own):
+            return replace(self, sensitivity=power_scaling_of(self.decision, own), for_report=True)
         if self.data is None or self.problem:
             return replace(self, for_report=True)
         keep_running = self.keep_running
@@ -546,12 +550,13 @@ def analyze(
             method=method != "exact",
             split=split,
             per_day=per_day,
-            sensitivity=sensitivity,
             cross_check=cross_check,
         )
         own = OwnPosterior(data, Names(control=control, treatment=treatment, lift=lift, kind=kind))
         criterion = Criterion(DEFAULT_PRIOR, decider, lower, accepted_harm=margin or 0.0)
-        return Analysis(Decision(own, criterion, own.names), None, summaries, measured)
+        decision = Decision(own, criterion, own.names)
+        scaled = power_scaling_of(decision, own) if sensitivity else None
+        return Analysis(decision, None, summaries, measured, sensitivity=scaled)
 
     if type(data).__module__.startswith("xarray."):
         raise BettestError(
