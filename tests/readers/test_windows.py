@@ -306,6 +306,14 @@ BLANK = LOG.timestamp.mask(LOG.index < 50)
         ),
         ({"source": LOG.assign(timestamp=BLANK)}, "'timestamp' is blank for"),
         ({"assignments": USERS.drop(columns="assigned_at")}, "A window needs the time"),
+        (
+            {"assignments": USERS.rename(columns={"assigned_at": "signed_up_at"})},
+            "--date signed_up_at",
+        ),
+        (
+            {"source": LOG.rename(columns={"timestamp": "cancelled_at"})},
+            "--event-time cancelled_at",
+        ),
         (NO_TIMES | {"as_of": "2026-03-09", "window": None}, "cannot be wound back"),
         (NO_TIMES | {"metric": Metric("price", lookback="7d")}, "needs the times of events"),
         (NO_TIMES | {"metric": Metric("price", after="event=cart")}, "needs the times of events"),

@@ -15,7 +15,7 @@ import narwhals as nw
 import pandas as pd
 
 from bettest.readers.options import ReadOptions
-from bettest.readers.tables import SAMPLE, Query, Table, fetch
+from bettest.readers.tables import SAMPLE, Query, Table, computed_once, fetch
 from bettest.values.errors import BettestError, option
 
 # What stands for no label. "None" and "-" are left out, since an arm may be called that.
@@ -59,7 +59,8 @@ class Columns:
         rows = rows.with_columns(**self._parsed) if self._parsed else rows
         for step in self._steps.values():
             rows = step(rows)
-        return (rows if kept is None else rows.filter(kept)).select(**figures)
+        rows = (rows if kept is None else rows.filter(kept)).select(**figures)
+        return computed_once(rows) if self._steps else rows
 
     def parse(self, name: str, cells: nw.Expr) -> nw.Expr:
         """A column that is worked out once from the table's own. All such are added in one step."""

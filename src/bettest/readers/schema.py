@@ -3,6 +3,7 @@
 It follows from the names and types of the columns and from the options. No value has a say in it.
 """
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, cast
@@ -223,9 +224,12 @@ def _with_times(schema: UnitSchema) -> UnitSchema:
     """The schema, if its tables have the times that its metrics and options need."""
     options, windowed = schema.options, [one for one in schema.variables if one.window]
     if schema.keys.date is None and (windowed or "as_of" in options):
+        found = [f"--date {shlex.quote(name)}" for name in other_times(schema.table, [])]
+        how = f"if a column says so, give {' or '.join(found)} (date= in Python)"
         raise BettestError(
             f"{'A window' if windowed else option('as_of')} needs the time at which each user "
-            f"joined, and the table has none that is known: name it with {option('date')}."
+            f"joined, which no column is known to hold: "
+            f"{how if found else 'name it with ' + option('date')}."
         )
     for variable in schema.variables:
         tables = [variable.table, variable.after.table] if variable.after else [variable.table]
@@ -237,12 +241,29 @@ def _with_times(schema: UnitSchema) -> UnitSchema:
                 f"and of assignment: name them with {option('event_time')} and {option('date')}."
             )
         is_untimed = variable.table != ASSIGNMENTS and not schema.is_timed(variable)
+        if is_untimed and variable.window and not variable.window.is_open:
+            _ask_for_the_time(schema, variable.table)
         if is_untimed and "as_of" in options and not variable.window:
             raise BettestError(
                 f"The {variable.table} have no times, so they cannot be wound back: name them "
                 f"with {option('event_time')}, or drop {option('as_of')}."
             )
     return schema
+
+
+def _ask_for_the_time(schema: UnitSchema, name: str) -> None:
+    """Ask about dates such as `cancelled_at`, without which a window would count every event."""
+    table = schema.events[name].table
+    if schema.options.get("event_time") == "":
+        return
+    for column in table.plain_names:
+        is_of_users = says.is_of_joining(column) or says.is_of_an_account(column)
+        if not is_of_users and holds_dates(table, column):
+            raise BettestError(
+                f"A window needs the times of the {name}. If {column!r} says when each happened, "
+                f"give --event-time {shlex.quote(column)} (event_time= in Python or a protocol). "
+                "If they are all within the window already, give --event-time ''."
+            )
 
 
 def _unit(table: Table, roles: Roles) -> str | None:

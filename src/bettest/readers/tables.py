@@ -381,7 +381,16 @@ def _ibis_microseconds(time: Any, is_zoned: bool) -> Any:
     """By the calendar, since warehouses disagree on the Unix time of a time with no zone."""
     if time.type().is_string():
         time = time.cast("timestamp(6)")
-    if is_zoned and time.get_backend().name not in ("postgres", "clickhouse"):
+    engine = time.get_backend().name
+    if engine == "postgres":
+        import ibis
+
+        # PostgreSQL's EXTRACT gives a decimal, and is far slower.
+        @ibis.udf.scalar.builtin  # type: ignore[untyped-decorator]
+        def date_part(field: str, time) -> float: ...  # type: ignore[empty-body, no-untyped-def]
+
+        return (date_part("epoch", time) * 1e6).cast("int64")
+    if is_zoned and engine != "clickhouse":
         # On DuckDB, `epoch_seconds` goes by the session's zone.
         return time.delta(datetime.datetime.fromtimestamp(0, datetime.UTC), unit="microsecond")
     if is_zoned:
@@ -394,6 +403,14 @@ def _ibis_microseconds(time: Any, is_zoned: bool) -> Any:
             return days * MICROSECONDS_A_DAY
         seconds = ((days * 24 + time.hour()) * 60 + time.minute()) * 60 + time.second()
     return (seconds * 1_000_000 + time.microsecond()).cast("int64")
+
+
+def computed_once(query: Query) -> Query:
+    """The same rows. PostgreSQL computes a column again at each use, unless a LIMIT hides how."""
+    is_postgres = (
+        query.implementation.is_ibis() and query.to_native().get_backend().name == "postgres"
+    )
+    return query.head(2**62) if is_postgres else query
 
 
 def share_an_engine(first: Table, second: Table) -> bool:

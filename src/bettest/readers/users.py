@@ -209,7 +209,7 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
         if early:
             notes.append(f"Events before their user's assignment left out: {early:,.0f}.")
         if events.time is None:
-            notes.append("Every event counts, since the tables do not both have times.")
+            notes.append(f"All of the {name} count, since they or the assignments have no times.")
     return list(dict.fromkeys(notes + windows.notes(units, found)))
 
 

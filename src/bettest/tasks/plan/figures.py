@@ -1,6 +1,7 @@
 """Each metric of a protocol as the keywords of a plan: typed there, or measured on past data."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -164,7 +165,8 @@ def _with_past(
     try:
         found = read_past(past, [typed.metrics[name] for name in wanted], **reading)
     except BettestError as error:
-        if "--" not in str(error):
+        asked = {flag.replace("-", "_") for flag in re.findall(r"--([a-z-]+)", str(error))}
+        if asked <= {*ProtocolOptions.__annotations__}:
             raise
         raise BettestError(
             f"{error} For a plan, write what describes the metrics in the protocol, so that the "
