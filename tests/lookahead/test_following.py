@@ -63,11 +63,11 @@ def text(card):
 @pytest.mark.parametrize(
     ("control", "treatment", "each", "verdict", "words"),
     [
-        (240, 400, 10_000, "continue", "first look is at 35,000"),
+        (240, 400, 10_000, "continue", "needs 35,000 visitors"),
         (840, 1000, 35_000, "ship", 'Ship "new"'),
-        (840, 900, 35_000, "continue", "inside the policy's corridor"),
-        (840, 840, 35_000, "keep_control", "below the policy's"),
-        (3600, 3740, 150_000, "keep_control", "its last look"),
+        (840, 900, 35_000, "continue", "and stops below"),
+        (840, 840, 35_000, "keep_control", "needed to go on"),
+        (3600, 3740, 150_000, "keep_control", "its planned end"),
         (3600, 3800, 150_000, "ship", 'Ship "new"'),
     ],
 )
@@ -182,7 +182,7 @@ def test_a_weekly_policy_waits_for_its_next_look():
     lifts = [0.1] * 7 + [0.6] * 8
     verdicts = [point.verdict for point in daily(weekly, lifts).sequential.path]
     assert verdicts == ["continue"] * 13 + ["ship"] * 2
-    assert "only at a look" in text(daily(weekly, lifts[:12]))
+    assert "only on a day planned" in text(daily(weekly, lifts[:12]))
     for days, verdict in [(13, "continue"), (14, "ship")]:
         of_users = replace(by_day(lifts[:days]), has_history=False)
         assert under_policy([bt.analyze(of_users)], weekly).verdict == verdict
@@ -237,7 +237,7 @@ def test_it_says_how_long_a_guardrail_will_take(policy):
 def test_a_test_that_is_still_waiting_ends_at_its_last_look(policy, treatment, metric):
     card = totals(policy, 3600, 4400, 150_000, other(15_000, treatment, 150_000, **metric))
     assert (card.verdict, card.status("other")) == ("keep_control", "undecided")
-    assert "reached its last look" in text(card)
+    assert "reached its planned end" in text(card)
 
 
 def test_a_second_goal_that_has_lost_ends_the_test(policy):

@@ -148,10 +148,12 @@ def bet_test(lift: Distribution, belief: Belief, prior: Prior | None = None) -> 
     leans = "too sure of the sign" in faults
     size_faults = faults[:-1] if leans else faults
     outcome = f"it is {faults[0]}" if size_faults else "its size fits" if leans else "it fits"
+    limits = [belief.within * multiple for multiple in (1, _WIDEST, _NARROWEST)]
     reason = (
-        f"The test is against the belief that {belief}. The prior puts {words.chance(held)} "
-        f"there ({odds}), and {'half' if mass == 0.5 else words.stated(mass)} within "
-        f"±{words.percent(size)}, so {outcome}."
+        f"The test is against the belief that {belief}. The prior puts "
+        f"{words.chance(held, [mass])} there ({odds}), and "
+        f"{'half' if mass == 0.5 else words.stated(mass)} within "
+        f"±{words.percent(size, against=limits if belief.mass else limits[:1])}, so {outcome}."
     )
     if leans:
         reason += f" {'It is also' if size_faults else 'But it is'} "
@@ -166,8 +168,8 @@ def _sign_chances(lift: Distribution) -> tuple[float, float]:
 def _lean(rises: float, falls: float, belief: Belief, prior: Prior | None) -> str:
     sign = "positive" if rises > falls else "negative"
     fault = (
-        f"{words.chance(max(rises, falls))} sure, before any data, that the lift is {sign}, "
-        f"and the belief allows {words.stated(belief.sure_of_sign)}."
+        f"{words.chance(max(rises, falls), [belief.sure_of_sign])} sure, before any data, that "
+        f"the lift is {sign}, and the belief allows {words.stated(belief.sure_of_sign)}."
     )
     if sign == "negative" and isinstance(prior, CorrelatedPrior) and prior.lift.mu == 0:
         return (

@@ -15,6 +15,8 @@ from scipy import special
 
 from bettest.decision import checks
 from bettest.decision.case import Case
+from bettest.decision.shortfall import Shortfall
+from bettest.decision.thresholds import Thresholds
 from bettest.decision.verdicts import (
     SHIP,
     UNDECIDED,
@@ -36,6 +38,8 @@ from bettest.values.priors import DEFAULT_PRIOR, UNIFORM, CorrelatedPrior, FlatP
 # Far beyond chance: a covariate that fails this costs a sound experiment its verdict.
 _IMBALANCE_BELOW = 1e-4
 _TREND_ERRORS = special.ndtri(0.975)
+# A ramp, at 60/40 or beyond, leaves an arm short by more than this share on some days.
+_LEAST_RAMP = 0.3
 
 Effect = Literal["stands", "withholds", "delays"]
 Fields = Mapping[str, object]
@@ -159,11 +163,12 @@ class Found(Generic[AnyCase]):
             return f"the lift of {self.quoted(treatment + 1)} is unknown, and {outcome}"
         lift = second.lifts[0][treatment]
         chance = float(second.criterion.gain(lift).prob_above())
-        interval = words.lift_range(*map(float, lift.interval()))
+        thresholds = Thresholds.of_case(second)
+        interval = thresholds.interval(*map(float, lift.interval()))
         return (
             f"the posterior lift of {self.quoted(treatment + 1)} is "
             f"{words.lift(central_lift(lift)[1])} ({interval}), its "
-            f"chance to beat the control {words.chance(chance)}, "
+            f"chance to beat the control {thresholds.chance(chance)}, "
             f"and {outcome}"
         )
 
@@ -231,29 +236,61 @@ def _worst_share(found: Found[Case]) -> Fields:
     assert found.case.shares is not None
     visitors, split = found.case.data.visitors[0], found.case.shares[0]
     shares = visitors / visitors.sum()
-    worst = 0 if len(split) == 2 else int(((shares - split) ** 2 / split).argmax())
-    gap = abs(shares[worst] - split[worst])
+    shortfall = Shortfall.of(visitors, split)
+    gap = abs(shares - split)[shortfall.short]
     return {
-        "arm": found.quoted(worst),
-        "seen": words.percent(shares[worst], resolution=gap),
-        "planned": words.percent(split[worst], resolution=gap),
+        "arm": found.quoted(shortfall.short),
+        "other": found.quoted(shortfall.full),
+        "missing": words.counted(round(float(f"{shortfall.missing[0]:.3g}")), "visitor"),
+        "seen": words.percent(shares[shortfall.short], resolution=gap),
+        "planned": words.percent(split[shortfall.short], resolution=gap),
         "evidence": _evidence(float(checks.split_p_value(visitors, split))),
+        "example": "90/10" if len(split) == 2 else "/".join("2" + "1" * (len(split) - 1)),
+        **_days_of_fault(found.experiment, shortfall),
     }
 
 
-_MISMATCH = Row(
+def _days_of_fault(data: Experiment, shortfall: Shortfall) -> Fields:
+    """Where to start looking. Only what may be a ramp is told how to have the split accepted."""
+    if (daily := shortfall.by_day(data)) is None:
+        start = "split the counts by day, and by platform or browser (--segment)"
+        if data.archive.parts is not None:
+            start = "see which segments lack them, and split the counts by day"
+        return {"start": start, "ramp": ""}
+    if not (days := daily.days_in_words(data)):
+        return {
+            "start": "look at what has been so from the start, as no day stands out",
+            "ramp": "",
+        }
+    off = daily.stands_out
+    may_be_ramp = daily.missing[off].sum() > _LEAST_RAMP * daily.due[off].sum()
+    return {
+        "start": f"look at what was different {days}, when the gap is widest",
+        "ramp": _IF_RAMPED * bool(may_be_ramp),
+    }
+
+
+_IF_RAMPED = (
+    " If you changed the split yourself on those days, as in a ramp, --split any compares the arms "
+    "within days. It cannot mend lost users."
+)
+
+MISMATCH = Row(
     "sample_ratio_mismatch",
     "the arms' sizes do not match the planned split",
     _misses_planned_split,
-    "The arm {arm} got {seen} of the visitors, not the expected {planned}, which chance does "
-    "not explain ({evidence}). A fault in assignment or logging may bias every figure. If the "
-    "split was planned, state it with --split (split= in Python), as 90/10 with the control "
-    "first. If it was changed on purpose, give the data by day with --split any, and the arms "
-    "are compared within days.",
+    "The arm {arm} got {seen} of the visitors, not the expected {planned} ({evidence}): beside "
+    "{other} it lacks about {missing}, which may bias every figure. To find the fault, {start}. "
+    "Then check what could treat the arms differently: assignment that is logged after the page "
+    "loads, a redirect, a crash in one arm, a bot filter, or a join that drops or repeats users. "
+    "Mend it, and analyze the corrected data or run the test again. Only if another split was "
+    "planned, state it with --split (split= in Python), as {example} with the control first.{ramp}",
     _worst_share,
     effect="withholds",
     reason="visitors were not split between the arms as expected",
-    for_archives="State a planned split with --split 90/10, or skip the check with --split any.",
+    for_archives="Analyze each on its own to see where its visitors went missing, and check its "
+    "assignment logging, redirects and bot filters. If an uneven split was planned, state it, as "
+    "with --split 90/10.",
 )
 
 
@@ -322,7 +359,8 @@ _DATES_IN_DOUBT = Row(
     "The totals are split evenly although the days are not. That happens when the dates are "
     "those of a later event, such as the last visit, and comparing within days then hides a "
     "real effect. With no dates, {second_look}. If the dates are not those of assignment, "
-    "ignore them with --date ''. If the split really changed, say so with --split any.",
+    "ignore them with --date ''. If they are, check the assignment and logging on the uneven days. "
+    "Only if you changed the split yourself, say so with --split any.",
     effect="withholds",
     reason="it depends on whether the dates are those of assignment",
     second_look=_ignoring_days,
@@ -390,8 +428,9 @@ _LABELS_IN_DOUBT = Row(
     _has_doubtful_labels,
     _DIFFERENT_MIXES + "So the lift compares the arms within each. But the totals fit the planned "
     "split, as they do when the treatment changes a user's value, and then that hides or invents "
-    "an effect. On the totals, {second_look}. If the values were fixed before assignment, say so "
-    "with --split any. If not, leave that column out and add up its rows.",
+    "an effect. On the totals, {second_look}. If the treatment can change the values, leave that "
+    "column out and add up its rows. If not, check whether an arm lost users in one of them. Only "
+    "if each was given a split of its own, say so with --split any.",
     _label_columns,
     effect="withholds",
     reason="the arms hold different mixes of users, and that changes the answer",
@@ -631,9 +670,10 @@ def _with_flat_control(case: Case) -> Case:
 
 def _baseline(found: Found[Case]) -> Fields:
     rate = found.case.criterion.prior.control_rate
-    lower, upper = map(words.percent, rate.quantile([0.025, 0.975]))
+    ends, observed = rate.quantile([0.025, 0.975]), next(iter(found.experiment.values())).mean
+    lower, upper = (words.percent(end, against=[observed]) for end in ends)
     return {
-        "observed": words.percent(next(iter(found.experiment.values())).mean),
+        "observed": words.percent(observed, against=ends.tolist()),
         "prior": rate,
         "lower": lower,
         "upper": upper,
@@ -820,7 +860,7 @@ _TWO_MODES = Row(
 OF_THE_DATA = (
     _UNEVEN_TRIGGER,
     _EMPTY_ARM,
-    _MISMATCH,
+    MISMATCH,
     _DIFFERENT_DAYS,
     _WITHIN_DAYS,
     _DATES_IN_DOUBT,

@@ -1,12 +1,10 @@
 """Lifts with their intervals side by side: by arm, prior, day, metric and segment."""
 
-import datetime
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import dates
 from matplotlib.axes import Axes
 
 from bettest.decision.verdicts import VERDICT_WORDS, central_lift
@@ -159,9 +157,8 @@ def course(result: Analysis, *, ax: Axes | None = None) -> Axes:
         >>> ax = bt.plots.course(bt.analyze(bt.read_experiment("examples/daily.csv")))
     """
     found = present(result.course, "read data that have a date column")
-    dated = isinstance(found.days[0].day, datetime.date)
     title = f"The lift of {style.short(found.arm, 22)}, day by day"
-    ax = style.canvas(ax, title, "Date" if dated else "Time since the start", "Lift")
+    ax = style.canvas(ax, title, ylabel="Lift")
     days: Any = [standing.day for standing in found.days]
     median, lower, upper = (
         [standing.figures.get(f"lift_{name}", np.nan) for standing in found.days]
@@ -173,14 +170,7 @@ def course(result: Analysis, *, ax: Axes | None = None) -> Axes:
     failed: Any = found.split_failed_on
     if failed is not None:
         ax.axvline(failed, color=style.RED, linestyle="--", label="the split changes")
-    if dated:
-        calendar: Any = dates
-        locator = calendar.AutoDateLocator(minticks=3, maxticks=7)
-        if (days[-1] - days[0]).days < 7:
-            locator = calendar.DayLocator()
-        ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(calendar.DateFormatter("%b %d"))
-    ax.margins(x=0.02)
+    style.day_axis(ax, days)
     style.percent_axis(ax.yaxis, signed=True)
     style.legend(ax)
     return ax

@@ -3,7 +3,8 @@
 The look is set on the axes, never in matplotlib's global settings.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, wraps
 from itertools import cycle
 from typing import Any, ParamSpec, TypeVar
@@ -28,6 +29,7 @@ INK, GREY, GRID = "#1F2933", "#7B8794", "#E8EBEE"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY)
 WIDTH = 6.4  # inches, in reports and sheets
 _LEVELS = np.linspace(0.001, 0.999, 250)  # the quantiles at which a density is drawn
+_MOST_DATES = 5
 _LEGEND_LETTERS = 80  # that fit across a figure
 _SCRIPT_FONTS = ("Noto Sans CJK", "PingFang", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode")
 
@@ -60,6 +62,19 @@ def percent_axis(axis: Axis, *, signed: bool = False) -> None:
         axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(lambda value, _: words.stated(round(value, 12), signed=signed))
     axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def day_axis(ax: Axes, days: Sequence[Any]) -> None:
+    """Label the horizontal axis with a few of a test's days, which are dates or times."""
+    ax.margins(x=0.03)
+    if not isinstance(days[0], datetime.date):
+        ax.set_xlabel("Time since the start")
+        return
+    ax.set_xlabel("Date")
+    span = (days[-1] - days[0]).days
+    step = span // _MOST_DATES + 1
+    ticks: Any = [days[0] + datetime.timedelta(day) for day in range(0, span + 1, step)]
+    ax.set_xticks(ticks, [f"{tick:%b %d}" for tick in ticks])
 
 
 def looks() -> Iterator[dict[str, Any]]:

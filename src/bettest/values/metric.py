@@ -13,6 +13,7 @@ from bettest.values.words import percentile, stated
 Role = Literal["goal", "guardrail", "watch"]
 Aggregate = Literal["any", "sum", "count", "mean", "max"]
 _LARGEST_MARGIN = 2
+_CONDITION = re.compile("[=<>]")
 _MEASURED = {
     "met": "the share of users with {}",
     "any": "the share of users with any {}",
@@ -170,6 +171,11 @@ class Metric:
         return self._figure.removesuffix(self.timing) + self.timing
 
     @property
+    def phrase(self) -> str:
+        """The label for use in a sentence, or what was measured if the label is a condition."""
+        return self.measured if _CONDITION.search(self.label) else self.label
+
+    @property
     def timing(self) -> str:
         """When an event must happen, as in " after event=cart within 7 days"; "" if at any time."""
         after = f" after {self.after}" if self.after else ""
@@ -181,15 +187,31 @@ class Metric:
             if self.per:
                 return f"the {self.label}"
             return f"the {percentile(self.quantile)} of {replace(self, quantile=None)._figure}"
-        if self.name or self.per or self.aggregate is None:
+        if self.name:
+            # `told_apart` names a metric by its condition and its timing.
+            unnamed = replace(self, name=None)
+            is_made_up = self.name == unnamed.label + self.timing and _CONDITION.search(self.name)
+            return unnamed._figure if is_made_up else self.name
+        if self.per:
+            return self._ratio(self.per) + (f" where {self.where}" if self.where else "")
+        if self.aggregate is None and not _CONDITION.search(self.column):
             return self.label
-        what, how = self.column, str(self.aggregate)
-        if re.search("[=<>]", what):
+        what, how = self.column, str(self.aggregate or "any")
+        if _CONDITION.search(what):
             what, how = (what, "met") if how in ("any", "max") else (f"rows with {what}", how)
         elif how == "count" or what == "row":
             rows = f"rows of {self.table}" if self.table else "rows"
             what, how = rows if what == "row" else f"{rows} with {what}", "count"
         return _MEASURED[how].format(what) + (f" where {self.where}" if self.where else "")
+
+    def _ratio(self, per: str) -> str:
+        what = replace(self, per=None, where=None).label
+        unit = "row" if self.aggregate in ("sum", "count") else "user"
+        if _CONDITION.search(what):
+            if per.casefold() == "row" and self.aggregate not in ("any", "max"):
+                return f"the share of rows with {what}"
+            what = f"the number of {unit}s with {what}"
+        return f"{what} per {unit} with {per}" if _CONDITION.search(per) else f"{what} per {per}"
 
     def to_dict(self) -> dict[str, Any]:
         """What is measured, under the keys that a protocol uses."""

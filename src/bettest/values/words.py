@@ -41,11 +41,20 @@ def quoted(name: str) -> str:
     return f'"{name}"'
 
 
-def percent(value: float, *, signed: bool = False, resolution: float | None = None) -> str:
+def percent(
+    value: float,
+    *,
+    signed: bool = False,
+    resolution: float | None = None,
+    against: Sequence[float] = (),
+) -> str:
     """A rate or lift with one decimal, or as many as show two digits of `resolution`.
 
     Give the figures of one interval its width as their `resolution`, so that they agree in
     their decimals and stay apart. By default it is the value itself.
+
+    More decimals are added until it differs from each threshold that it is held `against`. Rounding
+    keeps the order of figures that it keeps apart, so a threshold may be shown in the same way.
     """
     if not math.isfinite(value):
         return "unbounded" if math.isinf(value) else "undefined"
@@ -58,7 +67,10 @@ def percent(value: float, *, signed: bool = False, resolution: float | None = No
     # The end of an interval that barely clears zero shows its side; rounding noise does not.
     if abs(100 * value) < size * 1e-6:
         value = 0.0
-    while value and not round(100 * value, decimals) and decimals < 12:
+    others = [other for other in (0, *against) if not math.isclose(value, other, rel_tol=1e-12)]
+    while decimals < 12 and round(100 * value, decimals) in (
+        round(100 * other, decimals) for other in others
+    ):
         decimals += 1
     return f"{100 * value:{'+' if signed and value else ''},.{decimals}f}%"
 
@@ -67,14 +79,18 @@ def lift(value: float, resolution: float | None = None) -> str:
     return percent(value, signed=True, resolution=resolution)
 
 
-def lift_range(lower: float, upper: float) -> str:
+def lift_range(lower: float, upper: float, against: Sequence[float] = ()) -> str:
     """An interval of lifts, with enough decimals to keep its ends apart."""
-    return f"{lift(lower, upper - lower)} to {lift(upper, upper - lower)}"
+    return " to ".join(
+        percent(end, signed=True, resolution=upper - lower, against=against)
+        for end in (lower, upper)
+    )
 
 
 def stated(value: float, *, signed: bool = False) -> str:
     """A percentage that someone chose, such as a threshold: 95%, not 95.0%."""
-    return f"{100 * value:{'+' if signed and value else ''},.6g}%"
+    digits = 12 if 0.9999 < value < 1 else 6
+    return f"{100 * value:{'+' if signed and value else ''},.{digits}g}%"
 
 
 def percentile(level: float) -> str:
@@ -88,18 +104,30 @@ def percentile(level: float) -> str:
     return "median" if level == 0.5 else f"{number}{ending} percentile"
 
 
-def chance(probability: float) -> str:
-    """A probability, never rounded to 0% or 100%."""
-    if probability > 0.999:
-        return ">99.9%"
-    if probability < 0.001:
-        return "<0.1%"
-    return f"{100 * probability:.1f}%"
+def chance(probability: float, against: Sequence[float] = ()) -> str:
+    """A probability, never rounded to 0% or 100%, nor to a threshold that it is held `against`."""
+    if probability > 1 - (tail := _least_shown(1e-3, [1 - other for other in against])):
+        return f">{stated(1 - tail)}"
+    if probability < (tail := _least_shown(1e-3, against)):
+        return f"<{_power_of_ten(tail)}"
+    return percent(probability, resolution=1, against=(1, *against))
 
 
-def loss(value: float) -> str:
+def loss(value: float, against: Sequence[float] = ()) -> str:
     """An expected loss, which is never quite nothing."""
-    return "<0.001%" if value < 1e-5 else percent(value, resolution=max(value, 1e-4))
+    if value < (least := _least_shown(1e-5, against)):
+        return f"<{_power_of_ten(least)}"
+    return percent(value, resolution=max(value, 1e-4), against=against)
+
+
+def _least_shown(usual: float, thresholds: Sequence[float]) -> float:
+    """A power of ten, such that whatever is below it is below every threshold too."""
+    least = min([usual, *(threshold for threshold in thresholds if threshold > 0)])
+    return 10.0 ** math.floor(math.log10(least) + 1e-9)
+
+
+def _power_of_ten(value: float) -> str:
+    return f"{100 * value:.15f}".rstrip("0") + "%"
 
 
 def odds(probability: float) -> str:

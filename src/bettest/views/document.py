@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from bettest.decision.thresholds import Thresholds
 from bettest.values import words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LIFT_HEADER = ["Median lift", "95% interval", "Beats control"]
+UNSAFE = " [unsafe]"  # follows a figure of a withheld verdict
 TERMINAL_ROWS = 25
 # A page of this many rows is 3 MB, which can still be sent by email.
 PAGE_ROWS = 10_000
@@ -24,6 +26,7 @@ class Fact(NamedTuple):
     label: str
     value: str
     detail: str = ""
+    unsafe: bool = False  # whether it is of a verdict that is withheld
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,7 @@ class Interval(NamedTuple):
     tone: Tone
     bar: tuple[float, float, float] | None  # the lower end, the lift and the upper end
     margin: float | None
+    unsafe: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,16 +150,22 @@ class Document:
         return [block for block in self.blocks if isinstance(block, Chart)]
 
 
-def lift_cells(figures: Mapping[str, float]) -> list[str]:
+def lift_cells(figures: Mapping[str, float], thresholds: Thresholds) -> list[str]:
     """The cells under `LIFT_HEADER`, in which every table shows a lift."""
     if not figures:
         return ["", "", ""]
     lower, upper = figures["lift_lower"], figures["lift_upper"]
     return [
         words.lift(figures["lift_median"], upper - lower),
-        words.lift_range(lower, upper),
-        words.chance(figures["prob_beats_control"]),
+        thresholds.interval(lower, upper),
+        thresholds.chance(figures["prob_beats_control"]),
     ]
+
+
+def marked_unsafe(section: Section) -> Section:
+    """A section whose figures are those of a withheld verdict, for a reader who starts there."""
+    notice = Notice("The verdict is withheld, so these figures are unsafe to act on.")
+    return Section(section.title, [notice, *section.blocks])
 
 
 def listing(

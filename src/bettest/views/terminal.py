@@ -8,7 +8,19 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from bettest.values.words import printable
-from bettest.views.document import Block, Bullets, Card, Chart, Code, Document, Facts, Notice, Table
+from bettest.views.document import (
+    UNSAFE,
+    Block,
+    Bullets,
+    Card,
+    Chart,
+    Code,
+    Document,
+    Fact,
+    Facts,
+    Notice,
+    Table,
+)
 
 _PIPE_WIDTH = 100  # where there is no terminal to ask
 _WIDEST = 120  # longer lines are hard to read
@@ -32,8 +44,7 @@ def _block(block: Block) -> str:
         case Code(text):
             return "\n".join(f"  {printable(line)}" for line in text.split("\n"))
         case Facts(facts):
-            rows = [(f.label, f"{f.value}  ({f.detail})" if f.detail else f.value) for f in facts]
-            return _hanging(rows, gap=2)
+            return _hanging([(fact.label, _figure(fact)) for fact in facts], gap=2)
         case Bullets(items):
             return _hanging([("-", item) for item in items], gap=1)
         case Notice(text):
@@ -47,11 +58,15 @@ def _block(block: Block) -> str:
             return _lay_out(_text(block))
 
 
+def _figure(fact: Fact) -> str:
+    return fact.value + UNSAFE * fact.unsafe + f"  ({fact.detail})" * bool(fact.detail)
+
+
 def _card(card: Card) -> str:
-    lines = [card.text] + [
-        f"{one.name} ({one.detail}): {', '.join(filter(None, [one.lift, one.ends, one.status]))}"
-        for one in card.intervals
-    ]
+    lines = [card.text]
+    for one in card.intervals:
+        figures = filter(None, [one.lift + UNSAFE * one.unsafe, one.ends, one.status])
+        lines.append(f"{one.name} ({one.detail}): {', '.join(figures)}")
     title = _text(f"{card.name}: {card.badge}" + f" ({card.detail})" * bool(card.detail))
     return f"{_lay_out(title)}\n{_hanging([(' ', line) for line in lines], gap=1)}"
 

@@ -195,6 +195,7 @@ def _out_of_reach(tried: dict[float, float], belief: Belief) -> BettestError:
     nearest, than = (smallest, "narrower") if smallest > belief.within else (largest, "wider")
     return BettestError(
         f"No scale will do: {scales}, the range that holds {share} of lifts gets no {than} than "
-        f"±{words.percent(nearest)}, and the belief is ±{words.stated(belief.within)}. Something "
-        "that the scale does not touch holds it there: `check` names what drives the lift."
+        f"±{words.percent(nearest, against=[belief.within])}, and the belief is "
+        f"±{words.stated(belief.within)}. Something that the scale does not touch holds it there: "
+        "`check` names what drives the lift."
     )

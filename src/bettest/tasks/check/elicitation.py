@@ -253,8 +253,8 @@ def _factor_for(held: Callable[[float], float], mass: float, bounds: Bounds) -> 
         raise BettestError(
             f"No prior puts {words.stated(mass)} of the lift between {words.stated(bounds[0])} and "
             f"{words.stated(bounds[1])}, since a rate must stay between 0% and 100%: the best fit "
-            f"puts {words.chance(mass + excess)} there. Change the bounds or the mass, or count "
-            "the rarer outcome."
+            f"puts {words.chance(mass + excess, [mass])} there. Change the bounds or the mass, or "
+            "count the rarer outcome."
         )
     return float(brentq(lambda trial: held(trial) - mass, 1, factor, rtol=1e-7))
 

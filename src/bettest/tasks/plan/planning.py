@@ -376,7 +376,8 @@ def _out_of_reach(plan: Plan) -> dict[str, object] | None:
     if plan.target_share is None:
         return None
     if needed is None:
-        most = words.percent(planner.sizing_share(planner.at(MAX_VISITORS)))
+        share = planner.sizing_share(planner.at(MAX_VISITORS))
+        most = words.percent(share, against=[plan.target_share])
         cost = f"even {MAX_VISITORS:,} visitors give {most}"
     elif needed.weeks is not None and needed.weeks > _LONGEST_WEEKS:
         cost = f"it takes {needed.weeks:,} weeks"

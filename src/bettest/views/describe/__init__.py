@@ -3,13 +3,14 @@
 from functools import singledispatch
 from importlib import import_module
 
+from bettest.decision.thresholds import Thresholds
 from bettest.tasks.result import Result
 from bettest.values.errors import BettestError
 from bettest.views.document import Document
 
 
 @singledispatch
-def description(result: Result) -> Document:
+def description(result: Result, *thresholds: Thresholds) -> Document:
     """Each task's module registers its results here."""
     raise NotImplementedError(type(result))
 
@@ -24,8 +25,8 @@ def as_result(result: object) -> Result:
     return result
 
 
-def describe(result: Result) -> Document:
-    """The result as a document."""
+def describe(result: Result, *thresholds: Thresholds) -> Document:
+    """The result as a document. A part of an analysis may be given the thresholds of the whole."""
     # Imported on demand, so that one command does not pay for the others.
     import_module(f"{__name__}.{result.topic}")
-    return description(result)
+    return description(result, *thresholds)

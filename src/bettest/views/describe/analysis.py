@@ -12,7 +12,8 @@ import numpy as np
 
 from bettest import plots
 from bettest.decision.bets import Belief, bet_test, prior_bets
-from bettest.decision.verdicts import VERDICT_WORDS, central_lift
+from bettest.decision.thresholds import USUAL, Thresholds
+from bettest.decision.verdicts import VERDICT_WORDS, WITHHELD, central_lift
 from bettest.evidence.arms import Counts, LiftEstimate
 from bettest.evidence.experiment import Data, Experiment
 from bettest.tasks.analyze.analysis import Analysis
@@ -22,11 +23,12 @@ from bettest.values import words
 from bettest.values.distribution import INTERVAL_KINDS, Distribution
 from bettest.values.priors import DEFAULT_PRIOR, CorrelatedPrior, Prior
 from bettest.values.rules import ChanceRule, FunctionRule, IntervalRule, RopeRule
-from bettest.views.describe import describe, description, windows
+from bettest.views.describe import describe, description, split, windows
 from bettest.views.describe.bounds import bound_facts, margin_facts, margin_headline
 from bettest.views.describe.segments import harm_beside_verdict
 from bettest.views.document import (
     LIFT_HEADER,
+    UNSAFE,
     Block,
     Bullets,
     Chart,
@@ -39,6 +41,7 @@ from bettest.views.document import (
     Table,
     Tone,
     lift_cells,
+    marked_unsafe,
 )
 
 TONES: dict[str, Tone] = {
@@ -58,6 +61,11 @@ _TWO_LOSSES = (
     '"Loss if chosen" is the lift that you expect to miss by choosing that arm and not the truly '
     'best one. "Expected loss" compares an arm with the control alone, so it is never the larger.'
 )
+UNTIL_THE_END = (
+    "Next: do not ship yet. Let the test run to its planned end, and keep the control if it is "
+    "still undecided then."
+)
+_ASK_FOR_MORE = " To see whether more weeks would settle it, analyze with --per-day."
 _METHODS = {
     "exact": "deterministic quadrature, no sampling",
     "normal": "the delta method, an approximation",
@@ -66,25 +74,43 @@ _METHODS = {
 
 @description.register
 def _analysis(result: Analysis) -> Document:
+    thresholds, is_withheld = Thresholds.of_case(result.decision.case), result.verdict == "withheld"
     lead: list[Block] = [
-        key_figures(result),
+        key_figures(result, thresholds, is_withheld),
         *(Notice(found.message) for found in result.findings),
     ]
     if _nobody_converted(result) and result.verdict != "undecided":
         lead.append(Notice("Nobody has converted in any arm, so this rests on the prior alone."))
-    sections = [_data_section(result)]
+    if result.for_report and result.verdict == "undecided" and not result.problem:
+        lead.append(_next_step(result))
+    sections = [_data_section(result, thresholds)]
     if result.segments:
         sections += as_sections(describe(result.segments))
     if result.for_report and not result.problem:
         sections.append(_bets(result))
-    sections += [*optional_sections(result), _setting(result)]
-    title = "A/B test" if result.metric == "the metric" else f"A/B test of {result.metric}"
+    sections += optional_sections(result, thresholds)
+    if is_withheld:
+        # A terminal shows the headline and the data on one screen.
+        start = 0 if result.for_report else 1
+        sections[start:] = map(marked_unsafe, sections[start:])
+    sections = [*split.sections(result, result.findings), *sections, _setting(result)]
+    title = "A/B test" if result.metric == "the metric" else f"A/B test of {phrase(result)}"
     title += ", where lower is better" * result.lower_is_better
     headline = _headline(result) + harm_beside_verdict(result.verdict, [result.segments])
     return Document(title, headline, lead, sections, TONES[result.verdict])
 
 
-def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
+def _next_step(result: Analysis) -> str:
+    """What to do about a test that is undecided."""
+    if result.keep_running:
+        return f"Next: do not ship yet. {_keep_running(result.keep_running).headline}"
+    ask = "" if result.data is None or result.kind == "estimate" else _ASK_FOR_MORE
+    return f"{UNTIL_THE_END}{ask}"
+
+
+def optional_sections(
+    result: Analysis, thresholds: Thresholds, course: bool = True
+) -> list[Section]:
     """A section for each part that the analysis has."""
     sections = []
     if isinstance(result.data, Experiment) and result.data.tails:
@@ -97,16 +123,14 @@ def optional_sections(result: Analysis, course: bool = True) -> list[Section]:
     if result.sensitivity:
         alt = "The lift and the verdict under narrower and wider priors"
         chart = Chart(alt, lambda ax: plots.sensitivity(result, ax=ax))
-        sections += as_sections(describe(result.sensitivity), chart)
+        sections += as_sections(describe(result.sensitivity, thresholds), chart)
     if result.keep_running:
-        doubt = Notice("This holds only if the cause of the withheld verdict proves harmless.")
-        doubts = [doubt] * (result.verdict == "withheld")
-        sections += as_sections(describe(result.keep_running), *doubts)
+        sections += as_sections(describe(result.keep_running))
     if course and result.course:
         chart = Chart("The lift and its interval by day", lambda ax: plots.course(result, ax=ax))
-        sections += as_sections(describe(result.course), chart)
+        sections += as_sections(describe(result.course, thresholds), chart)
     if result.cross_check:
-        sections += as_sections(describe(result.cross_check))
+        sections += as_sections(describe(result.cross_check, thresholds))
     return sections
 
 
@@ -115,7 +139,7 @@ def _headline(result: Analysis) -> str:
     name, several = words.quoted(result.candidate), len(result.arms) > 2
     if result.verdict == "withheld" and (row := result.review.withheld_by(0)):
         advice = f"do not act on the figures for {result.measured} yet"
-        return f"Verdict withheld: {row.reason}, so {advice}."
+        return f"Verdict withheld: {row.reason}, so {advice}.{split.next_step(result, row)}"
     if result.follow_up and result.follow_up.days_to_verdict:
         day = words.day(result.follow_up.first_verdict)
         return (
@@ -155,7 +179,7 @@ def _standing_among_arms(result: Analysis) -> str:
 def _why_undecided(result: Analysis, subject: str) -> str:
     rule, metric = result.rule, result.measured
     if _nobody_converted(result):
-        return f"no arm has any {result.metric} yet, so check the tracking or wait for data"
+        return f"{_nobody(result)} yet, so check the tracking or wait for data"
     if isinstance(rule, RopeRule):
         reach = max(map(abs, result.lift.interval(0.95, "hdi")))
         if reach < rule.half_width:
@@ -169,8 +193,19 @@ def _why_undecided(result: Analysis, subject: str) -> str:
         why = f"and {arms}the rule needs {words.stated(bound.level)} to ship it"
         if result.prob_beats_control < 0.5:
             why = f"and the rule drops it only below {words.stated(1 - rule.level)}"
-    chance = words.chance(result.prob_beats_control)
+    chance = Thresholds.of_case(result.decision.case).chance(result.prob_beats_control)
     return f"the chance that {subject} beats the control on {metric} is {chance}, {why}"
+
+
+def _nobody(result: Analysis) -> str:
+    if phrase(result) == result.metric:
+        return f"no arm has any {result.metric}"
+    return f"{result.measured} is not above zero in any arm"
+
+
+def phrase(result: Analysis) -> str:
+    """What a sentence calls the metric."""
+    return result.metric if result.definition is None else result.definition.phrase
 
 
 def _nobody_converted(result: Analysis) -> bool:
@@ -195,8 +230,8 @@ def interval_label(result: Analysis) -> str:
     return f"{words.stated(result.summaries.ci_prob)} {INTERVAL_KINDS[result.summaries.ci_kind]}"
 
 
-def key_figures(result: Analysis) -> Facts:
-    """The candidate's figures, the posterior lift first."""
+def key_figures(result: Analysis, thresholds: Thresholds, unsafe: bool) -> Facts:
+    """The candidate's figures, the posterior lift first. Those of a withheld verdict are unsafe."""
     if result.problem:
         waits = result.follow_up and result.follow_up.days_to_verdict
         return Facts(
@@ -209,17 +244,17 @@ def key_figures(result: Analysis) -> Facts:
         Fact(
             "Posterior lift" if kind == "mean" else "Posterior lift (median)",
             words.lift(lift, upper - lower),
-            f"{interval_label(result)} {words.lift_range(lower, upper)}",
+            f"{interval_label(result)} {thresholds.interval(lower, upper)}",
         ),
         Fact(
             "Chance to beat the control",
-            words.chance(result.prob_beats_control),
+            thresholds.chance(result.prob_beats_control),
             "by being lower" if result.lower_is_better else "",
         ),
-        *margin_facts(result),
+        *margin_facts(result, thresholds),
         Fact(
             "Expected loss",
-            words.loss(result.expected_loss),
+            thresholds.loss(result.expected_loss),
             "the average harm from shipping, against keeping the control",
         ),
     ]
@@ -229,13 +264,13 @@ def key_figures(result: Analysis) -> Facts:
         facts.append(Fact("Observed lift", observed, f"{adjusted}before allowing for noise"))
     elif result.arms[0]["conversions"] == 0:
         facts.append(Fact("Observed lift", "none", "the control has no conversions"))
-    if "variance_removed" in arm:
-        facts.append(variance_removed(arm))
-    facts += windows.facts(result)
+    sound = [variance_removed(arm)] if "variance_removed" in arm else []
+    facts += sound + windows.facts(result)
+    sound += windows.completion_facts(result)
 
     ci_prob, ci_kind, worthwhile, rope = result.summaries
     if isinstance(result.rule, IntervalRule) and (ci_prob, ci_kind) != (result.rule.mass, "eti"):
-        ends = words.lift_range(*map(float, result.lift.interval(result.rule.mass)))
+        ends = thresholds.interval(*map(float, result.lift.interval(result.rule.mass)))
         facts.append(
             Fact("The rule's interval", ends, f"{words.stated(result.rule.mass)}, equal tails")
         )
@@ -245,7 +280,7 @@ def key_figures(result: Analysis) -> Facts:
     if rope is not None:
         region = " to ".join(words.stated(bound, signed=True) for bound in rope)
         facts.append(Fact("Chance of no real change", words.chance(arm["prob_in_rope"]), region))
-    return Facts(facts)
+    return Facts([fact._replace(unsafe=unsafe and fact not in sound) for fact in facts])
 
 
 def _is_adjusted(result: Analysis) -> bool:
@@ -265,7 +300,7 @@ def variance_removed(arm: Mapping[str, Any]) -> Fact:
     return Fact(label, f"{share:.0%}", f"worth {worth} traffic")
 
 
-def _data_section(result: Analysis) -> Section:
+def _data_section(result: Analysis, thresholds: Thresholds) -> Section:
     """The charts and tables of the posterior."""
     if result.problem:
         return Section("What the data say", [totals(result)])
@@ -276,7 +311,7 @@ def _data_section(result: Analysis) -> Section:
     if treatments > 1:
         alt = "Each treatment's posterior lift and interval against its observed lift"
         by_arm = Chart(alt, lambda ax: plots.arms(result, ax=ax), tall)
-        blocks = [by_arm, _lifts(result), _TWO_LOSSES, *blocks]
+        blocks = [by_arm, _lifts(result, thresholds), _TWO_LOSSES, *blocks]
     if result.for_report and result.data is not None:
         blocks.append(_why_it_differs(result))
     if result.arms[0]["rate_mean"] is not None and not any(result.problems):
@@ -317,17 +352,17 @@ def _why_it_differs(result: Analysis) -> str:
     )
 
 
-def _lifts(result: Analysis) -> Table:
+def _lifts(result: Analysis, thresholds: Thresholds) -> Table:
     header = ["Arm", "Lift", interval_label(result), "Beats control", "Is best", "Loss if chosen"]
-    rows = []
-    for arm in result.arms:
+    rows, withheld = [], [False, *(result.review.by_treatment[0] == WITHHELD).tolist()]
+    for arm, is_withheld in zip(result.arms, withheld, strict=True):
         cells = ["", "", ""]
         if "problem" not in arm and (lift := result.lifts.get(arm["name"])):
             lower, upper = arm["ci_lower"], arm["ci_upper"]
             cells = [
-                words.lift(central_lift(lift)[1], upper - lower),
-                words.lift_range(lower, upper),
-                words.chance(arm["prob_beats_control"]),
+                words.lift(central_lift(lift)[1], upper - lower) + UNSAFE * is_withheld,
+                thresholds.interval(lower, upper),
+                thresholds.chance(arm["prob_beats_control"]),
             ]
         ranking = [words.chance(arm["prob_best"]), words.loss(arm["expected_loss_if_chosen"])]
         rows.append([_name(result, arm), *cells, *(["", ""] if any(result.problems) else ranking)])
@@ -373,13 +408,19 @@ def totals(result: Analysis) -> Table:
 
 
 @description.register
-def _sensitivity(found: Sensitivity) -> Document:
+def _sensitivity(found: Sensitivity, thresholds: Thresholds = USUAL) -> Document:
     rows = [
-        [case.label + " (used)" * case.used, *lift_cells(case.figures), VERDICT_WORDS[case.verdict]]
+        [
+            case.label + " (used)" * case.used,
+            *lift_cells(case.figures, thresholds),
+            VERDICT_WORDS[case.verdict],
+        ]
         for case in found.cases
     ]
+    scales = [case.scale for case in found.cases if case.scale]
     flips = [
-        f"{'below' if flip.direction == 'narrower' else 'above'} {words.percent(flip.scale)}, to "
+        f"{'below' if flip.direction == 'narrower' else 'above'} "
+        f"{words.percent(flip.scale, against=scales)}, to "
         f"{words.quoted(VERDICT_WORDS[flip.verdict])}"
         for flip in found.flips
     ]
@@ -436,10 +477,10 @@ def _gain(value: float) -> str:
 
 
 @description.register
-def _course(found: Course) -> Document:
+def _course(found: Course, thresholds: Thresholds = USUAL) -> Document:
     listed = np.unique(np.linspace(0, len(found.days) - 1, _DAYS_LISTED).round().astype(int))
     rows = [
-        [words.day(day), f"{visitors:,}", *lift_cells(figures)]
+        [words.day(day), f"{visitors:,}", *lift_cells(figures, thresholds)]
         for day, visitors, figures in (found.days[index] for index in listed)
     ]
     headline = f"The lift of {words.quoted(found.arm)} from {rows[0][0]} to {rows[-1][0]}"
@@ -456,11 +497,11 @@ def _course(found: Course) -> Document:
 
 
 @description.register
-def _cross_check(found: CrossCheck) -> Document:
+def _cross_check(found: CrossCheck, thresholds: Thresholds = USUAL) -> Document:
     rows = [
         [
             answer.method,
-            *lift_cells(answer.figures),
+            *lift_cells(answer.figures, thresholds),
             VERDICT_WORDS.get(answer.verdict or "", "no answer"),
         ]
         for answer in found.answers
@@ -487,7 +528,7 @@ def _bets(result: Analysis) -> Section:
     blocks: list[Block] = []
     if (before := result.prior_lift) is not None:
         test = bet_test(before, Belief(), result.prior)
-        blocks += prior_blocks(prior_bets(before, result.metric), test)
+        blocks += prior_blocks(prior_bets(before, phrase(result)), test)
     after = Bullets([bet.statement for bet in result.bets])
     return Section("The Bet Test", [*blocks, "After the data, the fair bets are these:", after])
 

@@ -7,6 +7,7 @@ import numpy as np
 from bettest.decision.case import Case
 from bettest.decision.findings import Row
 from bettest.decision.multiplicity import Multiplicity
+from bettest.decision.thresholds import Thresholds
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.many import Batch
 from bettest.values import words
@@ -53,7 +54,10 @@ def _batch(batch: Batch) -> Document:
         batch.table[places].iter_rows(named=True),
         strict=True,
     )
-    cells = [[label, *_figures(row)] for label, row in rows]
+    sizes = np.unique(np.bincount(batch.read.archive.experiment)).tolist()
+    bounds = (Multiplicity(arms - 1).to_win(criterion.rule) for arms in sizes)
+    thresholds = Thresholds.of(criterion, *bounds)
+    cells = [[label, *_figures(row, thresholds)] for label, row in rows]
     header = [" / ".join(batch.read.keys) or "Comparison", *LIFT_HEADER, "Verdict"]
     lead += listing(header, cells, total, "--output table.csv saves them all.")
     if total > TERMINAL_ROWS:
@@ -65,7 +69,7 @@ def _batch(batch: Batch) -> Document:
         facts.append(
             Fact("Margin", words.stated(criterion.accepted_harm), "this much harm is accepted")
         )
-    luck = Multiplicity(int(np.bincount(batch.read.archive.experiment).max(initial=2)) - 1)
+    luck = Multiplicity(max(sizes, default=2) - 1)
     if (bound := luck.to_win(criterion.rule)) != criterion.rule:
         why = f"stricter than the rule, as luck has up to {luck.ways_to_win} to try"
         facts.append(Fact("Bound to win", f"up to {bound.demand}", why))
@@ -90,12 +94,12 @@ def _winners_first(batch: Batch) -> Index:
     return np.lexsort((beaten, rank))
 
 
-def _figures(row: dict[str, Any]) -> list[str]:
+def _figures(row: dict[str, Any], thresholds: Thresholds) -> list[str]:
     if row["problem"]:
-        return [*lift_cells({}), "not analyzed"]
+        return [*lift_cells({}, thresholds), "not analyzed"]
     if row["verdict"] == "ship" and not row["candidate"]:
-        return [*lift_cells(row), "ship (runner-up)"]
-    return [*lift_cells(row), VERDICT_WORDS[row["verdict"]]]
+        return [*lift_cells(row, thresholds), "ship (runner-up)"]
+    return [*lift_cells(row, thresholds), VERDICT_WORDS[row["verdict"]]]
 
 
 def _not_analyzed(batch: Batch) -> Section:

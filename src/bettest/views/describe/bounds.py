@@ -1,6 +1,7 @@
 """Why a bound is stricter than the rule, and what a goal with a margin has shown."""
 
 from bettest.decision.case import Case
+from bettest.decision.thresholds import Thresholds
 from bettest.tasks.analyze.analysis import Analysis
 from bettest.values import words
 from bettest.views.document import Fact
@@ -36,11 +37,11 @@ def margin_headline(result: Analysis, subject: str, keep: str) -> str:
     return f"Undecided: the data do not yet rule out that {subject} causes {harm}."
 
 
-def margin_facts(result: Analysis) -> list[Fact]:
+def margin_facts(result: Analysis, thresholds: Thresholds) -> list[Fact]:
     """The chance that the rule looks at, if the metric has a margin."""
     criterion = result.decision.criterion
     if not criterion.accepted_harm:
         return []
-    chance = words.chance(float(criterion.lead(result.lift).prob_above(0.0)))
+    chance = thresholds.chance(float(criterion.lead(result.lift).prob_above(0.0)))
     margin = words.stated(criterion.accepted_harm)
     return [Fact("Chance to be within the margin", chance, f"harm of up to {margin} is accepted")]

@@ -256,15 +256,16 @@ def _overview_table(noun: str, checks: Mapping[str, PriorCheck]) -> Table:
     """A row for each of several checks, under the heading `noun`."""
     rows = []
     for name, one in checks.items():
-        figures = one.overview()
+        figures, belief = one.overview(), one.belief
+        sure = [belief.sure_of_sign, 1 - belief.sure_of_sign]
         rows.append(
             [
                 name,
                 "pass" if one.passed else "fail",
-                words.chance(figures["share_within_belief"]),
-                f"±{words.percent(figures['typical_lift'])}",
+                words.chance(figures["share_within_belief"], [belief.mass or 0.5]),
+                f"±{words.percent(figures['typical_lift'], against=[belief.within])}",
                 words.chance(figures["share_beyond_50"]),
-                words.chance(one.bet_test.prob_positive),
+                words.chance(one.bet_test.prob_positive, sure),
             ]
         )
     within = f"Within ±{words.stated(one.belief.within)}"
@@ -276,11 +277,14 @@ def _headline(check: PriorCheck) -> str:
     test = check.bet_test
     if test.faults == ("too sure of the sign",):
         sign = "positive" if test.prob_positive > test.prob_negative else "negative"
-        sure = words.chance(max(test.prob_positive, test.prob_negative))
+        sure = words.chance(
+            max(test.prob_positive, test.prob_negative), [check.belief.sure_of_sign]
+        )
         claim = f"it is {sure} sure, before any data, that the lift is {sign}"
     else:
+        beyond = words.chance(1 - test.probability, [1 - (check.belief.mass or 0.5)])
         claim = (
-            f"it says that {words.chance(1 - test.probability)} of tests move {check.metric} by "
+            f"it says that {beyond} of tests move {check.metric} by "
             f"{words.stated(check.belief.within)} or more"
         )
     verdict = f"This {'model' if check.prior is None else 'prior'} "

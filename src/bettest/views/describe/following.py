@@ -4,6 +4,7 @@ import math
 
 from bettest import plots
 from bettest.lookahead.following import PolicyStatus
+from bettest.lookahead.standing import PathPoint
 from bettest.values import words
 from bettest.views.describe.sequential import threshold_text
 from bettest.views.document import Block, Chart, Fact, Facts, Section
@@ -15,33 +16,49 @@ def _chance_of(status: PolicyStatus) -> str:
     return "to be within the margin" if status.policy.margin else "to beat the control"
 
 
-def reason(status: PolicyStatus, candidate: str) -> str:
+def thresholds_of(today: PathPoint) -> list[float]:
+    """Those of the policy's two thresholds that are in force."""
+    both = today.stop_below, today.ship_above
+    return [threshold for threshold in both if threshold is not None and 0 < threshold < 1]
+
+
+def _figures(today: PathPoint) -> tuple[str, str, str]:
+    """The chance and the thresholds to stop and to ship, with the digits that keep their order."""
+    chance, below, above = today.prob_beats_control, today.stop_below, today.ship_above
+    known = [figure for figure in (chance, below, above) if figure is not None]
+    return threshold_text(chance, known), threshold_text(below, known), threshold_text(above, known)
+
+
+def reason(status: PolicyStatus, candidate: str, metric: str) -> str:
     """Why the policy says what it does of its own metric."""
     today, policy = status.today, status.policy
     whose = "the chance" if policy.arms == 2 else f"the chance of {words.quoted(candidate)}"
-    chance = f"{whose} {_chance_of(status)} is {threshold_text(today.prob_beats_control)}"
+    figure, below, above = _figures(today)
+    chance = f"{whose} {_chance_of(status)} on {metric} is {figure}"
     chance += " by the data alone" * (policy.arms > 2)
-    below = threshold_text(today.stop_below)
+    too_low = f"{chance}, below the {below} needed to go on"
     if today.verdict == "keep_control" and today.effective_visitors >= policy.looks[-1].visitors:
-        return f"the test has reached its last look, and {chance}"
+        return f"the test has reached its planned end, and {chance}"
     if today.verdict == "keep_control":
-        return f"{chance}, below the policy's {below}"
+        return too_low
     if wait := status.outlook.waits[0]:
         days = words.counted(math.ceil(wait), "day")
-        return f"too few users have completed the window, and a verdict can first come in {days}"
+        return f"it is too early to measure {metric}, and a verdict can first come in {days}"
     if today.effective_visitors < policy.looks[0].visitors:
         first, seen = policy.looks[0].visitors, f"{today.effective_visitors:,}"
         if today.effective_visitors != today.visitors:
-            seen = f"the information of {seen}"
-        return f"the first look is at {first:,} visitors, and the test has {seen}"
+            seen = f"data worth {seen}"
+        return f"a verdict on {metric} needs {first:,} visitors, and the test has {seen}"
     if today.prob_beats_control is None:
-        return "there are too few data to analyze"
+        return f"there are too few data to analyze {metric}"
     if today.stop_below is not None and today.prob_beats_control < today.stop_below:
-        return f"{chance}, below the policy's {below}, but the test ends only at a look"
+        return f"{too_low}, but the test ends only on a day planned for a decision"
     if today.ship_above is not None and today.prob_beats_control > today.ship_above:
         lead = " and it is clear of the other arms" * (policy.arms > 2)
-        return f"{chance}, but it ships only at a look where the rule holds{lead}"
-    return f"{chance}, inside the policy's corridor"
+        return f"{chance}, but it ships only on a day planned for that, if the rule holds{lead}"
+    ends = [f"ships above {above}"] * (today.ship_above is not None)
+    ends += [f"stops below {below}"] * (today.stop_below is not None)
+    return chance + f". The test {' and '.join(ends)}" * bool(ends)
 
 
 def time_left(status: PolicyStatus) -> str:
@@ -73,10 +90,11 @@ def section(status: PolicyStatus) -> Section:
 
     proviso = "" if today.ship_above is None else f"if {policy.rule} holds too"
     whose = "the leader's, by the data alone" * (policy.arms > 2)
+    chance, below, above = _figures(today)
     facts += [
-        Fact(f"Chance {_chance_of(status)}", threshold_text(today.prob_beats_control), whose),
-        Fact("Ships above", threshold_text(today.ship_above), proviso),
-        Fact("Stops below", threshold_text(today.stop_below)),
+        Fact(f"Chance {_chance_of(status)}", chance, whose),
+        Fact("Ships above", above, proviso),
+        Fact("Stops below", below),
     ]
     if status.verdict == "continue":
         upper, most = (
@@ -90,6 +108,6 @@ def section(status: PolicyStatus) -> Section:
         facts.append(Fact("Days probably left", f"{max(round(status.days_left), 1):,}", detail))
     blocks: list[Block] = [
         Facts(facts),
-        Chart("The test's path in the corridor", lambda ax: plots.corridor(status, ax=ax)),
+        Chart("The test between its two thresholds", lambda ax: plots.corridor(status, ax=ax)),
     ]
     return Section("The stopping policy", blocks)

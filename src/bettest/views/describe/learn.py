@@ -186,7 +186,7 @@ def _total_impact(impact: TotalImpact) -> Document:
         headline = f"Of {words.counted(impact.experiments, 'experiment')}, nothing shipped."
         return Document("Total impact", headline, lead, sections)
 
-    metric = impact.metric.label if impact.metric else "the metric"
+    metric = impact.metric.phrase if impact.metric else "the metric"
     shipped = "that the verdicts ship" if impact.criterion else "that shipped"
     headline = (
         f"The {len(impact.tests):,} of {words.counted(impact.experiments, 'test')} {shipped} "

@@ -10,7 +10,8 @@ from bettest.tasks.overview import ACTIONS, Action, Entry, Overview
 from bettest.tasks.scorecard import Line, Scorecard, Status
 from bettest.values import words
 from bettest.views.describe import describe, description
-from bettest.views.describe.scorecard import headline, lift_figures
+from bettest.views.describe.analysis import phrase
+from bettest.views.describe.scorecard import headline, is_unsafe, lift_figures
 from bettest.views.document import Block, Bullets, Card, Document, Interval, Section, Tone
 
 # For each action: the badge, its tone, and how the headline counts it.
@@ -90,7 +91,7 @@ def _card(test: Entry) -> Card:
 def _text(test: Entry, card: Scorecard) -> str:
     """The scorecard's headline speaks of its candidate, and another arm may be doing harm."""
     others = [
-        f"{words.quoted(arm)} breaches the guardrail on {line.name}."
+        f"{words.quoted(arm)} breaches the guardrail on {phrase(line.analysis)}."
         for arm, line in test.breaches
         if arm != card.candidate
     ]
@@ -148,9 +149,10 @@ def _interval(card: Scorecard, line: Line, treatment: int) -> Interval:
     reach = max(np.abs(ends).max(), abs(harm))
     places = 50 + 48 * (np.array([*ends[treatment], centre, harm]) / reach)
     lower, upper, middle, margin = places.round(1).tolist()
-    lift, shown, _ = lift_figures(line, treatment)
+    lift, shown, _ = lift_figures(card, line, treatment)
     bar = lower, middle, upper
-    return Interval(*named, lift, shown, *standing, bar, margin if harm else None)
+    unsafe = is_unsafe(line, treatment)
+    return Interval(*named, lift, shown, *standing, bar, margin if harm else None, unsafe)
 
 
 def _name(card: Scorecard, line: Line, treatment: int) -> str:

@@ -94,7 +94,7 @@ def _headline(plan: Plan) -> str:
         impact = plan.planner.sizing_impact(point)
         return (
             f"A test of {size_text(point)} has an expected impact of {impact_text(impact)}, "
-            f"which is {share_text(share_of(point))} {ceiling}."
+            f"which is {share_text(share_of(point), plan.target_share)} {ceiling}."
         )
     if point.visitors == 2:
         return f"No test is needed: every size delivers at least {target} {ceiling}."
@@ -119,8 +119,8 @@ def _margin_headline(plan: Plan) -> str:
         advice = f"Run for {words.counted(point.weeks, 'week')}. "
     return (
         f"{advice}With {size_text(point)}, a change that does nothing ships "
-        f"{words.chance(point.null_ship_probability or 0)} of the time, and one that does {harm} "
-        f"harm {words.chance(point.margin_ship_probability or 0)}."
+        f"{share_text(point.null_ship_probability or 0, plan.target_share)} of the time, and one "
+        f"that does {harm} harm {words.chance(point.margin_ship_probability or 0)}."
     )
 
 
@@ -184,7 +184,7 @@ def _worth(plan: Plan, point: Point) -> list[Fact]:
 
 
 def _curve(plan: Plan) -> Table:
-    planner, points = plan.planner, plan.curve
+    planner, points, target = plan.planner, plan.curve, plan.target_share
     columns: dict[str, Callable[[Point], str]] = {}
     setting, of_joining = plan.setting, " to join" * (plan.setting.window is not None)
     if setting.per_day is not None:
@@ -195,7 +195,7 @@ def _curve(plan: Plan) -> Table:
             columns[f"Days{of_joining}"] = lambda point: f"{days[point]:,}"
     columns["Visitors"] = lambda point: f"{point.visitors:,}"
     if setting.margin:
-        columns["No change ships"] = lambda point: words.chance(point.null_ship_probability or 0)
+        columns["No change ships"] = lambda point: share_text(planner.sizing_share(point), target)
         at_margin = f"{words.stated(setting.margin)} harm ships"
         columns[at_margin] = lambda point: words.chance(point.margin_ship_probability or 0)
     else:
@@ -203,7 +203,7 @@ def _curve(plan: Plan) -> Table:
             columns["Capped impact"] = lambda point: impact_text(point.capped_impact)
         else:
             columns["Impact"] = _with_error
-        columns["Of ceiling"] = lambda point: share_text(planner.sizing_share(point))
+        columns["Of ceiling"] = lambda point: share_text(planner.sizing_share(point), target)
         columns["Ships"] = lambda point: words.chance(point.ship_probability)
         columns["Ships harm"] = lambda point: words.chance(point.harm_probability)
         columns["Winners shipped"] = lambda point: share_text(point.winners_shipped)

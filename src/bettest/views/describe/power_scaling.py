@@ -1,5 +1,6 @@
 """The result of a user's own model under narrower and wider priors, in words."""
 
+from bettest.decision.thresholds import USUAL, Thresholds
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.tasks.analyze.power_scaling import HIGHEST_PARETO_K, LEAST_ESS, PowerScaling
 from bettest.values import words
@@ -10,13 +11,13 @@ _MOST_NAMED = 4
 
 
 @description.register
-def _power_scaling(found: PowerScaling) -> Document:
+def _power_scaling(found: PowerScaling, thresholds: Thresholds = USUAL) -> Document:
     cases, rows = {case.scale: case for case in found.cases}, []
     for weights in found.weights:
-        label, cells = found.in_words(weights.scale), [*lift_cells({}), "unreliable"]
+        label, cells = found.in_words(weights.scale), [*lift_cells({}, thresholds), "unreliable"]
         if case := cases.get(weights.scale):
             label += " (used)" * case.used
-            cells = [*lift_cells(case.figures), VERDICT_WORDS[case.verdict]]
+            cells = [*lift_cells(case.figures, thresholds), VERDICT_WORDS[case.verdict]]
         pareto_k = "" if weights.pareto_k is None else f"{weights.pareto_k:.2f}"
         rows.append([label, *cells, pareto_k, f"{weights.ess:,.0f}"])
     blocks: list[Block] = [Table(["Width", *LIFT_HEADER, "Rule says", "Pareto k", "ESS"], rows)]

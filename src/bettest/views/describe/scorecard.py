@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bettest import plots
+from bettest.decision.thresholds import Thresholds
 from bettest.decision.verdicts import central_lift
 from bettest.evidence.experiment import Experiment
 from bettest.lookahead.following import PolicyStatus
 from bettest.tasks.scorecard import Line, Scorecard
 from bettest.values import words
-from bettest.views.describe import describe, description, windows
+from bettest.views.describe import describe, description, split, windows
 from bettest.views.describe.analysis import (
     TONES,
+    UNTIL_THE_END,
     as_sections,
     effect,
     interval_label,
     keep_the_control,
     key_figures,
     optional_sections,
+    phrase,
     prior_text,
     totals,
     variance_removed,
@@ -25,6 +28,7 @@ from bettest.views.describe.analysis import (
 from bettest.views.describe.bounds import bound_facts, harm_beyond
 from bettest.views.describe.segments import harm_beside_verdict
 from bettest.views.document import (
+    UNSAFE,
     Block,
     Bullets,
     Chart,
@@ -34,6 +38,7 @@ from bettest.views.document import (
     Notice,
     Section,
     Table,
+    marked_unsafe,
 )
 
 _NAMED_IN_A_SENTENCE = 3
@@ -50,16 +55,19 @@ def _scorecard(card: Scorecard) -> Document:
         *(Notice(found.message) for found in card.findings),
     ]
     lead += _weak_breaches(card)
+    if card.for_report and card.verdict == "undecided" and not _having(card, "goal", "loses"):
+        lead.append(UNTIL_THE_END)
     if remarks := _remarks(card):
         lead.append(Bullets(remarks))
-    sections = []
+    sections = split.sections((card.withheld or card.metrics[0]).analysis, card.findings)
     if card.sequential is not None:
         from bettest.views.describe import following
 
         sections.append(following.section(card.sequential))
     if len(card.arms) > 2:
         sections.append(_by_arm(card))
-    sections += windows.funnel_sections(card)
+    funnels = windows.funnel_sections(card)
+    sections += map(marked_unsafe, funnels) if card.withheld else funnels
     for line in card.metrics:
         sections += _details(card, line)
     sections.append(_setting(card))
@@ -107,7 +115,11 @@ def _headline(card: Scorecard) -> str:
     if card.verdict == "withheld" and (line := card.withheld):
         row = line.review.withheld_by(card.treatment)
         reason = row.reason if row else "outcomes may be late"
-        return f"Verdict withheld on {line.name}: {reason}, so do not act on this yet."
+        step = split.next_step(line.analysis, row)
+        return (
+            f"Verdict withheld on {phrase(line.analysis)}: {reason}, so do not act on this yet."
+            f"{step}"
+        )
     if card.verdict == "keep_control" and (breached := _having(card, "guardrail", "breached")):
         what = "a guardrail" if len(breached) == 1 else f"{len(breached)} guardrails"
         return f"{keep}: {subject} breaches {what}. It {_effects(card, breached)}."
@@ -133,16 +145,16 @@ def _under_policy(card: Scorecard, status: PolicyStatus, subject: str) -> str:
     """Why a test stops with no winner, or what it is waiting for and for about how long."""
     from bettest.views.describe import following
 
-    own_reason = following.reason(status, card.candidate)
-    metric = f"The policy is for {card.followed}."
+    followed = next(line for line in card.metrics if line.name == card.followed)
+    own_reason = following.reason(status, card.candidate, phrase(followed.analysis))
     if card.verdict == "keep_control":
         lost = [line for line in _having(card, "goal", "loses") if line.name != card.followed]
         if lost:
             return f"Stop and keep the control: {subject} {_effects(card, lost)}, which is a goal."
         if status.today.verdict == "keep_control":
-            return f"Stop and keep the control: {own_reason}. {metric}"
+            return f"Stop and keep the control: {own_reason}."
         return (
-            "Stop and keep the control: the test has reached its last look, and "
+            "Stop and keep the control: the test has reached its planned end, and "
             f"{words.quoted(card.candidate)} is still waiting {_awaited(card)}."
         )
     start = f"Drop {following.arms_named(status.drop)}, and continue" if status.drop else "Continue"
@@ -151,7 +163,7 @@ def _under_policy(card: Scorecard, status: PolicyStatus, subject: str) -> str:
         return f"{start}: {_waiting(card, words.quoted(card.candidate))}. {left}"
     others = _awaited(card, but=card.followed)
     also = f" It is also waiting {others}." * bool(others)
-    return f"{start}: {own_reason}. {left} {metric}{also}"
+    return f"{start}: {own_reason}. {left}{also}"
 
 
 def _ship(card: Scorecard, name: str) -> str:
@@ -161,7 +173,7 @@ def _ship(card: Scorecard, name: str) -> str:
     )
     goals = _having(card, "goal", "wins")
     if not goals:
-        names = _joined([line.name for line in _having(card, "guardrail", "holds")])
+        names = _joined([phrase(line.analysis) for line in _having(card, "guardrail", "holds")])
         return f"Ship {name}: {held} ({names})."
     return f"Ship {name}: it {_effects(card, goals)}{f', and {held}' * bool(held)}."
 
@@ -181,9 +193,11 @@ def _awaited(card: Scorecard, but: str | None = None) -> str:
     goals = [line for line in lines if line.role == "goal" and not line.margin]
     awaited = []
     if goals:
-        awaited.append(f"for a clear result on {_joined([line.name for line in goals])}")
+        awaited.append(f"for a clear result on {_joined([phrase(x.analysis) for x in goals])}")
     if harms := [
-        harm_beyond(one.analysis, one.margin, one.name) for one in lines if one not in goals
+        harm_beyond(one.analysis, one.margin, phrase(one.analysis))
+        for one in lines
+        if one not in goals
     ]:
         awaited.append(f"to rule out {_joined(harms)}")
     return ", and ".join(awaited)
@@ -193,24 +207,45 @@ def _worsening(line: Line) -> str:
     return "rise" if line.analysis.lower_is_better else "fall"
 
 
-def lift_figures(line: Line, treatment: int) -> list[str]:
+def _thresholds(card: Scorecard, line: Line) -> Thresholds:
+    """Those of a metric's bounds, and today's of a policy that follows it."""
+    own = Thresholds.of_case(line.case)
+    if card.sequential is None or line.name != card.followed:
+        return own
+    from bettest.views.describe import following
+
+    return own._replace(chances=(*own.chances, *following.thresholds_of(card.sequential.today)))
+
+
+def lift_figures(card: Scorecard, line: Line, treatment: int) -> list[str]:
     """A treatment's lift, its interval and its chance to beat the control."""
     if line.analysis.problems[treatment]:
         return ["none", "", ""]
     arm = line.analysis.arms[treatment + 1]
     lower, upper = arm["ci_lower"], arm["ci_upper"]
     centre = central_lift(line.analysis.posterior.lifts[treatment])[1]
+    thresholds = _thresholds(card, line)
     return [
         words.lift(centre, upper - lower),
-        words.lift_range(lower, upper),
-        words.chance(arm["prob_beats_control"]),
+        thresholds.interval(lower, upper),
+        thresholds.chance(arm["prob_beats_control"]),
     ]
+
+
+def is_unsafe(line: Line, treatment: int) -> bool:
+    """Whether a treatment has figures on a metric, and they are withheld."""
+    return line.statuses[treatment] == "withheld" and not line.analysis.problems[treatment]
+
+
+def _cells(card: Scorecard, line: Line, treatment: int) -> list[str]:
+    lift, *others = lift_figures(card, line, treatment)
+    return [lift + UNSAFE * is_unsafe(line, treatment), *others]
 
 
 def _table(card: Scorecard) -> Table:
     treatment = card.treatment
     rows = [
-        [f"{line.name} ({line.part})", *lift_figures(line, treatment), line.statuses[treatment]]
+        [f"{line.name} ({line.part})", *_cells(card, line, treatment), line.statuses[treatment]]
         for line in card.metrics
     ]
     interval = interval_label(card.metrics[0].analysis).replace("credible ", "")
@@ -243,7 +278,8 @@ def _remarks(card: Scorecard) -> list[str]:
             continue
         if (line.role == "guardrail" or line.margin) and status in ("holds", "wins", "undecided"):
             harm = card.possible_harm(line)
-            possible = f"A {_worsening(line)} of up to {words.percent(harm)} is still possible."
+            most = words.percent(harm, against=[line.margin or 0])
+            possible = f"A {_worsening(line)} of up to {most} is still possible."
             terms = "no margin, so it holds unless the rule shows harm"
             if line.margin is not None:
                 terms = f"a margin of {words.stated(line.margin)}"
@@ -263,7 +299,7 @@ def _by_arm(card: Scorecard) -> Section:
         [
             arm + out.get(arm, ""),
             line.name,
-            lift_figures(line, treatment)[0],
+            _cells(card, line, treatment)[0],
             line.statuses[treatment],
         ]
         for treatment, arm in enumerate(card.arms[1:])
@@ -275,6 +311,7 @@ def _by_arm(card: Scorecard) -> Section:
 def _details(card: Scorecard, line: Line) -> list[Section]:
     """A report has every metric's own figures; a terminal only the parts that were asked for."""
     analysis, sections = line.analysis, []
+    thresholds, unsafe = _thresholds(card, line), is_unsafe(line, card.treatment)
     is_charted = card.for_report and card.charted in (None, line.name)
     if card.for_report:
         alt = f"The lift of {line.name} under the prior and the posterior"
@@ -283,13 +320,14 @@ def _details(card: Scorecard, line: Line) -> list[Section]:
         if is_charted and not all(analysis.problems):
             blocks.append(Chart(alt, lambda ax: draw(analysis, ax=ax), 3.2))
         if len(card.arms) == 2:
-            blocks.insert(0, key_figures(analysis))
+            blocks.insert(0, key_figures(analysis, thresholds, unsafe))
         if analysis.kind in ("conversions", "continuous"):
             blocks.append(totals(analysis))
         sections.append(Section(f"{line.role.capitalize()}: {line.name}", blocks))
     parts = as_sections(describe(analysis.segments)) if analysis.segments else []
     over_time = line.role == "goal" or (line.role == "guardrail" and analysis.follow_up is not None)
-    parts += optional_sections(analysis, course=is_charted and over_time)
+    parts += optional_sections(analysis, thresholds, course=is_charted and over_time)
+    parts = [marked_unsafe(part) if unsafe else part for part in parts]
     return sections + [Section(f"{part.title} ({line.name})", part.blocks) for part in parts]
 
 

@@ -1,6 +1,7 @@
 """Stopping policies in words, as planned and as followed, and the wording that plans share."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,11 +27,12 @@ def impact_text(value: float) -> str:
     return "0.00%" if abs(value) < 5e-9 else words.lift(value, min(abs(value), 0.005))
 
 
-def share_text(value: float) -> str:
-    """A share of the ceiling, which may be negative or undefined."""
+def share_text(value: float, target: float | None = None) -> str:
+    """A share of the ceiling, which may be negative or undefined, or just short of a target."""
     if math.isnan(value):
         return "undefined"
-    return words.chance(value) if value > -0.001 else words.percent(value)
+    missed = [target] if target and value < target else []
+    return words.chance(value, missed) if value > -0.001 else words.percent(value)
 
 
 def size_text(point: Point) -> str:
@@ -93,14 +95,17 @@ def margin_facts(setting: Setting, found: Point | SequentialPlan, detail: str = 
     ]
 
 
-def threshold_text(chance: float | None) -> str:
-    """A chance with enough digits to tell 99.98% from 99.95%."""
+def threshold_text(chance: float | None, against: Sequence[float] = ()) -> str:
+    """A chance with enough digits to tell 99.98% from 99.95%, and from those it is held against."""
     if chance is None or math.isnan(chance):
         return "none yet"
     tail = min(chance, 1 - chance)
     if tail < _SMALLEST_TAIL:
+        rivals = [other for other in against if 0 < abs(other - chance) < _SMALLEST_TAIL]
+        if rivals:
+            return words.chance(chance, [*rivals, chance])
         return "<0.001%" if chance < 0.5 else ">99.999%"
-    return words.percent(chance, resolution=max(tail, 10 * _SMALLEST_TAIL))
+    return words.percent(chance, resolution=max(tail, 10 * _SMALLEST_TAIL), against=against)
 
 
 def harm_text(chance: float) -> str:
@@ -197,7 +202,7 @@ def policy_section(plan: Plan, found: SequentialPlan) -> Section:
     blocks: list[Block] = [
         Table(list(columns), list(zip(*columns.values(), strict=True))),
         _how_to_read(found.policy),
-        Chart("The corridor in which a test continues", lambda ax: plots.corridor(plan, ax=ax)),
+        Chart("The chances between which a test continues", lambda ax: plots.corridor(plan, ax=ax)),
         Chart("The share of tests ended, by week", lambda ax: plots.run_times(plan, ax=ax)),
     ]
     return Section("When to stop", blocks)

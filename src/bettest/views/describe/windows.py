@@ -26,8 +26,8 @@ _OF_THE_OTHERS = {
 }
 
 
-def facts(result: Analysis) -> list[Fact]:
-    """How many users have completed the window, and what a triggered lift is worth overall."""
+def completion_facts(result: Analysis) -> list[Fact]:
+    """How many users have completed the window, and when a verdict can come."""
     found = []
     if (follow_up := result.follow_up) is not None:
         closed, still_open = sum(follow_up.closed), sum(follow_up.still_open)
@@ -38,6 +38,12 @@ def facts(result: Analysis) -> list[Fact]:
         if follow_up.days_to_verdict:
             wait = f"in {words.counted(follow_up.days_to_verdict, 'day')}"
             found.append(Fact("First verdict", words.day(follow_up.first_verdict), wait))
+    return found
+
+
+def facts(result: Analysis) -> list[Fact]:
+    """Those, and what a triggered lift is worth overall."""
+    found = completion_facts(result)
     if (overall := result.over_all_users) is not None:
         share = f"{words.percent(overall.share_triggered)} of them met the trigger"
         if math.isnan(overall.lift_mean):
@@ -64,7 +70,7 @@ def remarks(card: "Scorecard") -> list[str]:
             owners.setdefault(fact, []).append(words.quoted(line.name))
     return [
         f"{label}, for {words.listed(names, 3)}: {value} ({detail})."
-        for (label, value, detail), names in owners.items()
+        for (label, value, detail, _), names in owners.items()
     ]
 
 
