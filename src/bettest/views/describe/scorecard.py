@@ -286,7 +286,7 @@ def _remarks(card: Scorecard) -> list[str]:
             remarks.append(f"{name} has {terms}. {possible if harm else 'It shows no harm.'}")
         arm = line.analysis.arms[card.treatment + 1]
         if "variance_removed" in arm:
-            _, share, worth = variance_removed(arm)
+            _, share, worth, _ = variance_removed(arm)
             remarks.append(f"Covariates removed {share} of the variance of {name}: {worth}.")
     return remarks
 
