@@ -1,5 +1,6 @@
 """Sufficient statistics of groups of units. Nothing past the readers sees a row."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -112,7 +113,7 @@ def sum_by(group: Index, values: Array | Mask, groups: int) -> Array:
     """Add up the rows of `values` that share a `group`."""
     if values.ndim == 1:
         return np.bincount(group, values, groups).astype(float, copy=False)
-    columns = values.reshape(len(values), np.prod(values.shape[1:], dtype=int)).T
+    columns = values.reshape(len(values), math.prod(values.shape[1:])).T
     sums = np.array([np.bincount(group, column, groups) for column in columns], dtype=float)
     return sums.T.reshape(groups, *values.shape[1:])
 

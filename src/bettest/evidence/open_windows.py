@@ -75,12 +75,13 @@ class OpenWindows:
         """For each arm, whether its open and closed units differ at an age that they share."""
         cohorts, arms = self._cohorts, len(self._archive.arms)
         differ = np.zeros(arms, dtype=bool)
+        group = 2 * cohorts.arm + cohorts.is_closed
         for part, picks in enumerate(self._by_age[:-1], 1):
-            seen = cohorts.select(cohorts.completed >= part)
-            outcome = seen.moments.combine(np.tile(picks[0], (len(seen.arm), 1)))
-            groups = outcome.pool(2 * seen.arm + seen.is_closed, 2 * arms)
+            seen = cohorts.completed >= part
+            outcome = cohorts.moments.combine(np.tile(picks[0], (len(seen), 1)))[seen]
+            groups = outcome.pool(group[seen], 2 * arms)
             late, early = groups[0::2], groups[1::2]
-            spread = outcome.pool(seen.arm, arms).covariance[:, 0, 0]
+            spread = groups.pool(np.arange(arms).repeat(2), arms).covariance[:, 0, 0]
             size = late.count * early.count / np.maximum(late.count + early.count, 1)
             differ |= size * (late.mean - early.mean)[:, 0] ** 2 > _UNLIKE**2 * spread + TINY
         return differ

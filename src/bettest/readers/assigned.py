@@ -20,6 +20,7 @@ from bettest.readers.parsing import (
     among,
     as_count,
     looked_up,
+    one_if,
     text_of,
     tidy_labels,
 )
@@ -38,6 +39,7 @@ from bettest.readers.tables import (
     Query,
     Table,
     fetch,
+    fetch_arrow,
     in_engine_of,
     share_an_engine,
 )
@@ -126,7 +128,7 @@ class Assigned:
         host = next((events.table for events in self.schema.events.values()), table)
         if share_an_engine(table, host):
             return rows
-        return in_engine_of(host.select([], 0), rows.collect(backend="pyarrow").to_arrow())
+        return in_engine_of(host.select([], 0), fetch_arrow(rows))
 
     def times_of_joining(self) -> Parts:
         """When a unit was assigned, exactly and as a day. A trigger may start its clock later."""
@@ -153,7 +155,7 @@ class Assigned:
                 parts |= time_of_outcome(one, names[one], parts, self.clocks[one.table].exact)
         if schema.trigger is not None and schema.trigger.table == ASSIGNMENTS:
             parts["trigger_rows"] = as_count(self.steps[schema.trigger]), "sum"
-        parts["misfits"] = as_count(own.any_misfit()), "max"
+        parts["misfits"] = one_if(own.any_misfit()), "max"
         self.keys += labels
         ids = {"unit": self.ids(own, schema.unit)} if schema.unit is not None else {}
         if not self.repeats:
@@ -176,7 +178,7 @@ class Assigned:
         self.keys += ["other_arm", *(f"{name}_varies" for name in labels)]
         self.counts += ["rows_with_arms", *(f"{name}_varies" for name in covariates)]
         varies = {
-            f"{name}_varies": as_count((nw.col(name) != nw.col(f"{name}_max")).fill_null(False))
+            f"{name}_varies": one_if(nw.col(name) != nw.col(f"{name}_max"))
             for name in (*labels, *covariates)
         }
         return units.with_columns(**varies) if varies else units
@@ -212,11 +214,13 @@ class Assigned:
         if len(names) > (_ARM_CODES - 2 if self.schema.keys.by else 2 * MAX_ARMS):
             check_arm_count(len(names), names)
         codes = {name: place for place, name in enumerate(names, 1)}
-        known = looked_up(cells, ((cell, codes.get(label, 0)) for cell, label in labels.items()))
+        known = {cell: codes.get(label, 0) for cell, label in labels.items()}
         still_to_learn = nw.when(~cells.is_null()).then(len(names) + 1)
-        code = own.parse("arm_code", nw.coalesce(known, still_to_learn).cast(nw.Int32))
+        # DuckDB groups by a single byte without hashing it.
+        width = nw.Int8 if len(names) < np.iinfo(np.int8).max else nw.Int32
+        code = own.parse("arm_code", looked_up(cells, known.items(), still_to_learn).cast(width))
         own.misfits.append(Misfit(variant, "one of the arms", (code > len(names)).fill_null(False)))
-        return names, nw.when(code > 0).then(code)
+        return names, nw.when(code > 0).then(code) if 0 in known.values() else code
 
     def _has_distinct_ids(self, unit: str) -> bool:
         """To check is quicker than to combine rows, unless text is parsed or a database asked."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from bettest.evidence.archive import Kind
 from bettest.evidence.cohorts import Cohorts
@@ -90,9 +91,13 @@ class Cells:
 
 def number_groups(frame: pd.DataFrame, keys: Sequence[str]) -> Index:
     """Number each row's combination of `keys` from zero, in order of appearance."""
-    numbers: Index = np.zeros(len(frame), dtype=np.intp)
-    for name in keys:  # for a few columns this is several times quicker than a groupby
-        codes, values = pd.factorize(frame[name].array, use_na_sentinel=False)
+    return number_rows(np.zeros(len(frame), dtype=np.intp), *(frame[name].values for name in keys))
+
+
+def number_rows(numbers: Index, *columns: ArrayLike) -> Index:
+    """The same for each combination of a number and the values of some columns."""
+    for column in columns:  # for a few columns this is several times quicker than a groupby
+        codes, values = pd.factorize(column, use_na_sentinel=False)
         numbers = pd.factorize(numbers * len(values) + codes)[0]
     return numbers
 
@@ -104,8 +109,10 @@ def first_of_each(group: Index) -> Index:
 
 def number_experiments(by: pd.DataFrame) -> tuple[Index, pd.Series]:
     """Each row's experiment, and the problem of those with no id, which are left on their own."""
+    if by.columns.empty:
+        return np.zeros(len(by), dtype=np.intp), pd.Series(None, by.index, object)
     is_blank = by.astype("string[pyarrow]").fillna("").apply(lambda ids: ids.str.strip()) == ""
-    is_nameless = is_blank.all(axis=1).to_numpy(bool) & bool(by.shape[1])
+    is_nameless = is_blank.all(axis=1).to_numpy(bool)
     keys = by.set_axis(range(by.shape[1]), axis=1).assign(own=is_nameless.cumsum() * is_nameless)
     problem = f"{by.columns[0]!r} is blank: fill it in." if is_nameless.any() else None
     return number_groups(keys, keys.columns), pd.Series(problem, by.index, object).where(

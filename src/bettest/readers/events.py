@@ -12,9 +12,7 @@ from bettest.readers.assigned import Assigned, Fate
 from bettest.readers.clocks import Clock
 from bettest.readers.conditions import kept_by
 from bettest.readers.measures import Step, Variable
-from bettest.readers.parsing import (
-    as_count,
-)
+from bettest.readers.parsing import one_if
 from bettest.readers.parts import (
     Parts,
     combined,
@@ -26,11 +24,7 @@ from bettest.readers.parts import (
     time_of_outcome,
 )
 from bettest.readers.schema import Events
-from bettest.readers.tables import (
-    ASSIGNMENTS,
-    Query,
-    fetch,
-)
+from bettest.readers.tables import ASSIGNMENTS, Query, fetch
 from bettest.readers.times import DAY
 
 
@@ -65,7 +59,7 @@ class EventJoins:
         parts: Parts = {part: how for some in own.values() for part, how in some.items()}
         counts: Parts = {
             f"events{number}": (nw.lit(1), "sum"),
-            f"misfits{number}": (as_count(columns.any_misfit()), "max"),
+            f"misfits{number}": (one_if(columns.any_misfit()), "max"),
         }
         rows = self._event_rows(name, None, **figures_of(parts | counts))
 
@@ -93,8 +87,8 @@ class EventJoins:
 
         # The rows that an earlier join added for events of no unit must match none of these.
         is_assigned = nw.col("rows").fill_null(0) > 0
-        units = units.with_columns(may_match=as_count(is_assigned))
-        sums = sums.with_columns(may_match=as_count(nw.col(f"events{number}") > 0))
+        units = units.with_columns(may_match=one_if(is_assigned))
+        sums = sums.with_columns(may_match=one_if(nw.col(f"events{number}") > 0))
         joined = units.join(sums, on=[*keys, "may_match"], how="full", suffix=f"_of{number}")
         fate = nw.when(is_assigned).then(nw.col("fate")).otherwise(Fate.UNKNOWN.value)
         return joined.with_columns(fate=fate)

@@ -27,6 +27,7 @@ FLAGS |= dict.fromkeys(["0", "false", "f", "no", "n", "falsch", "nein", "faux", 
 PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?"
 MOST_PASSES = 3  # of a query, each of which learns from the misfits of the last
 
+_MOST_NESTED = 8
 _BLANK_IDS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0|REF|VALUE|NUM|NULL|SPILL|CALC)!|#NAME\?")
 _SPACE = "[ \t\u00a0\u202f]"
@@ -174,12 +175,17 @@ class Columns:
 
     def any_row(self, test: nw.Expr) -> bool:
         """Whether a row meets the test. The engine stops at the first."""
-        return not fetch(self.select(test, {"met": as_count(test)}).head(1)).empty
+        return not fetch(self.select(test, {"met": one_if(test)}).head(1)).empty
 
 
 def as_count(test: nw.Expr) -> nw.Expr:
     """1 where a test holds, 0 where not, and null where it is. Warehouses cannot cast one."""
     return nw.when(test).then(1).otherwise(nw.when(~test).then(0))
+
+
+def one_if(test: nw.Expr) -> nw.Expr:
+    """1 where a test holds, and else 0. An engine makes the test once, and `as_count`'s twice."""
+    return nw.when(test).then(1).otherwise(0)
 
 
 def fits(text: nw.Expr, pattern: str) -> nw.Expr:
@@ -192,9 +198,16 @@ def among(text: nw.Expr, cells: Sequence[object]) -> nw.Expr:
     return text.is_in(cells).fill_null(False) if cells else text.is_null() & ~text.is_null()
 
 
-def looked_up(cells: nw.Expr, values: Iterable[tuple[Any, Any]]) -> nw.Expr:
+def looked_up(
+    cells: nw.Expr, values: Iterable[tuple[Any, Any]], otherwise: nw.Expr | None = None
+) -> nw.Expr:
     """The value for each cell, or null. Unlike a join, it needs no right to make a table."""
-    cases = [nw.when(cells == nw.lit(cell)).then(nw.lit(value)) for cell, value in values]
+    cases = [] if otherwise is None else [otherwise]
+    for count, (cell, value) in enumerate(reversed(list(values))):
+        case = nw.when(cells == nw.lit(cell)).then(nw.lit(value))
+        # Cases within cases are the quickest to run, but engines limit their depth.
+        is_within = cases and count < _MOST_NESTED
+        cases = [case.otherwise(cases[0])] if is_within else [case, *cases]
     return nw.coalesce(cases) if cases[1:] else cases[0]
 
 

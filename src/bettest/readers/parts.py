@@ -7,7 +7,7 @@ import narwhals as nw
 
 from bettest.readers.conditions import meets
 from bettest.readers.measures import Variable
-from bettest.readers.parsing import Columns, as_count
+from bettest.readers.parsing import Columns, as_count, one_if
 from bettest.readers.tables import Query
 from bettest.readers.times import DAY
 
@@ -81,7 +81,7 @@ def ticks(days: float) -> int:
 def of_single_rows(parts: Parts) -> Mapping[str, nw.Expr]:
     """What `combined` would give if no two rows shared their keys."""
     return {
-        name: as_count(~figure.is_null()) if how == "count" else figure
+        name: one_if(~figure.is_null()) if how == "count" else figure
         for name, (figure, how) in parts.items()
     }
 

@@ -88,7 +88,7 @@ def _measured(cells: Cells, files: tuple[Path, ...]) -> PastMetric:
     assert metric is not None
     if len(problems := cells.frame["problem"].dropna()):
         raise BettestError(problems.iloc[0])
-    joined = cells.moments.count + cells.counted["missing_outcomes"].to_numpy()[cells.frame.index]
+    joined = cells.moments.count + np.asarray(cells.counted.get("missing_outcomes", 0))
     is_closed = np.ones(len(joined), dtype=bool) if cohorts is None else cohorts.is_closed
     moments = cells.moments[is_closed]
     users = moments.pool(np.zeros(len(moments), dtype=np.intp), 1)

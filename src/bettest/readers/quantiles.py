@@ -15,8 +15,8 @@ from bettest.evidence.moments import Moments
 from bettest.evidence.quantiles import GRID_STEP, WIDEST, Curve, Doubt
 from bettest.readers.assigned import Fate
 from bettest.readers.cells import number_groups
-from bettest.readers.parsing import as_count, looked_up, tidy_labels
-from bettest.readers.sums import MetricSums, as_numbers
+from bettest.readers.parsing import looked_up, one_if, tidy_labels
+from bettest.readers.sums import MetricSums, fetch_cells
 from bettest.readers.tables import Query, fetch
 from bettest.values.errors import BettestError
 
@@ -85,7 +85,7 @@ class QuantileSums(MetricSums):
         # Another metric's outliers may have split a cell, whose first part then takes it all.
         cell, is_first = number_groups(cells, units.keys), ~cells.duplicated(units.keys)
         if curves:
-            found = as_numbers(self._sum_below(placed, curves), units)
+            found = fetch_cells(self._sum_below(placed, curves), units)
             matched = cells[units.keys].merge(found, how="left", on=units.keys)
             sums = matched[list(_SUMS)].fillna(0.0).mul(is_first, axis=0)
         sums["units"] = cells[f"{self.name}_count"].groupby(cell).transform("sum") * is_first
@@ -135,7 +135,7 @@ class QuantileSums(MetricSums):
         rows = rows.select(*keys, x=counted).drop_nulls("x")
         return rows.join(units.select(*dict.fromkeys([*keys, *kept])), on=keys)
 
-    def _sum_below(self, units: Query, curves: dict[int, Curve]) -> pd.DataFrame:
+    def _sum_below(self, units: Query, curves: dict[int, Curve]) -> Query:
         """For each cell, the sums over its units of their rows below the quantile, and of all."""
         codes, keys = sorted(curves), self._units.keys
         around = zip(*(curves[code].around(self._level) for code in codes), strict=True)
@@ -146,14 +146,14 @@ class QuantileSums(MetricSums):
         rows = self._rows(units.with_columns(**ends), *keys, *ends)
         x, low, high, between = (nw.col(name) for name in ("x", *ends))
         # A tied value is half below itself.
-        of_low, of_high = (as_count(x < end) + as_count(x <= end) for end in (low, high))
+        of_low, of_high = (one_if(x < end) + one_if(x <= end) for end in (low, high))
         rows = rows.with_columns(g=((1 - between) * of_low + between * of_high) / 2)
         rows = rows.with_columns(d=nw.lit(1).cast(nw.Float64))
         g, d = nw.col("g"), nw.col("d")
         if self.measure.denominator is not None and self._units.is_combined(self.measure.outcome):
             rows = rows.group_by(*keys, "unit").agg(g.sum(), d.sum())
         terms = zip(_SUMS, (g, d, g * g, g * d, d * d), strict=True)
-        return fetch(rows.group_by(keys).agg(**{name: term.sum() for name, term in terms}))
+        return rows.group_by(keys).agg(**{name: term.sum() for name, term in terms})
 
 
 def _by_code(codes: Sequence[int], numbers: Sequence[float]) -> nw.Expr:

@@ -91,10 +91,10 @@ def _refuse_totals(schema: UnitSchema) -> None:
                 f"--visitors {shlex.quote(name)} --add-over {shlex.quote(outcome or 'OUTCOME')} "
                 f"(visitors= and add_over= in Python). {_IF_USERS}"
             )
+    if len(rows) == SAMPLE:
+        return
     figures = [name for name in rows.columns if name != keys.variant and holds_numbers(table, name)]
-    if len(rows) == SAMPLE or all(
-        set(map(text_of, table.examples(n))) <= {"0", "1"} for n in figures
-    ):
+    if all(set(map(text_of, table.examples(name))) <= {"0", "1"} for name in figures):
         return
     is_shared = rows.nunique(dropna=False) <= len(rows) / 2
     labels = list(dict.fromkeys([keys.variant or "", *keys.by]))
@@ -268,7 +268,7 @@ def _refuse_to_combine(units: Units, variable: Variable, metric: str, found: pd.
     name, unit = units.names[variable], units.schema.unit
 
     def total(what: str) -> float:
-        return float(found.get(f"{name}_{what}", pd.Series([0])).sum())
+        return float(np.sum(found.get(f"{name}_{what}", 0)))
 
     if varying := total("varies"):
         what = variable.column or " and ".join(map(str, variable.condition))
@@ -300,7 +300,7 @@ def about_the_outcome(units: Units, sums: MetricSums, found: pd.DataFrame) -> li
     missing, (lowest, highest) = found["units"].sum() - present, sums.ends(found)
     if not present:
         raise BettestError(f"The column {column!r} has no values.")
-    if not (lowest.any() or highest.any()):
+    if not np.nan_to_num([lowest, highest]).any():
         refuse_a_misspelling(units.columns[outcome.table], (*outcome.condition, *outcome.where))
     is_named, is_amount = schema.metrics_are_named, says.is_amount(column)
     if outcome.combine == "flag" and not (
@@ -311,7 +311,7 @@ def about_the_outcome(units: Units, sums: MetricSums, found: pd.DataFrame) -> li
             f"visitors with {option('visitors')}; if each is a user, analyze the mean by naming it "
             f"with {option('metric')}."
         )
-    if lowest.min() <= 0 or outcome.combine == "mean":
+    if np.nanmin(lowest) <= 0 or outcome.combine == "mean":
         return []
 
     may_be_zero = are_flags or is_amount or (found["rows"] > found["units"]).any()

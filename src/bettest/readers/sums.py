@@ -11,16 +11,17 @@ from typing import TypeVar
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bettest.evidence.moments import Moments
 from bettest.readers.assigned import Fate
 from bettest.readers.cells import number_groups, without_rounding
 from bettest.readers.measures import Measure, Variable
-from bettest.readers.parsing import as_count
+from bettest.readers.parsing import one_if
 from bettest.readers.parts import values_by_age
-from bettest.readers.tables import ASSIGNMENTS, Query, fetch
+from bettest.readers.tables import ASSIGNMENTS, Query, fetch_arrow
 from bettest.readers.units import Units
-from bettest.values.distribution import Mask
+from bettest.values.distribution import Array, Mask
 
 # A unit is an outlier if its squared deviation is this share of its experiment's total, and it is
 # this many sds out. In a small experiment every unit has a large share.
@@ -29,7 +30,7 @@ _OUTLIER_SHARE, _OUTLIER_SDS = 0.04, 6
 _FAR_FROM_ZERO = 1000
 _IS_COUNTED = nw.col("fate") <= Fate.MOVED.value
 
-Figures = TypeVar("Figures", nw.Expr, pd.Series)
+Figures = TypeVar("Figures", nw.Expr, Array)
 
 
 class MetricSums:
@@ -60,8 +61,9 @@ class MetricSums:
         is_as_written = variable.combine not in ("any", "count") and not variable.where
         if variable.table != ASSIGNMENTS or variable.column is None or not is_as_written:
             return 0.0
-        cells = pd.Series(self._units.schema.table.examples(variable.column), dtype=object)
-        numbers = pd.to_numeric(cells, errors="coerce").dropna().to_numpy(float)
+        cells = np.array(self._units.schema.table.examples(variable.column), dtype=object)
+        numbers = pd.to_numeric(cells, errors="coerce").astype(float)
+        numbers = numbers[~np.isnan(numbers)]
         is_far = len(numbers) > 1 and abs(numbers.mean()) > _FAR_FROM_ZERO * numbers.std()
         return float(numbers[0]) if is_far else 0.0
 
@@ -87,7 +89,7 @@ class MetricSums:
             value.fill_null(self._origin(one)) if one in self.marked else value
             for one, value in covariates.items()
         ]
-        others += [as_count(covariates[one].is_null()).cast(nw.Float64) for one in self.marked]
+        others += [one_if(covariates[one].is_null()).cast(nw.Float64) for one in self.marked]
         if self._may_be_missing:
             others = [nw.when(~measured[0].is_null()).then(value) for value in others]
         return [*measured, *others]
@@ -106,7 +108,7 @@ class MetricSums:
             sums |= {f"{name}_{place}_min": value.min(), f"{name}_{place}_max": value.max()}
         if self.measure.metric.cap is not None:
             outcome = nw.col(self._units.names[self.measure.outcome])
-            sums[f"{name}_capped"] = as_count(self._is_over_the_cap(outcome)).sum()
+            sums[f"{name}_capped"] = one_if(self._is_over_the_cap(outcome)).sum()
             sums[f"{name}_cap_max"] = nw.col(f"{name}_cap").max()
         return sums
 
@@ -122,15 +124,15 @@ class MetricSums:
         """From the aggregates that came back."""
         name, places = self.name, range(len(self._origins))
         count = cells[f"{name}_count"].to_numpy()
-        sums = cells[[f"{name}_{place}" for place in places]].to_numpy()
+        sums = _matrix(cells, [f"{name}_{place}" for place in places])
         pairs = [self._product(one, two) for one in places for two in places]
-        products = cells[pairs].to_numpy().reshape(-1, len(places), len(places))
+        products = _matrix(cells, pairs).reshape(-1, len(places), len(places))
         rounding = count[:, None] * np.finfo(float).eps * np.einsum("cvv->cv", products)
         return without_rounding(Moments.of_sums(count, sums, products, self._origins), rounding)
 
-    def ends(self, cells: pd.DataFrame, place: int = 0) -> list[pd.Series]:
+    def ends(self, cells: pd.DataFrame, place: int = 0) -> list[Array]:
         """The least and the greatest outcome in each cell, or denominator."""
-        return [cells[f"{self.name}_{place}_{end}"] for end in ("min", "max")]
+        return [cells[f"{self.name}_{place}_{end}"].to_numpy() for end in ("min", "max")]
 
     @property
     def is_surely_a_flag(self) -> bool:
@@ -148,7 +150,7 @@ class MetricSums:
             return False
         lowest, highest = self.ends(cells)
         # Between 0 and 1, only those two are their own squares.
-        are_squares = (cells[f"{self.name}_0"] == cells[f"{self.name}_0_0"]).all()
+        are_squares = np.array_equal(cells[f"{self.name}_0"], cells[f"{self.name}_0_0"])
         return bool(are_squares and not ((lowest < 0) | (highest > 1)).any())
 
     def may_have_outliers(self, cells: pd.DataFrame, by: Sequence[str]) -> bool:
@@ -182,7 +184,7 @@ class MetricSums:
         count, sum_x, sum_d, xx, xd, dd = map(nw.col, totals)
         centre = sum_x / nw.when(sum_d != 0).then(sum_d)
         is_far = _is_outlier(x - centre * d, xx - 2 * centre * xd + centre * centre * dd, count)
-        return totals, as_count(is_far.fill_null(False))
+        return totals, one_if(is_far)
 
     def outliers(self, cells: pd.DataFrame) -> Mask:
         """The cells that hold outliers alone."""
@@ -211,7 +213,7 @@ def sum_units(units: Units, metrics: Sequence[MetricSums]) -> pd.DataFrame:
             totals |= own_totals
         flagged = query.with_columns(**totals).with_columns(**flags) if flags else query
         keys = [*units.keys, *flags]
-        return as_numbers(fetch(flagged.group_by(keys).agg(units=nw.len(), **sums)), units)
+        return fetch_cells(flagged.group_by(keys).agg(units=nw.len(), **sums), units)
 
     # To flag outliers the engine must hold all units. Frames and Parquet files are sooner summed
     # without that, and again only if they may have any. So are all rows in Spark, which would
@@ -229,14 +231,25 @@ def sum_units(units: Units, metrics: Sequence[MetricSums]) -> pd.DataFrame:
     return run(suspects) if suspects else cells
 
 
-def as_numbers(cells: pd.DataFrame, units: Units) -> pd.DataFrame:
-    """All but the labels as floats. A null is zero, but for a day or an extreme."""
+def fetch_cells(query: Query, units: Units) -> pd.DataFrame:
+    """Run a query. All but the labels are floats: a null is zero, but for a day or an extreme."""
+    table = fetch_arrow(query)
     labels = set(map(units.schema.table.alias, units.schema.keys.labels))
-    numbers = {}
-    for name in cells.columns.difference(list(labels)):
-        blank = np.nan if name.endswith(("day", "_min", "_max")) else 0.0
-        numbers[name] = cells[name].astype("float64[pyarrow]").to_numpy(float, na_value=blank)
-    return pd.DataFrame({name: numbers.get(name, cells[name]) for name in cells.columns})
+    columns: dict[str, object] = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name in labels:
+            columns[name] = pd.arrays.ArrowExtensionArray(column)
+        else:
+            blank = np.nan if name.endswith(("day", "_min", "_max")) else 0.0
+            columns[name] = column.cast(pa.float64(), safe=False).fill_null(blank).to_numpy()
+    # pandas finds a column far sooner among names that are Python's strings than Arrow's.
+    return pd.DataFrame(columns, columns=pd.Index(list(columns), dtype=object))
+
+
+def _matrix(cells: pd.DataFrame, names: Sequence[str]) -> Array:
+    """Some columns side by side, any of which may come again."""
+    columns = {name: cells[name].to_numpy() for name in set(names)}
+    return np.column_stack([columns[name] for name in names])
 
 
 def _is_outlier(deviation: Figures, squares: Figures, count: Figures) -> Figures:

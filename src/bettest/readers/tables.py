@@ -353,7 +353,12 @@ def _to_arrow(rows: Frame | Query, names: Sequence[str]) -> pa.Table:
 
 def fetch(query: Query) -> pd.DataFrame:
     """Run a query. The columns keep their Arrow types, so that long ids stay whole."""
-    return query.collect(backend="pyarrow").to_arrow().to_pandas(types_mapper=pd.ArrowDtype)
+    return fetch_arrow(query).to_pandas(types_mapper=pd.ArrowDtype)
+
+
+def fetch_arrow(query: Query) -> pa.Table:
+    """Run a query."""
+    return query.collect(backend="pyarrow").to_arrow()
 
 
 def with_microseconds(query: Query, source: str, target: str) -> Query:

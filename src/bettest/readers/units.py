@@ -5,17 +5,10 @@ import narwhals as nw
 from bettest.readers.assigned import Assigned
 from bettest.readers.events import EventJoins
 from bettest.readers.measures import Measure, Variable
-from bettest.readers.parsing import (
-    as_count,
-)
-from bettest.readers.parts import (
-    ticks,
-)
+from bettest.readers.parsing import one_if
+from bettest.readers.parts import ticks
 from bettest.readers.schema import UnitSchema
-from bettest.readers.tables import (
-    ASSIGNMENTS,
-    Query,
-)
+from bettest.readers.tables import ASSIGNMENTS, Query
 from bettest.readers.times import DAY
 
 
@@ -66,7 +59,7 @@ class Units(Assigned):
             is_filled = self._has_blanks(variable) and self._is_zero_if_blank(variable)
             values[name] = value.fill_null(0.0) if is_filled else value
             if variable.combine in ("only", "flag") and self.is_combined(variable):
-                values[f"{name}_several"] = as_count(rows > 1)
+                values[f"{name}_several"] = one_if(rows > 1)
                 self.counts += [f"{name}_several"] + [f"{name}_stray"] * (
                     variable.combine == "flag"
                 )
@@ -78,9 +71,9 @@ class Units(Assigned):
         for variable in filter(self.schema.lacks_a_window, self.names):
             name = self.names[variable]
             age = nw.col(f"{name}_time") - (nw.col("start") if variable.table == ASSIGNMENTS else 0)
-            has_any = (nw.col(name) != 0).fill_null(False)
-            added[f"{name}_done"] = as_count(has_any)
-            added[f"{name}_late"] = as_count(has_any & (age > DAY).fill_null(False))
+            has_any = nw.col(name) != 0
+            added[f"{name}_done"] = one_if(has_any)
+            added[f"{name}_late"] = one_if(has_any & (age > DAY))
         self.counts += added
         windows: dict[object, str] = {}
         for measure in self.schema.measures:
@@ -90,7 +83,7 @@ class Units(Assigned):
             self.completed[measure] = windows.setdefault((tables, ages), f"completed{len(windows)}")
             followed, *in_another = map(self.timeline.follow_up, sorted(tables))
             followed = nw.min_horizontal(followed, *in_another) if in_another else followed
-            passed = (nw.when(followed >= ticks(age)).then(1).otherwise(0) for age in ages)
+            passed = (one_if(followed >= ticks(age)) for age in ages)
             added[self.completed[measure]] = nw.sum_horizontal(passed)
         self.keys += windows.values()
         return units.with_columns(**added) if added else units

@@ -1,6 +1,7 @@
 """Rows of users and events as cells: run the query, and say what it combined and left out."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from bettest.readers.schema import UnitSchema
 from bettest.readers.sums import MetricSums, sum_units
 from bettest.readers.tables import ASSIGNMENTS
 from bettest.readers.units import Units
-from bettest.values.distribution import Index
+from bettest.values.distribution import Array, Index, Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.metric import Metric
 
@@ -73,7 +74,7 @@ def _cells(
     units: Units, metrics: Sequence[MetricSums], found: pd.DataFrame, many: bool
 ) -> list[Cells]:
     schema = units.schema
-    table, keys, fate = schema.table, schema.keys, found["fate"]
+    table, keys, fate = schema.table, schema.keys, found["fate"].to_numpy()
     if not (fate != Fate.UNKNOWN).any():
         refuse_if_none_is_kept(units.columns[ASSIGNMENTS], schema.where)
     labels = pd.DataFrame(
@@ -81,8 +82,8 @@ def _cells(
     )
     experiment, problem = _experiments(schema, found)
     names = np.array(["", *units.arms, "(another)"], dtype=object)
-    frame = pd.DataFrame({"experiment": experiment, "arm": names[found["arm"].astype(int)]})
-    frame["problem"] = problem
+    arm = names[found["arm"].to_numpy(int)]
+    frame = pd.DataFrame({"experiment": experiment, "arm": arm, "problem": problem})
     if units.time is not None:
         frame["day"] = found["day"]
     if (fate == Fate.UNORDERED).any():
@@ -90,31 +91,45 @@ def _cells(
             fate == Fate.UNORDERED, names[found["other_arm"].astype(int)], ""
         )
 
-    counted = _left_out(units, found)
+    left_out = _left_out(units, found).items()
+    counted = {name: _by_arm(frame, count) for name, count in left_out if count.any()}
     notes = [_describe(schema), *_notes(units, found)]
-    is_placed = (fate <= Fate.UNORDERED).to_numpy()
-    refuse_mixture(labels.loc[is_placed, list(keys.subjects)], experiment[is_placed], many)
+    is_placed = fate <= Fate.UNORDERED
+    if keys.subjects:
+        refuse_mixture(labels.loc[is_placed, list(keys.subjects)], experiment[is_placed], many)
     windows.about_the_trigger(units, found, many)
     questions.about_the_units(units, found)
     windows.about_the_times(units, found)
-    if (misfits := found.filter(like="misfits").sum(axis=1)[is_placed]).any():
+    if (has_misfits := _has_misfits(found)).any():
         complaints = (columns.complaint() for columns in units.columns.values())
-        frame.loc[misfits.index[misfits > 0], "problem"] = next(filter(None, complaints), None)
+        frame.loc[has_misfits, "problem"] = next(filter(None, complaints), None)
     shared = Cells(
         None,
         "continuous",
         keys,
-        frame,
-        labels,
+        frame[is_placed],
+        labels[is_placed],
         Moments.of_counts([], []),
         notes,
         schema.unit,
         dated=units.time is not None and units.time.dated,
         doubt=units.time and units.time.doubt,
+        counted=counted,
         of_users=True,
     )
-    whose = pd.MultiIndex.from_frame(frame[["experiment", "arm"]])
-    return [_of_metric(shared, units, metric, found, counted, whose) for metric in metrics]
+    placed = found[is_placed]
+    return [_of_metric(shared, units, metric, placed) for metric in metrics]
+
+
+def _has_misfits(found: pd.DataFrame) -> Mask:
+    """The cells of an arm in which something could not be read."""
+    return (_total(found, r"misfits\d*") > 0) & (found["fate"].to_numpy() <= Fate.UNORDERED)
+
+
+def _total(found: pd.DataFrame, pattern: str) -> Array:
+    """The sum of the columns whose names fit a pattern, of which there may be none."""
+    columns = (found[name].to_numpy() for name in found.columns if re.fullmatch(pattern, name))
+    return sum(columns, np.zeros(len(found)))
 
 
 def run_query(schema: UnitSchema) -> Run:
@@ -126,7 +141,7 @@ def run_query(schema: UnitSchema) -> Run:
             for number, measure in enumerate(schema.measures)
         ]
         found = sum_units(units, metrics)
-        misfits = found.filter(like="misfits")[found["fate"] <= Fate.UNORDERED].to_numpy().any()
+        misfits = _has_misfits(found).any()
         learnt = (columns.learn_from_misfits() for columns in units.columns.values())
         if not misfits or passes == MOST_PASSES or not any(list(learnt)):
             break
@@ -147,20 +162,20 @@ def _label(found: pd.DataFrame, alias: str) -> pd.Series:
     return pd.Series(map(text_of, found[alias].tolist()), dtype=object).mask(varies > 0, SEVERAL)
 
 
-def _left_out(units: Units, found: pd.DataFrame) -> dict[str, pd.Series]:
+def _left_out(units: Units, found: pd.DataFrame) -> dict[str, Array]:
     """For each finding, the rows or units of each cell that it is about."""
-    fate = found["fate"]
+    fate, rows, people = (found[name].to_numpy() for name in ("fate", "rows", "units"))
     counted = {
-        "missing_variants": found["rows"] * (fate == Fate.NO_ARM),
-        "missing_units": found.get("rows_with_arms", 0) * (fate == Fate.NO_ID),
-        "units_in_two_arms.ordered": found["units"] * (fate == Fate.MOVED),
-        "units_in_two_arms": found["units"] * (fate == Fate.UNORDERED),
+        "missing_variants": rows * (fate == Fate.NO_ARM),
+        "missing_units": _total(found, "rows_with_arms") * (fate == Fate.NO_ID),
+        "units_in_two_arms.ordered": people * (fate == Fate.MOVED),
+        "units_in_two_arms": people * (fate == Fate.UNORDERED),
     }
     if not units.schema.leaves_out_users:
-        events = found.filter(regex=r"^events\d").sum(axis=1)
-        counted["unknown_units"] = events * (fate == Fate.UNKNOWN)
+        counted["unknown_units"] = _total(found, r"events\d+") * (fate == Fate.UNKNOWN)
     if units.time is not None:
-        counted["missing_dates"] = found["units"] * (found["day"].isna() & (fate <= Fate.MOVED))
+        is_undated = np.isnan(found["day"].to_numpy())
+        counted["missing_dates"] = people * (is_undated & (fate <= Fate.MOVED))
     return counted
 
 
@@ -180,17 +195,17 @@ def _describe(schema: UnitSchema) -> str:
 
 def _notes(units: Units, found: pd.DataFrame) -> list[str]:
     """What was filtered, combined and left out. Events of which none counts are refused."""
-    schema, fate = units.schema, found["fate"]
+    schema, fate = units.schema, found["fate"].to_numpy()
     notes = notes_on(units.columns[ASSIGNMENTS], schema.where)
-    rows, people = found.loc[fate <= Fate.MOVED, ["rows", "units"]].sum()
+    rows, people = (_total(found, name)[fate <= Fate.MOVED].sum() for name in ("rows", "units"))
     if rows > people:
         notes.append(f"Combined {rows:,.0f} rows into {people:,.0f} users by {schema.unit!r}.")
-    if empty := (found["rows"] - found.get("rows_with_arms", 0))[fate == Fate.NO_ID].sum():
+    if empty := (_total(found, "rows") - _total(found, "rows_with_arms"))[fate == Fate.NO_ID].sum():
         notes.append(f"Empty rows, totals and footers left out: {empty:,.0f}.")
     for number, (name, events) in enumerate(schema.events.items()):
-        every = found[f"events{number}"]
+        every = _total(found, f"events{number}")
         unknown = every[fate == Fate.UNKNOWN].sum()
-        known, early = every.sum() - unknown, found.get(f"early{number}", 0 * every).sum()
+        known, early = every.sum() - unknown, _total(found, f"early{number}").sum()
         known += known == early and units.events.has_idle_events(name)
         if not (known or unknown):
             refuse_if_none_is_kept(units.columns[name], events.where)
@@ -213,28 +228,21 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(notes + windows.notes(units, found)))
 
 
-def _of_metric(
-    shared: Cells,
-    units: Units,
-    sums: MetricSums,
-    found: pd.DataFrame,
-    counted: Mapping[str, pd.Series],
-    whose: pd.MultiIndex,
-) -> Cells:
+def _of_metric(shared: Cells, units: Units, sums: MetricSums, found: pd.DataFrame) -> Cells:
+    """One metric's part, from those of the cells that are in an arm."""
     measure, moments = sums.measure, sums.moments(found)
-    is_kept = (found["fate"] <= Fate.MOVED).to_numpy()
-    frame, notes = shared.frame.assign(outlier=sums.outliers(found)), list(shared.notes)
+    is_kept = found["fate"].to_numpy() <= Fate.MOVED
+    problem, notes = shared.frame["problem"].to_numpy(object, copy=True), list(shared.notes)
     is_finite = np.asarray(np.isfinite(moments.comoment).all(axis=(1, 2)))
-    if not is_finite.all():
-        frame.loc[~is_finite & frame["problem"].isna(), "problem"] = (
-            f"{measure.metric.label!r} has a value that is not finite, or too large to square. "
-            "Correct or remove it."
-        )
-    sound = found[is_kept & frame["problem"].isna()]
-    if len(sound) == is_kept.sum() or (len(sound) and shared.keys.by):
+    problem[~is_finite & pd.isna(problem)] = (
+        f"{measure.metric.label!r} has a value that is not finite, or too large to square. "
+        "Correct or remove it."
+    )
+    kept, sound = (_only(found, cells) for cells in (is_kept, is_kept & pd.isna(problem)))
+    if len(sound) == len(kept) or (len(sound) and shared.keys.by):
         notes += questions.about_the_outcome(units, sums, sound)
     if measure.metric.cap is not None:
-        notes.append(_note_on_the_cap(sums, found[is_kept]))
+        notes.append(_note_on_the_cap(sums, kept))
     if measure.denominator and measure.denominator.condition and measure.outcome.condition:
         notes.append(
             f"{measure.metric.label!r} is a rate among those who reached the step before. If the "
@@ -251,25 +259,35 @@ def _of_metric(
     used = [*range(own), *marks]
     earlier = range(own + len(sums.marked), moments.total.shape[1])
     by_age, moments = moments.of_variables([*used, *earlier]), moments.of_variables(used)
-    missing = (found["units"] - moments.count) * is_kept
-    counts = {**counted, "missing_outcomes": missing}
-    is_placed = (found["fate"] <= Fate.UNORDERED).to_numpy()
-    are_flags = sums.are_flags(sound)
-    cohorts = windows.cohorts_of(units, measure, found, by_age.only(is_finite))
+    counted, are_flags = dict(shared.counted), sums.are_flags(sound)
+    if (missing := (found["units"].to_numpy() - moments.count) * is_kept).any():
+        counted["missing_outcomes"] = _by_arm(shared.frame, missing)
+    frame = shared.frame
+    if not is_finite.all():
+        frame = frame.assign(problem=pd.Series(problem, frame.index, object))
+    if not are_flags and (outliers := sums.outliers(found)).any():
+        frame = frame.assign(outlier=outliers)
     return replace(
         shared,
-        metric=_as_read(units, sums, found[is_kept]),
+        metric=_as_read(units, sums, kept),
         kind="conversions" if are_flags else "continuous",
-        frame=frame[is_placed].assign(outlier=frame["outlier"] & (not are_flags)),
-        labels=shared.labels[is_placed],
-        moments=moments.only(is_finite)[is_placed],
+        frame=frame,
+        moments=moments.only(is_finite),
         notes=notes,
         covariates=(*measure.covariate_names, *marks.values()),
-        cohorts=cohorts and cohorts.select(is_placed),
+        cohorts=windows.cohorts_of(units, measure, found, by_age.only(is_finite)),
         as_of=windows.as_of(units, measure),
-        quantiles=_quantiles(sums, found[is_placed], units.schema.keys.segments),
-        counted={name: count.set_axis(whose) for name, count in counts.items()},
+        quantiles=_quantiles(sums, found, units.schema.keys.segments),
+        counted=counted,
     )
+
+
+def _by_arm(frame: pd.DataFrame, count: Array) -> pd.Series:
+    return pd.Series(count, pd.MultiIndex.from_frame(frame[["experiment", "arm"]]))
+
+
+def _only(found: pd.DataFrame, cells: Mask) -> pd.DataFrame:
+    return found if cells.all() else found[cells]
 
 
 def _quantiles(
