@@ -1,5 +1,6 @@
 """The moments of one metric in any number of experiments. One experiment is an archive of one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
@@ -13,6 +14,8 @@ from bettest.values.distribution import Array, Index, Mask
 from bettest.values.metric import Metric
 
 Kind = Literal["conversions", "continuous", "estimate"]
+# Some megabytes of co-moments. A batch saves NumPy's fixed costs, and a larger one no more.
+_FIGURES_A_BATCH = 500_000
 
 
 class Days(NamedTuple):
@@ -25,7 +28,7 @@ class Days(NamedTuple):
     # Differences of running totals may hold the later outcomes of earlier days' units.
     from_running_totals: bool = False
 
-    def select(self, cells: Mask) -> "Days":
+    def select(self, cells: Mask | Index) -> "Days":
         """Some of the cells."""
         return self._replace(arm=self.arm[cells], day=self.day[cells], moments=self.moments[cells])
 
@@ -152,3 +155,41 @@ class Archive:
         cohorts = cohorts and cohorts.select((cohorts.day >= first) & (cohorts.day <= last))
         whole = replace(self, without_outliers=None, with_movers=())
         return replace(whole, arms=arms, days=days, parts=parts, cohorts=cohorts)
+
+    def by_day(self, last_days: Array) -> Iterator["Archive"]:
+        """One experiment as many, in batches: the units that had joined by each of these days."""
+        tables = (self.days, self.parts and self.parts.cells, self.cohorts)
+        size = sum(cells.moments.comoment.size for cells in tables if cells)
+        batch = max(_FIGURES_A_BATCH // max(size, 1), 1)
+        return (self._up_to(last_days[at : at + batch]) for at in range(0, len(last_days), batch))
+
+    def _up_to(self, last_days: Array) -> "Archive":
+        assert self.days is not None
+        experiment, own = np.divmod(np.arange(len(last_days) * len(self.arms)), len(self.arms))
+
+        def so_far(day: Array, arm: Index) -> tuple[Index, Index]:
+            """The cells of each experiment in turn, and their arms' new places."""
+            copy, cells = (day <= last_days[:, None]).nonzero()
+            return cells, copy * len(self.arms) + arm[cells]
+
+        cells, arm = so_far(self.days.day, self.days.arm)
+        days = self.days.select(cells)._replace(arm=arm)
+        if parts := self.parts:
+            cells, arm = so_far(parts.day, parts.cells.arm)
+            parts = Parts(
+                parts.columns, parts.cells.select(cells)._replace(arm=arm), parts.day[cells]
+            )
+        if cohorts := self.cohorts:
+            cells, arm = so_far(cohorts.day, cohorts.arm)
+            cohorts = replace(cohorts.select(cells), arm=arm)
+        return Archive(
+            self.kind,
+            days.moments.pool(days.arm, len(own)),
+            experiment,
+            self.metric,
+            self.covariates,
+            days=days,
+            parts=parts,
+            cohorts=cohorts,
+            quantile_doubt=None if self.quantile_doubt is None else self.quantile_doubt[own],
+        )

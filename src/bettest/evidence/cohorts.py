@@ -45,7 +45,7 @@ class Cohorts:
         """How many units of each arm have completed the window."""
         return sum_by(self.arm, self.moments.count * self.is_closed, arms)
 
-    def select(self, cells: Mask) -> Self:
+    def select(self, cells: Mask | Index) -> Self:
         """Some of the cells."""
         fields = ("arm", "day", "started", "stratum", "completed", "moments")
         return replace(self, **{name: getattr(self, name)[cells] for name in fields})

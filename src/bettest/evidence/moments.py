@@ -113,9 +113,9 @@ def sum_by(group: Index, values: Array | Mask, groups: int) -> Array:
     """Add up the rows of `values` that share a `group`."""
     if values.ndim == 1:
         return np.bincount(group, values, groups).astype(float, copy=False)
-    columns = values.reshape(len(values), math.prod(values.shape[1:])).T
-    sums = np.array([np.bincount(group, column, groups) for column in columns], dtype=float)
-    return sums.T.reshape(groups, *values.shape[1:])
+    width = math.prod(values.shape[1:])
+    places = group[:, None] * width + np.arange(width)
+    return sum_by(places.ravel(), values.ravel(), groups * width).reshape(groups, *values.shape[1:])
 
 
 def _outer(rows: Array) -> Array:

@@ -78,7 +78,7 @@ class OpenWindows:
         group = 2 * cohorts.arm + cohorts.is_closed
         for part, picks in enumerate(self._by_age[:-1], 1):
             seen = cohorts.completed >= part
-            outcome = cohorts.moments.combine(np.tile(picks[0], (len(seen), 1)))[seen]
+            outcome = cohorts.moments.of_variables([int(picks[0].argmax())])[seen]
             groups = outcome.pool(group[seen], 2 * arms)
             late, early = groups[0::2], groups[1::2]
             spread = groups.pool(np.arange(arms).repeat(2), arms).covariance[:, 0, 0]
@@ -106,9 +106,11 @@ class OpenWindows:
         stratum = np.where(by_label[experiment], cohorts.stratum, day * by_day[experiment])
         is_used = cohorts.is_closed | (self.use[experiment] == Use.WEIGHTED)
         completed: Index = cohorts.completed if parts else cohorts.completed * is_used
-        keys, cell = np.unique(np.c_[cohorts.arm, stratum, completed], axis=0, return_inverse=True)
-        arm, stratum, completed = keys.T
-        moments = cohorts.moments.pool(cell.ravel(), len(keys))
+        shape = len(archive.arms), stratum.max(initial=0) + 1, every + 1
+        places = np.ravel_multi_index((cohorts.arm, stratum, completed), shape)
+        keys, cell = np.unique(places, return_inverse=True)
+        arm, stratum, completed = np.unravel_index(keys, shape)
+        moments = cohorts.moments.pool(cell, len(keys))
         cells = Days(arm, 1.0 * stratum * (every + 1) + completed, moments, dated=False)
 
         increments: Array = np.diff(self._by_age, axis=0, prepend=0)[:parts]

@@ -47,19 +47,22 @@ class Snapshots(NamedTuple):
     def daily(cls, data: Experiment, most: int = 400) -> Self:
         """The users who had joined by each day, thinned to `most` days, and then all the data."""
         days = data.days[: -1 : len(data.days) // most + 1]
-        earlier = [likelihood_of(data.archive.between(-np.inf, day)) for day in days]
+        earlier = map(likelihood_of, data.archive.by_day(np.array(days)))
         named = [*map(data.day_named, days), *cls.today(data).days]
         return cls._of(named, [*earlier, data.likelihood])
 
     @classmethod
     def _of(cls, days: Sequence[Day | None], likelihoods: Sequence[Likelihood]) -> Self:
-        pairs = type(likelihoods[0].pairs)(*np.stack([one.pairs for one in likelihoods], axis=1))
-        informative = np.array([one.informative for one in likelihoods])
+        """Each of the likelihoods' experiments is a day."""
+        shape = len(days), -1
+        columns = np.concatenate([one.pairs for one in likelihoods], axis=1)
+        pairs = type(likelihoods[0].pairs)(*(column.reshape(shape) for column in columns))
+        informative = np.concatenate([one.informative for one in likelihoods]).reshape(shape)
         if isinstance(pairs, CountPairs):
             # Restated running totals can leave a day with fewer than no conversions, or too many.
             x0, n0, x1, n1 = pairs
             informative &= (x0 >= 0) & (x0 <= n0) & (x1 >= 0) & (x1 <= n1)
-        visitors = np.array([one.archive.arms.count for one in likelihoods])
+        visitors = np.concatenate([one.archive.arms.count for one in likelihoods]).reshape(shape)
         return cls(days, visitors, pairs, informative)
 
 

@@ -86,13 +86,17 @@ def daily_likelihoods(data: Experiment, treatment: int) -> DailyLikelihoods:
     places = np.unique(np.linspace(0, len(data.days) - 1, _MOST_DAYS).round().astype(int))
     days = [data.days[place] for place in places]
     visitors, pairs, sound = [], [], []
-    for day in days:
-        so_far = likelihood_of(data.archive.between(-np.inf, day))
-        counts = so_far.archive.arms.count
-        visitors.append(counts.sum())
-        pair = single_pairs(so_far.pairs)[treatment]
-        pairs.append(pair)
-        sound.append(_is_possible(pair) and not so_far.faults and so_far.informative[treatment])
+    for archive in data.archive.by_day(np.array(days)):
+        so_far, rows = likelihood_of(archive), np.s_[treatment :: len(data) - 1]
+        visitors += archive.arms.count.reshape(len(archive), -1).sum(axis=1).tolist()
+        own = single_pairs(rows_of(so_far.pairs, rows))
+        pairs += own
+        sound += [
+            _is_possible(pair) and day not in so_far.faults and informative
+            for day, (pair, informative) in enumerate(
+                zip(own, so_far.informative[rows], strict=True)
+            )
+        ]
     batch = type(data.likelihood.pairs)(*np.array(pairs).T)
     return DailyLikelihoods(
         [*map(data.day_named, days)], np.array(visitors), batch, np.array(sound)
