@@ -6,6 +6,7 @@ import re
 import pytest
 
 import bettest as bt
+from bettest.views.run_time import Traffic, run_time
 
 
 def answers_in(path):
@@ -51,6 +52,58 @@ def test_the_downloaded_prior_gives_the_bets_that_were_shown(browser, cli, tmp_p
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert errors == []
     page.close()
+
+
+@pytest.mark.parametrize("belief", [None, bt.Belief(within=0.05, mass=0.8)])
+def test_following_the_advice_passes_from_anywhere(browser, tmp_path, belief):
+    bt.write_elicitation_page(
+        path := tmp_path / "page.html", control_rate=(0.01, 0.04), belief=belief
+    )
+    page = browser.new_page(viewport={"width": 390, "height": 740})
+    page.goto(path.as_uri())
+    stops, answers = page.evaluate("stops"), answers_in(path)
+    for place, answer in enumerate(answers):
+        if answer["passed"]:
+            assert "download" in answer["step"]
+            continue
+        for way in answer["step"].removesuffix(".").split(", or "):
+            at = dict(zip(stops, divmod(place, len(stops["size"]))[::-1], strict=True))
+            for slider, side, stop in re.findall(r'"(\w+) of lifts" (\w+) to (\S+)', way):
+                end = stops[slider.lower()].index(stop)
+                assert (end > at[slider.lower()]) == (side == "right")
+                at[slider.lower()] = end
+            assert answers[at["centre"] * len(stops["size"]) + at["size"]]["passed"]
+
+    def move_to(**chosen):
+        for slider, stop in chosen.items():
+            page.locator(f"#{slider}").fill(str(stops[slider].index(stop)))
+        return page.inner_text("#result")
+
+    far = move_to(centre="+10%", size="±0.5%")
+    assert "Too far from zero" in far
+    assert "Too wide" not in far
+    assert "Too wide" in move_to(centre="0%", size="±100%")
+    assert 'move "Centre of lifts" left' in move_to(centre="+3%", size="±3%")
+    assert "fails on the direction" in page.inner_text("#key")
+    page.close()
+
+
+def test_a_long_test_is_offered_a_stopping_policy():
+    prior, traffic = bt.CorrelatedPrior(lift=bt.StudentT(3, 0, 0.05)), Traffic(0.02, 1000)
+    time, advice = run_time(prior, traffic, with_policy=True)
+    (policy,) = (c for c in bt.plan(prior, **traffic._asdict()).choices if c.name == "sequential")
+    assert time == "over a year"
+    assert "more traffic" in advice
+    weeks = int(re.search(r"about (\d+) weeks", advice)[1])
+    assert weeks == pytest.approx(policy.days / 7, abs=1)
+
+
+def test_a_week_that_barely_meets_the_share_is_left_to_the_plan():
+    prior, traffic = bt.CorrelatedPrior(lift=bt.StudentT(3, 0, 0.101677)), Traffic(0.024, 5000)
+    assert bt.plan(prior, **traffic._asdict(), days=21).share > 0.8
+    assert (
+        run_time(prior, traffic, False)[0] == f"{bt.plan(prior, **traffic._asdict()).weeks} weeks"
+    )
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 from matplotlib import pyplot
 
 import bettest as bt
+from bettest.plots import style
 
 ARTICLE = bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(0, 0.1))
 DATA = {"control": (200, 10_000), "treatment": (350, 10_000)}
@@ -81,6 +82,26 @@ def test_long_names_that_differ_in_the_middle_stay_apart():
     names = [f"Checkout page redesign with the {word} button, variant v2" for word in "abcde"]
     ax = bt.plots.arms(bt.analyze(dict.fromkeys(["control", *names], (20, 100))))
     assert len({label.get_text() for label in ax.get_yticklabels()}) == 5
+
+
+@pytest.mark.parametrize(
+    ("template", "parts"),
+    [
+        ("Checkout page redesign with a sticky button, variant {}", ["2", "3", "12"]),
+        ("exp_2026_q1_checkout_redesign_sticky_button_v{}", ["2", "3"]),
+        ("NewCheckoutFlowWithStickyButtonAndCoupon{}", ["Red", "Blue"]),
+        ("checkoutredesignwithstickybuttonandcoupon{}", ["2", "3"]),
+        ("{} of the checkout page with a sticky button", ["Version A", "Version B"]),
+        ("Checkout page with a {} button and a new footer", ["big red", "big blue", "small red"]),
+        ("结账页面重新设计带有固定按钮和优惠券的实验版本{}", ["甲", "乙"]),
+    ],
+)
+@pytest.mark.parametrize("most", [20, 32])
+def test_a_long_name_keeps_what_sets_it_apart_and_some_more(template, parts, most):
+    labels = list(style.distinct(map(template.format, parts), most).values())
+    for part, label in zip(parts, labels, strict=True):
+        assert part in label
+        assert len(part) + 4 <= len(label) <= most
 
 
 def test_a_ratio_is_not_labelled_as_a_mean_for_a_visitor():

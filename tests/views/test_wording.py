@@ -30,7 +30,7 @@ def test_a_broken_split_says_first_how_to_find_the_fault():
     assert "lacks about 3,000 visitors" in said
     assert said.index("redirect") < said.index("bot filter") < said.index("--split")
     assert "--split any" not in said
-    assert said.count("[unsafe]") == 4
+    assert len(re.findall(r"% \[unsafe\]", said)) == 4
     assert "unsafe" not in text(bt.analyze({"control": (2000, 50_000), "new": (2185, 50_000)}))
 
 

@@ -68,7 +68,7 @@ def lift_by_age(result: Analysis, *, ax: Axes | None = None) -> Axes:
     ages, lift, lower, upper = np.array([(one.age, *one[2:]) for one in found.ages]).T
     ax.axhline(0, color=style.INK, linewidth=1)
     ax.fill_between(ages, lower, upper, color=style.ORANGE, alpha=0.2, lw=0, label="95% interval")
-    label = style.short(found.arm, 30)
+    label = style.distinct(result.decision.names, 30)[found.arm]
     ax.plot(ages, lift, color=style.ORANGE, linewidth=2, marker="o", markersize=4, label=label)
     style.percent_axis(ax.yaxis, signed=True)
     style.legend(ax)
@@ -120,9 +120,9 @@ def funnel(result: Scorecard, *, ax: Axes | None = None, number: int = 0) -> Axe
         bars = ax.barh(rows + offset, np.nan_to_num(own), 0.38, color=colour, label=label)
         texts = ["" if np.isnan(rate) else words.percent(rate) for rate in own]
         ax.bar_label(bars, texts, padding=4, fontsize=10, color=style.INK)
-    ax.set_yticks(rows, list(style.distinct([step.name for step in steps], 28).values()))
+    ax.set_yticks(rows, style.row_labels(step.name for step in steps))
     ax.invert_yaxis()
-    ax.margins(x=0.12)
+    ax.margins(x=0.22)
     ax.grid(False, axis="y")
     style.percent_axis(ax.xaxis)
     style.legend(ax)

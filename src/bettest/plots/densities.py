@@ -138,7 +138,7 @@ def joint(result: PriorCheck | Analysis, *, ax: Axes | None = None) -> Axes:
         raise BettestError("With a known baseline only one rate is uncertain: plot the rates.")
     control, treatment = (arms[name] for name in names)
     across, up = window([control]), window([treatment])
-    labels = [f"{noun.capitalize()} of {style.short(name)}" for name in names]
+    labels = [f"{noun.capitalize()} of {style.distinct(arms)[name]}" for name in names]
     ax = style.canvas(ax, f"Both {noun}s together, {when}", *labels)
     if isinstance(control, Draws) and isinstance(treatment, Draws):
         shown = slice(None, None, math.ceil(len(control.values) / _MOST_DOTS))

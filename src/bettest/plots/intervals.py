@@ -49,7 +49,7 @@ def draw_rows(
     seen = [observed.get(name, math.nan) for name in rows]
     if np.isfinite(seen).any():
         ax.plot(seen, places, "x", color=style.RED, markeredgewidth=1.8, label="observed", zorder=4)
-    ax.set_yticks(places, list(style.distinct(rows, 20).values()))
+    ax.set_yticks(places, style.row_labels(rows))
     ax.set_ylim(places[-1] - 0.6, 0.6)
     ax.grid(axis="y", visible=False)
     style.legend(ax)
@@ -132,7 +132,7 @@ def sensitivity(result: Analysis, *, ax: Axes | None = None) -> Axes:
     if ax.get_ylim()[1] > ceiling:
         ax.set_ylim(max(ax.get_ylim()[0], -1.05), ceiling)
     names = [found.in_words(case.scale) if case.scale else case.label[:5] for case in found.cases]
-    ax.set_xticks(places, names)
+    ax.set_xticks(places, names, rotation=45 * isinstance(ax.figure, style.PageFigure))
     for tick, case in zip(ax.get_xticklabels(), found.cases, strict=True):
         tick.set_fontweight("bold" if case.used else "normal")
     ax.grid(axis="x", visible=False)
@@ -157,7 +157,7 @@ def course(result: Analysis, *, ax: Axes | None = None) -> Axes:
         >>> ax = bt.plots.course(bt.analyze(bt.read_experiment("examples/daily.csv")))
     """
     found = present(result.course, "read data that have a date column")
-    title = f"The lift of {style.short(found.arm, 22)}, day by day"
+    title = f"The lift of {style.arm_in_title(found.arm, result.decision.names)}, day by day"
     ax = style.canvas(ax, title, ylabel="Lift")
     days: Any = [standing.day for standing in found.days]
     median, lower, upper = (
@@ -194,10 +194,10 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
     if not isinstance(result, Scorecard):
         raise wrong_result(result, "scorecard")
     mass = words.stated(result.metrics[0].analysis.summaries.ci_prob)
-    title = f"{style.short(result.candidate, 20)} against the control"
+    title = f"{style.arm_in_title(result.candidate, result.arms)} against the control"
     ax = style.canvas(ax, title, f"Lift, with its {mass} interval")
     ax.axvline(0, color=style.INK, linewidth=1)
-    names = style.distinct((line.name for line in result.metrics), 22)
+    names = style.row_labels(line.name for line in result.metrics)
     labels, reaches, marks = [], [], [0.0]
     for place, line in enumerate(result.metrics):
         analysis, status = line.analysis, line.statuses[result.treatment]
@@ -206,7 +206,7 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
         if analysis.problems[result.treatment]:
             across = ax.get_yaxis_transform()
             note = {"color": colour, "ha": "center", "va": "center", "backgroundcolor": "white"}
-            ax.text(0.5, place, "no lift can be estimated", note, transform=across)
+            ax.text(0.5, place, "no lift", note, transform=across)
         else:
             centre = central_lift(analysis.posterior.lifts[result.treatment])[1]
             reaches.append((arm["ci_lower"], arm["ci_upper"]))
@@ -217,9 +217,9 @@ def scorecard(result: Scorecard, *, ax: Axes | None = None) -> Axes:
             marks.append(line.margin if analysis.lower_is_better else -line.margin)
             ax.vlines(marks[-1], place - 0.36, place + 0.36, color=style.RED, linestyle="--")
         labels.append(
-            f"{names[line.name]}\n({line.role})" + "\nlower is better" * analysis.lower_is_better
+            f"{names[place]}\n({line.role})" + "\nlower is better" * analysis.lower_is_better
         )
-        look = {"color": colour, "fontsize": 11, "fontweight": "bold", "va": "center"}
+        look = {"color": colour, "fontsize": 10, "fontweight": "bold", "va": "center"}
         ax.text(1.02, place, status, look, transform=ax.get_yaxis_transform())
 
     reaches = reaches or [(-0.1, 0.1)]
@@ -283,7 +283,7 @@ def _as_rows(ax: Axes, own: Sequence[Segment]) -> None:
     places = np.arange(len(own), dtype=float)
     ax.axvline(0, color=style.INK, linewidth=1)
     _draw(ax, own, places, across=True)
-    ax.set_yticks(places, list(style.distinct((segment.label for segment in own), 20).values()))
+    ax.set_yticks(places, style.row_labels(segment.label for segment in own))
     ax.set_ylim(-0.6, len(own) - 0.4)
     ax.grid(axis="y", visible=False)
     style.percent_axis(ax.xaxis, signed=True)

@@ -217,7 +217,7 @@ def claimed_impact(result: TotalImpact, *, ax: Axes | None = None) -> Axes:
     ax.hlines(rows, lower, upper, color=style.BLUE, alpha=0.35, linewidth=6, label="95% interval")
     ax.plot(mean, rows, "o", color=style.BLUE, label="likely")
     ax.plot(observed, rows, "D", color=style.ORANGE, markersize=5.5, label="claimed")
-    labels = style.distinct([test.name for test in tests], 28)
+    labels = style.distinct([test.name for test in tests], 22)
     ax.set_yticks(rows, [labels[test.name] for test in tests])
     ax.set_ylim(len(tests) - 0.4, -0.6)
     ax.grid(False, axis="y")

@@ -117,7 +117,7 @@ def _prior_and_posterior(result: Analysis, ax: Axes | None) -> tuple[Axes, Windo
     lower, upper = map(float, result.lift.interval(*result.summaries[:2]))
     low, high = _view(posterior, upper, prior, observed)
     when = "after the data" if prior is None else "before and after"
-    title = f"The lift of {style.short(result.candidate, 22)}, {when}"
+    title = f"The lift of {style.arm_in_title(result.candidate, result.decision.names)}, {when}"
     better = "lower" if result.lower_is_better else "higher"
     note = "" if prior is None else "; curves drawn to the same height"
     ax = style.canvas(ax, title, f"Lift ({better} is better){note}")
@@ -211,12 +211,13 @@ def shares(result: PriorCheck | PriorComparison, *, ax: Axes | None = None) -> A
         "Share of tests",
     )
     sizes, marks = reach * np.linspace(0, 1, 201) ** 2, np.linspace(0, reach, 11)
+    labels = style.distinct(checks)
     for (name, one), look in zip(checks.items(), style.looks(), strict=False):
-        ax.plot(sizes, one.exact.share(sizes), linewidth=2, label=style.short(name), **look)
+        ax.plot(sizes, one.exact.share(sizes), linewidth=2, label=labels[name], **look)
         if one.method == "pymc":
             errors = 2 * one.share_error(marks)
             ax.errorbar(marks, one.share(marks), errors, fmt="o", markersize=4, color=look["color"])
-    label = "your belief" if belief.mass else "your belief: below this"
+    label = "your belief about size" if belief.mass else "your belief's limit on size"
     ax.plot(belief.within, 1 - (belief.mass or 0.5), "D", color=style.INK, label=label)
     ax.set(xlim=(0, reach), ylim=(-0.02, 1.02))
     style.percent_axis(ax.xaxis)

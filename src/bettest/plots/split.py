@@ -15,8 +15,8 @@ _ERRORS = 3  # the half width of what chance allows
 @style.literal_text
 def share_by_day(data: Experiment, daily: Shortfall, ax: Axes) -> Axes:
     """The short arm's share of two arms' visitors each day, within what chance allows."""
-    labels, pair = style.distinct(data.names, 24), [daily.short, daily.full]
-    short, full = (labels[data.names[arm]] for arm in pair)
+    pair = [daily.short, daily.full]
+    short, full = (style.arm_in_title(data.names[arm], data.names) for arm in pair)
     among = f" (beside {full})" * (len(data) > 2)
     ax = style.canvas(ax, f"The share of visitors in {short}{among}")
     days: Any = np.array([data.day_named(day) for day in data.days])

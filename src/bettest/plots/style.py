@@ -4,15 +4,19 @@ The look is set on the axes, never in matplotlib's global settings.
 """
 
 import datetime
+import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, wraps
 from itertools import cycle
 from typing import Any, ParamSpec, TypeVar
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.transforms import ScaledTranslation
 
@@ -27,15 +31,27 @@ BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
 RED, PURPLE, SKY = "#D55E00", "#CC79A7", "#56B4E9"
 INK, GREY, GRID = "#1F2933", "#7B8794", "#E8EBEE"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY)
-WIDTH = 6.4  # inches, in reports and sheets
+WIDTH = 6.4  # inches, in sheets
+# A report's charts are drawn for a phone, where their smallest text is then over 11 px.
+PAGE_WIDTH = 4.6
 _LEVELS = np.linspace(0.001, 0.999, 250)  # the quantiles at which a density is drawn
 _MOST_DATES = 5
-_LEGEND_LETTERS = 80  # that fit across a figure
+_LEGEND_LETTERS, _PAGE_LETTERS = 80, 58  # that fit across a sheet's figure, and a report's
+_HANDLE_LETTERS = 7  # the room that a legend's mark takes
+_LETTER_POINTS = 7.5  # the width of a tick's digit or sign
+_ROW_LETTERS, _MOST_TALL_ROWS = 18, 6
+# A word with what follows it. Capitals and numbers start one, as in "newFlow2", and a long
+# run of letters is several.
+_WORD = re.compile(r"(?:\d{1,8}|[A-Z]{1,8}[a-z]{0,11}|[a-z]{1,12}|.)[\s_\-/,.:]*", re.DOTALL)
 _SCRIPT_FONTS = ("Noto Sans CJK", "PingFang", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode")
 
 Window = tuple[float, float]  # the range of an axis
 Arguments = ParamSpec("Arguments")
 Wanted = TypeVar("Wanted")
+
+
+class PageFigure(Figure):
+    """A report's chart. It is narrow, so its title and legend take the whole figure's width."""
 
 
 def canvas(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> Axes:
@@ -45,9 +61,16 @@ def canvas(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> A
 
         _, ax = pyplot.subplots(figsize=(7.2, 4.2), layout="constrained", facecolor="white")
     ax.set_facecolor("white")
-    ax.set_title(title, loc="left", fontsize=12.5, fontweight="bold", color=INK, pad=10)
-    ax.set_xlabel(xlabel, fontsize=11, fontweight="normal", color=INK, labelpad=4)
-    ax.set_ylabel(ylabel, fontsize=11, fontweight="normal", color=INK, labelpad=4)
+    label: dict[str, Any] = {"fontsize": 11, "fontweight": "normal", "color": INK, "labelpad": 4}
+    if isinstance(ax.figure, PageFigure):
+        ax.figure.suptitle(
+            title, x=0.01, ha="left", wrap=True, fontsize=11.5, fontweight="bold", color=INK
+        )
+        label |= {"fontsize": 10.5, "wrap": True}
+    else:
+        ax.set_title(title, loc="left", fontsize=12.5, fontweight="bold", color=INK, pad=10)
+    ax.set_xlabel(xlabel, **label)
+    ax.set_ylabel(ylabel, **label)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=10.5)
@@ -56,10 +79,27 @@ def canvas(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> A
     return ax
 
 
+class _Uncrowded(ticker.MaxNLocator):
+    """As many ticks as there is room to label, however long the labels are."""
+
+    def __call__(self) -> Sequence[float]:
+        axis: Any = self.axis
+        for bins in range(6, 1, -1):
+            self.set_params(nbins=bins)
+            ticks = super().__call__()
+            letters = max(len(axis.get_major_formatter()(tick)) for tick in ticks)
+            room = axis.axes.bbox.width * (ticks[1] - ticks[0]) / np.ptp(axis.get_view_interval())
+            if room * 72 / axis.figure.dpi > _LETTER_POINTS * (letters + 1):
+                break
+        return ticks
+
+
 def percent_axis(axis: Axis, *, signed: bool = False) -> None:
     """Label an axis in percent. Call it after setting the scale."""
     if axis.get_scale() == "linear":
-        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+        is_narrow = isinstance(axis.figure, PageFigure) and axis is axis.axes.xaxis
+        locator = _Uncrowded if is_narrow else ticker.MaxNLocator
+        axis.set_major_locator(locator(6, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(lambda value, _: words.stated(round(value, 12), signed=signed))
     axis.set_minor_formatter(ticker.NullFormatter())
 
@@ -86,21 +126,73 @@ def looks() -> Iterator[dict[str, Any]]:
 def short(name: str, most: int = 48) -> str:
     """A user's label, cut in the middle if it would crowd out the plot."""
     name = words.printable(name)
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+    if _width(name) <= most:
+        return name
+    half = int(most * len(name) / _width(name)) // 2
+    return f"{name[:half]}…{name[1 - half :]}"
+
+
+def _width(text: str) -> float:
+    """In ordinary letters, since some are nearly twice as wide."""
+    return len(text) + 0.7 * sum(x in "MW" or east_asian_width(x) in "WF" for x in text)
 
 
 def distinct(names: Iterable[str], most: int = 48) -> dict[str, str]:
-    """Short labels by name that can still be told apart: what long names share goes first."""
-    own = {name: name for name in names}
-    if long := [name for name in own if len(name) > most]:
-        letters = enumerate(zip(*long, strict=False))
-        start = next((place for place, column in letters if len(set(column)) > 1), 0)
-        start = long[0].rfind(" ", 0, start) + 1 or start
-        own |= {name: "…" * (start > 0) + name[start:] for name in long}
-    labels = {name: short(label, most) for name, label in own.items()}
+    """Short labels by name that can still be told apart: the words that long names share go."""
+    names = list(dict.fromkeys(names))
+    labels = {name: short(name, most) for name in names}
+    for name in (name for name in names if _width(name) > most):
+        others = [other for other in names if other != name]
+        alike = [other for other in others if other[:3] == name[:3]]
+        alike = alike or [other for other in others if other[-3:] == name[-3:]]
+        if alike:
+            labels[name] = short(_abridged(name, alike, most), most)
     if len(set(labels.values())) < len(labels):
         return {name: f"{n}. {label}" for n, (name, label) in enumerate(labels.items(), 1)}
     return labels
+
+
+def _abridged(name: str, others: Sequence[str], most: int) -> str:
+    """The words of a name that not all others have, with as many more as fit."""
+    parts = _WORD.findall(name)
+    shared = set.intersection(*({part.strip() for part in _WORD.findall(x)} for x in others))
+    kept = {place for place, part in enumerate(parts) if part.strip() not in shared}
+    kept = kept or {len(parts) - 1}
+
+    def joined(places: set[int]) -> str:
+        text = "".join(part if place in places else "…" for place, part in enumerate(parts))
+        return re.sub(r"[\s_\-/,]*…+", "…", text).strip()
+
+    # A bare "2" means little without the word before it, and the start says what is named.
+    wanted = [min(kept) - 1, *range(len(parts))]
+    for place in (place for place in wanted if place >= 0):
+        if _width(joined(kept | {place})) <= most:
+            kept.add(place)
+        elif place != wanted[0]:
+            break
+    return joined(kept)
+
+
+def arm_in_title(name: str, arms: Iterable[str]) -> str:
+    """One of these arms, in quotes and short enough for a title."""
+    return words.quoted(distinct(arms, 26)[name])
+
+
+def row_labels(names: Iterable[str]) -> list[str]:
+    """Labels for the rows of a chart, which have room for two lines each if they are few."""
+    names = list(names)
+    if len(names) > _MOST_TALL_ROWS:
+        return list(distinct(names, _ROW_LETTERS + 2).values())
+    return [*map(_in_two_lines, distinct(names, 2 * _ROW_LETTERS - 4).values())]
+
+
+def _in_two_lines(label: str) -> str:
+    if _width(label) <= _ROW_LETTERS:
+        return label
+    breaks = [word.end() for word in _WORD.finditer(label)]
+    fitting = [at for at in breaks if max(at - 1, len(label) - at) <= _ROW_LETTERS]
+    at = min(fitting or [len(label) // 2], key=lambda at: abs(2 * at - len(label)))
+    return f"{label[:at].rstrip()}\n{label[at:]}"
 
 
 def legend(ax: Axes, columns: int = 3) -> None:
@@ -112,16 +204,23 @@ def legend(ax: Axes, columns: int = 3) -> None:
         for artist in drawn
         if not str(artist.get_label() or "_no").startswith(("_child", "_no", "_container"))
     ]
-    longest = max((len(handle.get_label()) for handle in handles), default=0)
+    owner: Axes | PageFigure = ax
     below = ax.xaxis.get_label_text() != ""
     offset = -(40 if below else 24) / 72  # points, to clear the tick labels and any axis label
-    box = ax.legend(
+    place: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, 0),
+        "bbox_transform": ax.transAxes + ScaledTranslation(0, offset, ax.figure.dpi_scale_trans),
+    }
+    labels, letters = [str(handle.get_label()) for handle in handles], _LEGEND_LETTERS
+    if isinstance(ax.figure, PageFigure):
+        owner, place, letters = ax.figure, {"loc": "outside lower center"}, _PAGE_LETTERS
+        labels = [textwrap.fill(label, letters - 2 * _HANDLE_LETTERS) for label in labels]
+    box = owner.legend(
         handles,
         [""] * len(handles),
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        bbox_transform=ax.transAxes + ScaledTranslation(0, offset, ax.figure.dpi_scale_trans),
-        ncols=max(1, min(columns, _LEGEND_LETTERS // (longest + 6))),
+        **place,
+        ncols=_columns_that_fit(labels, columns, letters),
         frameon=False,
         fontsize=10,
         labelcolor=INK,
@@ -135,8 +234,16 @@ def legend(ax: Axes, columns: int = 3) -> None:
         numpoints=1,
         scatterpoints=1,
     )
-    for text, handle in zip(box.get_texts(), handles, strict=True):
-        text.set_text(handle.get_label())
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def _columns_that_fit(labels: Sequence[str], most: int, letters: int) -> int:
+    widths = [_width(label) + _HANDLE_LETTERS for label in labels]
+    for count in range(min(most, len(labels)), 1, -1):
+        if sum(column.max() for column in np.array_split(widths, count)) <= letters:
+            return count
+    return 1
 
 
 def literal_text(plot: Callable[Arguments, Axes]) -> Callable[Arguments, Axes]:
@@ -145,7 +252,7 @@ def literal_text(plot: Callable[Arguments, Axes]) -> Callable[Arguments, Axes]:
     @wraps(plot)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Axes:
         ax = plot(*args, **kwargs)
-        for text in ax.findobj(Text):
+        for text in (ax.figure if isinstance(ax.figure, PageFigure) else ax).findobj(Text):
             text.set_parse_math(False)
             text.set_fontfamily(fonts())
         return ax

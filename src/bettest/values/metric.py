@@ -172,8 +172,9 @@ class Metric:
 
     @property
     def phrase(self) -> str:
-        """The label for use in a sentence, or what was measured if the label is a condition."""
-        return self.measured if _CONDITION.search(self.label) else self.label
+        """The label for use in a sentence, or what was measured if the label would not read."""
+        is_awkward = _CONDITION.search(self.label) or (self.quantile and not self.name)
+        return self.measured if is_awkward else self.label
 
     @property
     def timing(self) -> str:

@@ -4,7 +4,7 @@ All strings are plain text. Each medium escapes them in its own way.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from bettest.decision.thresholds import Thresholds
@@ -86,7 +86,7 @@ class Chart:
 
     alt: str
     draw: Callable[["Axes"], object]
-    height: float = 3.6  # inches, beside a width of 6.4
+    height: float = 3.6  # inches
 
 
 Tone = Literal["good", "bad", "neutral", "warning"]
@@ -129,6 +129,7 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
+    unsafe: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,8 +165,7 @@ def lift_cells(figures: Mapping[str, float], thresholds: Thresholds) -> list[str
 
 def marked_unsafe(section: Section) -> Section:
     """A section whose figures are those of a withheld verdict, for a reader who starts there."""
-    notice = Notice("The verdict is withheld, so these figures are unsafe to act on.")
-    return Section(section.title, [notice, *section.blocks])
+    return replace(section, unsafe=True)
 
 
 def listing(

@@ -4,8 +4,8 @@ Every answer is worked out here, for each position of the sliders. The page only
 so no formula is written twice.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,15 +21,15 @@ from bettest.tasks.check.elicitation import (
     unit_lift,
 )
 from bettest.tasks.check.prior_check import PriorCheck, check
-from bettest.tasks.plan.planning import plan
 from bettest.values import words
-from bettest.values.distribution import Array
-from bettest.values.errors import BettestError, fraction, option, positive
+from bettest.values.distribution import Array, Mask
+from bettest.values.errors import BettestError
 from bettest.values.files import FilePath, refuse_overwrite, replacing
-from bettest.values.priors import CorrelatedPrior, FamilyName, Prior, PriorLike, prior_files
+from bettest.values.priors import CorrelatedPrior, FamilyName, PriorLike, prior_files
 from bettest.values.progress import track
 from bettest.values.version import VERSION
 from bettest.views.report import templates
+from bettest.views.run_time import SHARE, Traffic, run_time
 
 # The sliders' stops: from a mature shop's lifts to those of headlines.
 _REACHES = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
@@ -39,13 +39,11 @@ _START = 0.0, 0.15  # nearest to the default prior
 _SIZES = np.geomspace(0.001, 1, 61)
 _SIZE_TICKS, _SHARE_TICKS = (0.001, 0.01, 0.1, 1), (0, 0.25, 0.5, 0.75, 1)
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 380, 10, 190  # of the plot, in the SVG's own units
-# The run time is that of `plan`: the whole weeks that get this share of the clairvoyant impact.
-_SHARE, _MOST_WEEKS = 0.8, 52
 
 
-class _Traffic(NamedTuple):
-    baseline: float
-    per_day: float
+class _Slider(NamedTuple):
+    name: str
+    stops: list[str]
 
 
 def write_elicitation_page(
@@ -76,7 +74,8 @@ def write_elicitation_page(
         belief: What the Bet Test holds each choice to, as in `check`.
         compare: A prior or a prior file to show alongside, such as the team's learnt one.
         baseline: The control's rate, for run times. By default the mean of `control_rate`'s prior.
-        per_day: Visitors a day, in both arms together. With it the page shows run times.
+        per_day: Visitors a day, in both arms together. With it the page shows run times, and for
+            long tests those under a stopping policy.
 
     Examples:
         >>> import pathlib, tempfile
@@ -94,7 +93,7 @@ def write_elicitation_page(
     rate = control_prior(control_rate, mass)
     if baseline is None and control_rate is not None and per_day is not None:
         baseline = float(f"{rate.mean():.3g}")
-    traffic = _traffic(baseline, per_day)
+    traffic = Traffic.checked(baseline, per_day)
     centre, reach = _START
     if lift is not None:
         lower, upper = lift_bounds(lift)
@@ -103,24 +102,31 @@ def write_elicitation_page(
     other = None if compare is None else check(compare, belief=belief)
 
     priors = [CorrelatedPrior(rate, lift_around(unit, *at)) for at in product(centres, reaches)]
+    checks = [check(prior, belief=belief) for prior in priors]
+    passes = np.reshape([one.passed for one in checks], (len(centres), len(reaches)))
+    sliders = (
+        _Slider("Centre of lifts", [words.stated(value, signed=True) for value in centres]),
+        _Slider("Size of lifts", [f"±{words.stated(value)}" for value in reaches]),
+    )
+    places = product(range(len(centres)), range(len(reaches)))
     page = (
         templates()
         .get_template("elicitation.html")
         .render(
-            centres=[words.stated(value, signed=True) for value in centres],
-            reaches=[f"±{words.stated(value)}" for value in reaches],
+            centre=sliders[0],
+            size=sliders[1],
             start=(centres.index(centre), reaches.index(reach)),
             answers=[
-                _answer(check(prior, belief=belief), traffic)
-                for prior in track(priors, "Tabulating")
+                _answer(one, traffic, _step(passes, at, sliders))
+                for one, at in zip(track(checks, "Tabulating"), places, strict=True)
             ],
-            other=other and _answer(other, traffic),
+            other=other and _answer(other, traffic, ""),
             other_name=words.printable(next((file.name for file in prior_files(compare)), "")),
             mass=words.stated(mass),
             belief=str(belief),
             sure_of_sign=words.stated(belief.sure_of_sign),
             traffic=traffic and (f"{traffic.per_day:,.15g}", words.stated(traffic.baseline)),
-            share=words.stated(_SHARE),
+            share=words.stated(SHARE),
             chart=_axes(belief),
             version=VERSION,
         )
@@ -129,31 +135,22 @@ def write_elicitation_page(
         scratch.write_text(page, encoding="utf-8")
 
 
-def _traffic(baseline: float | None, per_day: float | None) -> _Traffic | None:
-    if baseline is None and per_day is None:
-        return None
-    if baseline is None or per_day is None:
-        missing = option("baseline" if baseline is None else "per_day")
-        raise BettestError(f"A run time needs the baseline and the traffic: add {missing}.")
-    traffic = _Traffic(fraction(baseline, "The baseline"), positive(per_day, "Visitors a day"))
-    # Traffic that no plan takes is refused here, and not read below as a prior with no winners.
-    for weeks in (1, _MOST_WEEKS):
-        plan(**traffic._asdict(), days=7 * weeks)
-    return traffic
-
-
-def _answer(checked: PriorCheck, traffic: _Traffic | None) -> dict[str, Any]:
+def _answer(checked: PriorCheck, traffic: Traffic | None, step: str) -> dict[str, Any]:
     """All that the page shows of one prior."""
     prior = checked.prior
     assert prior is not None
     points = zip(_across(_SIZES), _up(checked.share(_SIZES)), strict=True)
+    time, sooner = run_time(prior, traffic, checked.passed) if traffic else ("", "")
     return {
         "passed": checked.passed,
         "verdict": f"{'Passes' if checked.passed else 'Fails'} the Bet Test",
         "reason": _reason(checked),
+        "step": step,
+        "key": _key(checked),
         "bets": [bet.statement for bet in checked.bets],
         "curve": " ".join(f"{x:.0f},{y:.1f}" for x, y in points),
-        "time": traffic and _run_time(prior, traffic),
+        "time": time,
+        "sooner": sooner,
         "prior": str(prior),
         "file": prior.to_toml(),
     }
@@ -161,30 +158,64 @@ def _answer(checked: PriorCheck, traffic: _Traffic | None) -> dict[str, Any]:
 
 def _reason(checked: PriorCheck) -> str:
     """The Bet Test's reason, for a reader who has sliders and no options."""
-    test, within = checked.bet_test, words.stated(checked.belief.within)
+    test, belief = checked.bet_test, checked.belief
     sign = "win" if test.prob_positive > test.prob_negative else "lose"
-    sure = words.chance(max(test.prob_positive, test.prob_negative))
-    held = f"{words.chance(test.probability)} of lifts are within ±{within}"
+    sure = words.chance(max(test.prob_positive, test.prob_negative), [belief.sure_of_sign])
+    share = words.chance(test.probability, [belief.mass or 0.5])
+    held = f"{share} of lifts are within ±{words.stated(belief.within)}"
+    wanted = f"about {words.stated(belief.mass)}" if belief.mass else "over half"
     faults = {
-        "too wide": f"Too wide: only {held}.",
-        "much too narrow": f"Much too narrow: {held}.",
-        "too sure of the sign": f"Too sure: it gives the next change a {sure} chance to {sign}.",
+        "too wide": f"{'Too far from zero' if _is_off_centre(checked) else 'Too wide'}: only "
+        f"{held}, and {wanted} should be.",
+        "much too narrow": f"Much too narrow: {held}, and {wanted} should be.",
+        "too sure of the sign": f"Too sure: it gives the next change a {sure} chance to {sign}, "
+        f"and the limit is {words.stated(belief.sure_of_sign)}.",
     }
     return " ".join(faults[fault] for fault in test.faults) or f"It says that {held}."
 
 
-def _run_time(prior: Prior, traffic: _Traffic) -> str:
-    def enough(weeks: int) -> bool:
-        planned = plan(prior, **traffic._asdict(), days=7 * weeks)
-        return planned.planner.sizing_share(planned.curve[0]) >= _SHARE
+def _is_off_centre(checked: PriorCheck) -> bool:
+    """Whether lifts are too large only because of the centre, and not of the spread around it."""
+    prior = checked.prior
+    if "too wide" not in checked.bet_test.faults or not isinstance(prior, CorrelatedPrior):
+        return False
+    centred = replace(prior, lift=replace(prior.lift, mu=0.0))
+    return "too wide" not in check(centred, belief=checked.belief).bet_test.faults
 
-    try:
-        if not enough(_MOST_WEEKS):
-            return "over a year"
-    except BettestError:
-        return "no test would find a winner"
-    # Searching whole weeks takes a fifth of the work of a plan's own search, to the visitor.
-    return words.counted(1 + bisect_left(range(1, _MOST_WEEKS), True, key=enough), "week")
+
+def _key(checked: PriorCheck) -> str:
+    """What the chart's mark says of this curve. The chart shows sizes, and not directions."""
+    faults = checked.bet_test.faults
+    if "too wide" in faults:
+        return "your curve is too far above it" if checked.belief.mass else "your curve is over it"
+    if "much too narrow" in faults:
+        return "your curve is too far under it"
+    fine = "your curve is near enough" if checked.belief.mass else "your curve is under it"
+    return fine + ". It fails on the direction of lifts, which the chart leaves out" * bool(faults)
+
+
+def _step(passes: Mask, at: tuple[int, int], sliders: Sequence[_Slider]) -> str:
+    """The shortest way to pass with each slider alone, or else with both.
+
+    `passes` has an axis for each slider, and `at` is where they stand.
+    """
+    if passes[at]:
+        return "If you would take either side of every bet, download this prior and send it back."
+    if not passes.any():
+        return "No position of the sliders passes: ask whoever sent this page about its belief."
+    targets = np.argwhere(passes)
+    targets = targets[np.abs(targets - at).sum(axis=1).argsort(kind="stable")]
+    alone = [targets[targets[:, 1 - axis] == at[1 - axis]][:1] for axis in (0, 1)]
+    ways = [
+        " and ".join(
+            f"{words.quoted(slider.name)} {'right' if end > start else 'left'} to "
+            f"{slider.stops[end]}"
+            for slider, start, end in zip(sliders, at, target, strict=True)
+            if end != start
+        )
+        for target in (np.vstack(alone) if any(map(len, alone)) else targets[:1])
+    ]
+    return f"To pass, move {', or '.join(ways)}."
 
 
 def _axes(belief: Belief) -> dict[str, object]:
@@ -194,9 +225,7 @@ def _axes(belief: Belief) -> dict[str, object]:
         "sizes": [(_across(size), f"±{words.stated(size)}") for size in _SIZE_TICKS],
         "shares": [(_up(share), words.stated(share)) for share in _SHARE_TICKS],
         "belief": (_across(marked), _up(1 - (belief.mass or 0.5))),
-        "belief_label": "the belief: pass near this"
-        if belief.mass
-        else "the belief: pass below this",
+        "belief_label": "the belief about size" if belief.mass else "the limit on size",
     }
 
 

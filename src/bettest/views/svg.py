@@ -27,7 +27,7 @@ from matplotlib.patches import Patch
 from matplotlib.text import Text
 from matplotlib.ticker import ScalarFormatter
 
-from bettest.plots.style import INK, WIDTH, fonts
+from bettest.plots.style import INK, PAGE_WIDTH, PageFigure, fonts
 from bettest.views.document import Chart
 
 _POINTS_AN_INCH = 72
@@ -57,8 +57,8 @@ _DRAWING = threading.Lock()
 def chart_svg(chart: Chart) -> bytes:
     """The same chart always gives the same bytes."""
     with _DRAWING:
-        figure = Figure(
-            (WIDTH, chart.height), _POINTS_AN_INCH, facecolor="white", edgecolor="white"
+        figure = PageFigure(
+            (PAGE_WIDTH, chart.height), _POINTS_AN_INCH, facecolor="white", edgecolor="white"
         )
         figure.set_layout_engine("constrained", w_pad=_PAD, h_pad=_PAD)
         _Canvas(figure)

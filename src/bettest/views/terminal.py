@@ -32,7 +32,7 @@ def render(document: Document) -> str:
     parts = [_block(block) for block in (document.headline, *document.lead)]
     for section in document.sections:
         if blocks := [text for block in section.blocks if (text := _block(block))]:
-            title = printable(section.title)
+            title = printable(section.title) + UNSAFE * section.unsafe
             parts += [f"{title}\n{'-' * len(title)}\n{blocks[0]}", *blocks[1:]]
     return "\n\n".join(filter(None, parts))
 

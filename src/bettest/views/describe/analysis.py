@@ -66,6 +66,9 @@ UNTIL_THE_END = (
     "still undecided then."
 )
 _ASK_FOR_MORE = " To see whether more weeks would settle it, analyze with --per-day."
+_HOW_TO_READ_TAILS = (
+    "The verdict is about one point of each arm's curve. A change may move other parts of it."
+)
 _METHODS = {
     "exact": "deterministic quadrature, no sampling",
     "normal": "the delta method, an approximation",
@@ -81,7 +84,7 @@ def _analysis(result: Analysis) -> Document:
     ]
     if _nobody_converted(result) and result.verdict != "undecided":
         lead.append(Notice("Nobody has converted in any arm, so this rests on the prior alone."))
-    if result.for_report and result.verdict == "undecided" and not result.problem:
+    if result.verdict == "undecided" and not (result.problem or _nobody_converted(result)):
         lead.append(_next_step(result))
     sections = [_data_section(result, thresholds)]
     if result.segments:
@@ -90,9 +93,7 @@ def _analysis(result: Analysis) -> Document:
         sections.append(_bets(result))
     sections += optional_sections(result, thresholds)
     if is_withheld:
-        # A terminal shows the headline and the data on one screen.
-        start = 0 if result.for_report else 1
-        sections[start:] = map(marked_unsafe, sections[start:])
+        sections = [*map(marked_unsafe, sections)]
     sections = [*split.sections(result, result.findings), *sections, _setting(result)]
     title = "A/B test" if result.metric == "the metric" else f"A/B test of {phrase(result)}"
     title += ", where lower is better" * result.lower_is_better
@@ -102,10 +103,24 @@ def _analysis(result: Analysis) -> Document:
 
 def _next_step(result: Analysis) -> str:
     """What to do about a test that is undecided."""
-    if result.keep_running:
-        return f"Next: do not ship yet. {_keep_running(result.keep_running).headline}"
-    ask = "" if result.data is None or result.kind == "estimate" else _ASK_FOR_MORE
-    return f"{UNTIL_THE_END}{ask}"
+    if _is_too_small_to_matter(result):
+        return "Next: stop the test, and choose the arm that is simpler to keep."
+    if found := result.keep_running:
+        action = "do not ship yet" if _may_pay(found) else "you can stop here"
+        return f"Next: {action}. {_keep_running(found).headline}"
+    is_counted = isinstance(result.data, Experiment)
+    return UNTIL_THE_END + _ASK_FOR_MORE * is_counted
+
+
+def _is_too_small_to_matter(result: Analysis) -> bool:
+    if not isinstance(rule := result.rule, RopeRule):
+        return False
+    return bool(max(map(abs, result.lift.interval(0.95, "hdi"))) < rule.half_width)
+
+
+def _may_pay(found: KeepRunning) -> bool:
+    last = found.horizons[-1]
+    return max(last.added_impact, last.information_value) >= _SLIGHT_GAIN
 
 
 def optional_sections(
@@ -117,7 +132,7 @@ def optional_sections(
         chart = Chart(
             "The share of each arm beyond each value", lambda ax: plots.tails(result, ax=ax)
         )
-        sections.append(Section("The tails", [chart]))
+        sections.append(Section("The tails", [*[_HOW_TO_READ_TAILS] * result.for_report, chart]))
     if course and result.by_age:
         sections += as_sections(describe(result.by_age), *windows.charts_by_age(result))
     if result.sensitivity:
@@ -125,7 +140,9 @@ def optional_sections(
         chart = Chart(alt, lambda ax: plots.sensitivity(result, ax=ax))
         sections += as_sections(describe(result.sensitivity, thresholds), chart)
     if result.keep_running:
-        sections += as_sections(describe(result.keep_running))
+        doubt = Notice("This holds only if the cause of the withheld verdict proves harmless.")
+        doubts = [doubt] * (result.verdict == "withheld")
+        sections += as_sections(describe(result.keep_running), *doubts)
     if course and result.course:
         chart = Chart("The lift and its interval by day", lambda ax: plots.course(result, ax=ax))
         sections += as_sections(describe(result.course, thresholds), chart)
@@ -180,11 +197,9 @@ def _why_undecided(result: Analysis, subject: str) -> str:
     rule, metric = result.rule, result.measured
     if _nobody_converted(result):
         return f"{_nobody(result)} yet, so check the tracking or wait for data"
-    if isinstance(rule, RopeRule):
-        reach = max(map(abs, result.lift.interval(0.95, "hdi")))
-        if reach < rule.half_width:
-            region = words.stated(rule.half_width)
-            return f"{subject} moves {metric} by under {region}, too small to matter"
+    if isinstance(rule, RopeRule) and _is_too_small_to_matter(result):
+        region = words.stated(rule.half_width)
+        return f"{subject} moves {metric} by under {region}, too small to matter"
     why = "which is not enough for the rule to pick either"
     if isinstance(rule, ChanceRule):
         bound = result.decision.case.rule
@@ -448,7 +463,7 @@ def _keep_running(found: KeepRunning) -> Document:
     enough = next(
         h for h in found.horizons if h.change_probability >= 0.6 * last.change_probability
     )
-    if max(last.added_impact, last.information_value) >= _SLIGHT_GAIN:
+    if _may_pay(found):
         advice = "It may pay to keep running"
     elif last.change_probability < _UNLIKELY:
         advice, enough = "More weeks are unlikely to change the verdict", last

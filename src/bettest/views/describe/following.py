@@ -6,7 +6,7 @@ from bettest import plots
 from bettest.lookahead.following import PolicyStatus
 from bettest.lookahead.standing import PathPoint
 from bettest.values import words
-from bettest.views.describe.sequential import threshold_text
+from bettest.views.describe.sequential import chance_text, threshold_text
 from bettest.views.document import Block, Chart, Fact, Facts, Section
 
 _MOST_NAMED = 5
@@ -26,7 +26,8 @@ def _figures(today: PathPoint) -> tuple[str, str, str]:
     """The chance and the thresholds to stop and to ship, with the digits that keep their order."""
     chance, below, above = today.prob_beats_control, today.stop_below, today.ship_above
     known = [figure for figure in (chance, below, above) if figure is not None]
-    return threshold_text(chance, known), threshold_text(below, known), threshold_text(above, known)
+    shown = chance_text(chance, thresholds_of(today))
+    return shown, threshold_text(below, known), threshold_text(above, known)
 
 
 def reason(status: PolicyStatus, candidate: str, metric: str) -> str:

@@ -122,7 +122,7 @@ def _time_left(test: Entry, card: Scorecard) -> str:
     if test.days_left is None:
         return "no planned end"
     days = words.counted(max(round(test.days_left), 1), "day")
-    return f"about {days} left" if card.sequential else f"{days} to a first verdict"
+    return f"about {days} left" if card.sequential else f"a first verdict in {days}"
 
 
 def _intervals(card: Scorecard, goal: Line | None) -> list[Interval]:

@@ -30,6 +30,11 @@ def _plan(plan: Plan) -> Document:
     lead.append(Facts(_answer(plan) if policy is None else sequential.facts(plan, policy)))
     if plan.best is not None and not isinstance(plan.setting.criterion.rule, MeanRule):
         lead.append("Over a fixed population the rule mean gains most, and often far more.")
+    if _is_too_short(plan):
+        lead.append(
+            "Next: a test this short leaves much to be gained. For the length that is needed, plan "
+            "again without --days or --visitors."
+        )
     charts = [
         Chart("Expected impact by size, and its ceiling", lambda ax: plots.impact(plan, ax=ax)),
         Chart("The chances to ship, by size", lambda ax: plots.shipping(plan, ax=ax)),
@@ -67,6 +72,13 @@ def _plan(plan: Plan) -> Document:
     return Document(
         "Test plan", headline, lead, sections, "warning" if plan.findings else "neutral"
     )
+
+
+def _is_too_short(plan: Plan) -> bool:
+    """Whether the one size that was asked about gets under half of what it could."""
+    if plan.answer is None or plan.needed or plan.best or plan.sequential:
+        return False
+    return plan.target_share is None and plan.planner.sizing_share(plan.answer) < 0.5
 
 
 def _headline(plan: Plan) -> str:

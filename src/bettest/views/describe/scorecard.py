@@ -55,7 +55,7 @@ def _scorecard(card: Scorecard) -> Document:
         *(Notice(found.message) for found in card.findings),
     ]
     lead += _weak_breaches(card)
-    if card.for_report and card.verdict == "undecided" and not _having(card, "goal", "loses"):
+    if card.verdict == "undecided" and not _having(card, "goal", "loses"):
         lead.append(UNTIL_THE_END)
     if remarks := _remarks(card):
         lead.append(Bullets(remarks))
@@ -327,8 +327,8 @@ def _details(card: Scorecard, line: Line) -> list[Section]:
     parts = as_sections(describe(analysis.segments)) if analysis.segments else []
     over_time = line.role == "goal" or (line.role == "guardrail" and analysis.follow_up is not None)
     parts += optional_sections(analysis, thresholds, course=is_charted and over_time)
-    parts = [marked_unsafe(part) if unsafe else part for part in parts]
-    return sections + [Section(f"{part.title} ({line.name})", part.blocks) for part in parts]
+    sections += [Section(f"{part.title} ({line.name})", part.blocks) for part in parts]
+    return [replace(section, unsafe=unsafe) for section in sections]
 
 
 def _setting(card: Scorecard) -> Section:

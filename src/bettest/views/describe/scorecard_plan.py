@@ -109,7 +109,9 @@ def _by_metric(plan: ScorecardPlan) -> list[Block]:
             "The goals' true lifts are taken to be unrelated. If they rise and fall together, the "
             f"scorecard ships {words.chance(card.ship_probability_in_step)} of the time."
         )
-    return [_table(columns, rows), " ".join(notes)]
+    # The followed goal is what the others are measured by, and has no figures of its own here.
+    filled = [row for row in rows if any(cell(row) for cell in [*columns.values()][1:])]
+    return [_table(columns, filled or rows), " ".join(notes)]
 
 
 def _harm_caught(row: MetricPlan) -> str:

@@ -100,12 +100,14 @@ def threshold_text(chance: float | None, against: Sequence[float] = ()) -> str:
     if chance is None or math.isnan(chance):
         return "none yet"
     tail = min(chance, 1 - chance)
-    if tail < _SMALLEST_TAIL:
-        rivals = [other for other in against if 0 < abs(other - chance) < _SMALLEST_TAIL]
-        if rivals:
-            return words.chance(chance, [*rivals, chance])
-        return "<0.001%" if chance < 0.5 else ">99.999%"
-    return words.percent(chance, resolution=max(tail, 10 * _SMALLEST_TAIL), against=against)
+    return words.percent(chance, resolution=max(tail, 10 * _SMALLEST_TAIL), against=(1, *against))
+
+
+def chance_text(chance: float | None, thresholds: Sequence[float]) -> str:
+    """A running test's chance, which may be as good as certain."""
+    if chance is not None and min(chance, 1 - chance) < _SMALLEST_TAIL:
+        return words.chance(chance, [*thresholds, _SMALLEST_TAIL, 1 - _SMALLEST_TAIL])
+    return threshold_text(chance, thresholds)
 
 
 def harm_text(chance: float) -> str:
