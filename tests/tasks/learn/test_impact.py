@@ -47,7 +47,8 @@ def test_the_total_matches_the_posterior_on_a_grid():
     chances = special.softmax(np.log(evidence).sum(axis=0) + np.log(hyperprior))
 
     assert result.observed_total == pytest.approx(np.prod(1 + seen[won]) - 1)
-    assert result.total_mean == pytest.approx(chances @ np.prod(1 + means[won], 0) - 1, rel=0.05)
+    logs = (likelihoods * np.log1p(lifts)) @ masses / evidence
+    assert result.total_mean == pytest.approx(np.expm1(logs[won].sum(axis=0) @ chances), rel=0.05)
     assert list(result.to_frame()["lift_mean"]) == pytest.approx(means[won] @ chances, rel=0.05)
 
 
@@ -58,6 +59,15 @@ def test_with_a_known_prior_the_interval_is_the_closed_form():
     assert result.total_mean == pytest.approx(np.prod(1 + seen[:4] / 2) - 1, abs=0.003)
     width = 2 * 1.96 * (4 * 0.02**2 / 2) ** 0.5
     assert result.total_upper - result.total_lower == pytest.approx(width, rel=0.08)
+
+
+def test_doubt_about_the_lifts_does_not_compound_to_a_gain():
+    # Observed lifts that cancel in pairs, and all shipped. A plain mean would show a gain.
+    seen = np.random.default_rng(0).normal(0, 0.055, 60)
+    table = pd.DataFrame({"lift": np.r_[seen, -seen], "standard_error": 0.05, "shipped": True})
+    result = bt.total_impact(table, "shipped")
+    assert -0.08 < result.total_mean < 0
+    assert result.total_lower < -0.5 < 1 < result.total_upper
 
 
 @pytest.mark.slow

@@ -131,7 +131,7 @@ def total_impact(
     tests = zip(rows, observed.tolist(), map(_estimate, lifts.T), strict=True)
     return TotalImpact(
         observed_total=float(_compounded(observed, sign)),
-        total_mean=total.mean,
+        total_mean=likely_total(totals, sign),
         total_lower=total.lower,
         total_upper=total.upper,
         prob_gain=float(np.mean(criterion.gain_sign * totals > 0)),
@@ -164,6 +164,18 @@ def _compounded(lifts: Array, sign: float) -> Array:
     return total
 
 
+def likely_total(totals: Array, sign: float) -> float:
+    """The posterior mean of compounded lifts, taken in logarithms, where they add.
+
+    Compounding turns any doubt into a gain, since errors upwards multiply to more than errors
+    downwards take away. A plain mean would overstate the total, the more so the more shipped.
+    """
+    multiples = 1 + sign * totals
+    if not (multiples > 0).all():  # a metric that may have crossed zero has no logarithm
+        return _estimate(totals).mean
+    return sign * float(np.expm1(np.log(multiples).mean()))
+
+
 def _estimate(draws: Array) -> "Estimate":
     # Thousands of winners can compound past the largest float.
     with np.errstate(over="ignore", invalid="ignore"):
@@ -194,7 +206,7 @@ class TotalImpact(Result):
 
     Attributes:
         observed_total: The observed lifts, compounded: what the tests claim.
-        total_mean: The posterior mean of the true lifts, compounded.
+        total_mean: The true lifts, compounded: the geometric mean of their posterior.
         total_lower: The lower end of its 95% interval, which includes the prior's uncertainty.
         total_upper: The upper end.
         prob_gain: The chance that the total is a change for the better.
