@@ -313,9 +313,14 @@ def _share_of_signal(pairs: CountPairs) -> Array:
 
 
 def _headroom(pairs: CountPairs) -> Array:
-    """The highest possible lift at the observed control rate, rounded so that many share it."""
-    hits, visitors = pairs.control_conversions, pairs.control_visitors
-    log_odds = np.log((visitors - hits + 0.5) / (hits + 0.5))
+    """The highest lift that the control's rate allows, rounded so that many share it.
+
+    The rate is taken a standard error low. Where luck made it high, a ceiling set by it would
+    credit a prior for the mass that it cuts off, and draw the fit far past every real lift.
+    """
+    hits = pairs.control_conversions
+    misses = pairs.control_visitors - hits
+    log_odds = np.log((misses + np.sqrt(misses + 1) + 0.5) / (hits + 0.5))
     # Far from the ceiling next to nothing is cut off, and coarser steps do.
     step = np.where(log_odds > 1, 10 * _HEADROOM_STEP, _HEADROOM_STEP)
     headroom: Array = np.exp(np.round(log_odds / step) * step)

@@ -186,9 +186,21 @@ def test_a_huge_archive_is_sampled_by_whole_experiments(simulate):
     assert learnt.comparisons == 3 * learnt.experiments == pytest.approx(100_000, abs=600)
 
 
-def test_rates_at_the_ceiling_are_flagged(simulate):
+def test_rates_at_the_ceiling_are_refused(simulate):
     archive = simulate(40, heavy, visitors=(50, 200), rates=(0.95, 0.99))
-    assert "near_ceiling" in codes(bt.learn_prior(archive))
+    with pytest.raises(bt.BettestError, match="Count the rarer outcome"):
+        bt.learn_prior(archive)
+
+
+@pytest.mark.parametrize("visitors", [(1200, 2000), (300, 5000)])
+def test_rates_near_the_ceiling_do_not_inflate_the_prior(simulate, visitors):
+    def draw(rng, size):
+        return rng.normal(0, 0.004, size)
+
+    archive = simulate(2000, draw, visitors=visitors, rates=(0.986, 0.994))
+    lift = bt.learn_prior(archive, family="normal").prior.lift
+    assert abs(lift.mu) < 0.0005
+    assert lift.sigma == pytest.approx(0.004, rel=0.1)
 
 
 def test_the_same_call_gives_the_same_strict_json(simulate):

@@ -22,7 +22,7 @@ from bettest.values.split import SplitLike
 MOST_COMPARISONS = 100_000
 # With fewer misses in the control, too little is known of the ceiling that cuts the prior off.
 _FEWEST_MISSES = 10
-_TOLERATED_AT_CEILING = 0.1  # of the comparisons
+_TOLERATED_AT_CEILING = 0.5  # of the comparisons
 _HUGE_LIFT = 0.5  # as the typical size of a programme's lifts
 _MISMATCHES_BY_CHANCE = 0.02  # the p-value of their number
 
@@ -99,6 +99,7 @@ class Screening:
         if not kept.any():
             raise BettestError(f"No comparison is left to learn from. {self.notes[-1]}")
         self.sound = Comparisons(likelihood, kept.nonzero()[0])
+        _refuse_near_ceiling(self.sound.pairs)
         self.selected = _sampled(self.sound, rng)
 
     @property
@@ -143,6 +144,19 @@ def _without_a_lift(likelihood: Likelihood) -> dict[str, Mask]:
     return silent
 
 
+def _refuse_near_ceiling(pairs: Pairs) -> None:
+    if not isinstance(pairs, CountPairs):
+        return
+    hits, visitors = pairs.control_conversions, pairs.control_visitors
+    near = visitors - hits < np.minimum(hits / 4, _FEWEST_MISSES)
+    if near.mean() > _TOLERATED_AT_CEILING:
+        raise BettestError(
+            f"In {share_of(int(near.sum()), len(near))}, under {_FEWEST_MISSES} of the control's "
+            "visitors did not convert, so too little is known of the room for a lift. Count the "
+            "rarer outcome instead, as churn for retention."
+        )
+
+
 def _sampled(sound: Comparisons, rng: np.random.Generator) -> Comparisons:
     if len(sound) <= MOST_COMPARISONS:
         return sound
@@ -157,15 +171,6 @@ def _uneven_beyond_chance(screening: Screening) -> dict[str, str] | None:
     if p_value < _MISMATCHES_BY_CHANCE and not screening.missed_split.any():
         return {"share": screening.share(mismatched[archive.experiment[archive.treatments]].sum())}
     return None
-
-
-def _near_ceiling(screening: Screening) -> dict[str, str] | None:
-    pairs = screening.sound.pairs
-    if not isinstance(pairs, CountPairs):
-        return None
-    hits, visitors = pairs.control_conversions, pairs.control_visitors
-    near = visitors - hits < np.minimum(hits / 4, _FEWEST_MISSES)
-    return {"share": screening.share(near.sum())} if near.mean() > _TOLERATED_AT_CEILING else None
 
 
 def _huge_lifts(screening: Screening) -> dict[str, str] | None:
@@ -201,13 +206,6 @@ CHECKS: tuple[Check[Screening], ...] = (
         "The arms differ in size by more than chance in {share}, which were learnt from all the "
         "same. If they should be even, leave them out by setting --split (split= in Python) to "
         "50/50; --split any skips this check.",
-    ),
-    Check(
-        "near_ceiling",
-        "many controls have under 10 visitors who did not convert",
-        _near_ceiling,
-        "Nearly every visitor converts in {share}, where a lift has no room and the fit is biased. "
-        "Count the rarer outcome instead, as churn for retention.",
     ),
     Check(
         "huge_lifts",
