@@ -1,6 +1,7 @@
 """Segments: false alarms, power and squared error by simulation, and speed against NUTS."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 from timing import report, seconds
@@ -61,6 +62,7 @@ CASES = {
     "3 alike": ([0] * 3, {}),
     "3 alike, lower is better": ([0] * 3, {"lower_is_better": True}),
     "10 at +5%, but one at -10%": ([-0.1] + [0.05] * 9, {}),
+    "10 at +5%, but one at -3%": ([-0.03] + [0.05] * 9, {}),
     "500 alike, 100 each": ([0] * 500, {"visitors": 100}),
     **{f"{n} alike, uneven": ([0] * n, {"visitors": uneven(n)}) for n in (3, 10, 50, 500)},
     "4 columns of 3 alike": ([0] * 81, {"visitors": 1000, "columns": 4}),
@@ -92,16 +94,16 @@ def error_rates(name):
     print(f"{name:34}{tests:6}" + "".join(f"{count / tests:9.1%}" for count in counts), flush=True)
 
 
-def daily_looks(tests=150, days=14):
+def daily_looks(tests=300, days=14):
+    """Three alike segments, judged every day as they are under a stopping policy."""
     rng, counts = np.random.default_rng(0), np.zeros(2)
     for _ in range(tests):
         so_far = rng.binomial(2000, 0.1, (days, 6)).cumsum(axis=0)
-        looks = [
-            bt.analyze(
-                assembled("conversions", Moments.of_counts(hits, np.full(6, 2000 * day)))
-            ).segments
+        analyses = (
+            bt.analyze(assembled("conversions", Moments.of_counts(hits, np.full(6, 2000 * day))))
             for day, hits in enumerate(so_far, 1)
-        ]
+        )
+        looks = [replace(analysis, segmented_looks=days).segments for analysis in analyses]
         counts += [any(look.differing for look in looks), any(look.harmed for look in looks)]
     differs, harmed = counts / tests
     print(f"3 alike, on any of {days} days: differs {differs:.1%}, harmed {harmed:.1%} of {tests}")

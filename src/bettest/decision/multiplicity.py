@@ -80,16 +80,22 @@ def _stricter(rule: Rule, comparisons: int, first_day: int, last_day: int) -> Ru
     if not isinstance(rule, EvidenceRule):
         return rule
     share = 2 * rule.tail / comparisons
+    tail = tail_at_each_look(share, first_day, last_day, laxest=rule.tail)
+    return rule if tail == rule.tail else rule.with_tail(tail)
+
+
+def tail_at_each_look(share: float, first_day: int, last_day: int, laxest: float) -> float:
+    """The one-sided level, at most `laxest`, that luck meets on some day in this share of tests."""
     if first_day == last_day:
-        return rule if share >= rule.tail else rule.with_tail(share)
+        return min(share, laxest)
     share *= _SPENT_OVER_LOOKS
-    days, lowest = np.arange(first_day, last_day + 1), -special.ndtri(rule.tail)
+    days, lowest = np.arange(first_day, last_day + 1), -special.ndtri(laxest)
     if _chance_to_cross(lowest, days) <= share:
-        return rule
+        return laxest
     from scipy.optimize import brentq
 
     bound = brentq(lambda z: _chance_to_cross(z, days) - share, lowest, _HIGHEST_BOUND)
-    return rule.with_tail(float(special.ndtr(-bound)))
+    return float(special.ndtr(-bound))
 
 
 def _chance_to_cross(bound: float, days: Index) -> float:

@@ -27,6 +27,8 @@ class Contrasts(NamedTuple):
     lower: Array  # with `upper`, the unpooled 95% interval of its lift minus that of the rest
     upper: Array
     sign: Array  # that of its lift where this is clear, and else 0
+    lift_lower: Array  # with `lift_upper`, the 95% interval of its own lift
+    lift_upper: Array
 
 
 def contrasts(pooled: PooledLifts, visitors: Array, level: float) -> Contrasts:
@@ -39,13 +41,14 @@ def contrasts(pooled: PooledLifts, visitors: Array, level: float) -> Contrasts:
     count = len(visitors)
     differs, sign = np.zeros(count, dtype=bool), np.zeros(count)
     bounds = np.repeat([[-np.inf], [np.inf]], count, axis=1)
+    posterior = np.array([pooled.quantile(pooled.lifts, q) for q in (TAIL, 0.5, 1 - TAIL)])
+    ends = posterior[::2].copy()
     kept = pooled.has_data.nonzero()[0]
     if not len(kept):
-        return Contrasts(differs, bounds[0], bounds[1], sign)
+        return Contrasts(differs, bounds[0], bounds[1], sign, ends[0], ends[1])
 
     lifts, logs = _log_likelihoods(pooled)
     critical = special.chdtri(1, level * (1 / len(kept) + visitors / visitors[kept].sum()) / 2)
-    posterior = np.array([pooled.quantile(pooled.lifts, q) for q in (TAIL, 0.5, 1 - TAIL)])
     pooled_sign = 1.0 * (posterior[0, kept] > 0) - (posterior[2, kept] < 0)
     own = _likelihood_intervals(lifts, logs)
     has_lift = -2 * logs[:, lifts.searchsorted(0.0)] > critical[kept]
@@ -62,8 +65,24 @@ def contrasts(pooled: PooledLifts, visitors: Array, level: float) -> Contrasts:
             break
         worst = apart & (deviance > _NEAR_TIE * deviance[apart].max())
         differs[kept[worst]] = True
+        ends[:, kept[worst]] = _stretched(posterior[:, kept[worst]], own[:, worst])
         kept, logs, own = kept[~worst], logs[~worst], own[:, ~worst]
-    return Contrasts(differs, bounds[0], bounds[1], sign)
+    return Contrasts(differs, bounds[0], bounds[1], sign, ends[0], ends[1])
+
+
+def _stretched(posterior: Array, own: Array) -> Array:
+    """Pooled intervals, with the end away from the rest moved out to that of the data alone.
+
+    Pooling pulls a lone outlier towards the rest, so that its interval would too often fall short.
+    """
+    lower, median, upper = posterior
+    own_lower, observed, own_upper = np.where(np.isfinite(own), own, posterior)
+    return np.array(
+        [
+            np.where(observed < median, np.minimum(lower, own_lower), lower),
+            np.where(observed > median, np.maximum(upper, own_upper), upper),
+        ]
+    )
 
 
 def _log_likelihoods(pooled: PooledLifts) -> tuple[Array, Array]:

@@ -144,14 +144,19 @@ class Line:
             return f"{self.role}, lower is better"
         return "guardrail, higher is better" if self.role == "guardrail" else self.role
 
-    def showing(self, treatment: int, metrics: int) -> "Line":
-        """The line with the segments and ages of this treatment, among so many metrics."""
+    def showing(self, treatment: int, metrics: int, looks: int) -> "Line":
+        """The line with the segments and ages of this treatment, among so many metrics and days."""
         analysis = self.analysis
         if treatment == analysis.decision.candidate and not getattr(
             analysis.data, "breakdowns", ()
         ):
             return self
-        shown = replace(analysis, segments_of_treatment=treatment, segmented_metrics=metrics)
+        shown = replace(
+            analysis,
+            segments_of_treatment=treatment,
+            segmented_metrics=metrics,
+            segmented_looks=looks,
+        )
         return replace(self, analysis=shown)
 
 

@@ -143,13 +143,15 @@ class Request:
         protocol = self.protocol
         analyses = _analyses(experiments, self.entries, self.options, protocol)
         if protocol is None or protocol.policy is None:
-            card = with_one_look(analyses)
+            card, looks = with_one_look(analyses), 1
         else:
-            card = under_policy(analyses, protocol.policy)
+            card, looks = under_policy(analyses, protocol.policy), protocol.policy.looks[-1].day
         inputs = [path for analysis in analyses for path in analysis.inputs]
         return replace(
             card,
-            metrics=tuple(line.showing(card.treatment, len(analyses)) for line in card.metrics),
+            metrics=tuple(
+                line.showing(card.treatment, len(analyses), looks) for line in card.metrics
+            ),
             inputs=tuple(inputs) if protocol is None else (*protocol.files, *inputs),
         )
 

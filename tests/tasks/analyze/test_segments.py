@@ -37,6 +37,29 @@ def test_a_broken_segment_is_found_alone():
     assert sum(differing(simulated(rng, [-0.5] + [0] * 9)) == ["s0"] for _ in range(30)) >= 27
 
 
+def test_the_interval_of_a_lone_outlier_reaches_that_of_its_own_data():
+    for hits, end in ((2700, 0), (3600, 1)):
+        first, *rest = bt.analyze(
+            of_counts([[3000, hits]] + [[3000, 3150]] * 9, 30_000)
+        ).segments.segments
+        error = (1 / 3000 + 1 / hits - 2 / 30_000) ** 0.5
+        own = hits / 3000 * np.exp(np.array([-1.96, 1.96]) * error) - 1
+        assert first.differs and not any(one.differs for one in rest)
+        assert (first.lift_lower, first.lift_upper)[end] == pytest.approx(own[end], abs=0.003)
+        assert abs(first.lift_mean - 0.05) < abs(first.observed_lift - 0.05) - 0.01
+
+
+@pytest.mark.parametrize(("hits", "under_policy"), [(2815, False), (2700, True)])
+def test_the_daily_looks_of_a_policy_share_the_budget(tmp_path, hits, under_policy):
+    # The first segment is 2.6 or 4.2 standard errors below its control, and the other as far above.
+    data = of_counts([[3000, hits], [3000, 6000 - hits]], 30_000)
+    plan = bt.plan(baseline=0.1, per_day=20_000, days=14, sequential=True)
+    plan.save(tmp_path / "protocol.toml")
+    assert bt.scorecard(data, ["orders"])["orders"].segments.harmed
+    (line,) = bt.scorecard(data, tmp_path / "protocol.toml").metrics
+    assert bool(line.analysis.segments.harmed) == under_policy
+
+
 def test_pooling_beats_the_observed_lifts():
     rng, errors = np.random.default_rng(0), np.zeros(2)
     for _ in range(30):

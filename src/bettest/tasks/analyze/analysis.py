@@ -113,7 +113,9 @@ class Analysis(Result):
     for_report: bool = False
     # The treatment whose segments are shown, where a scorecard's is not this metric's candidate.
     segments_of_treatment: int | None = None
-    segmented_metrics: int = 1  # a scorecard's metrics share one budget of false alarms in segments
+    # A scorecard's metrics and its policy's daily looks share one budget of false alarms in those.
+    segmented_metrics: int = 1
+    segmented_looks: int = 1
 
     @property
     def posterior(self) -> Posterior:
@@ -323,7 +325,12 @@ class Analysis(Result):
         if self.problems[treatment := self._shown_treatment]:
             return None
         return segments_of(
-            self.data, self.decision.criterion, treatment, self.split, self.segmented_metrics
+            self.data,
+            self.decision.criterion,
+            treatment,
+            self.split,
+            self.segmented_metrics,
+            self.segmented_looks,
         )
 
     @cached_property

@@ -12,10 +12,11 @@ from scipy import special
 
 from bettest.decision.checks import MISMATCH_BELOW
 from bettest.decision.criterion import Criterion
+from bettest.decision.multiplicity import tail_at_each_look
 from bettest.evidence.archive import Archive
 from bettest.evidence.experiment import Breakdown, Experiment
 from bettest.evidence.pairs import observed_lift
-from bettest.inference.contrasts import TAIL, contrasts
+from bettest.inference.contrasts import contrasts
 from bettest.inference.segments import (
     arm_sizes,
     is_stratified,
@@ -52,7 +53,7 @@ class Segment(NamedTuple):
     observed_lift: float  # after any adjustment; not finite if the segment has none
     lift_mean: float
     lift_median: float
-    lift_lower: float  # with `lift_upper`, the 95% equal-tailed interval
+    lift_lower: float  # with `lift_upper`, the 95% interval, which is stretched if it differs
     lift_upper: float
     prob_beats_control: float
     typical_lift: float  # what the column's segments are pooled towards
@@ -152,11 +153,16 @@ class Segments(Result):
 
 
 def segments_of(
-    data: Experiment, criterion: Criterion, treatment: int, split: Split | None, metrics: int = 1
+    data: Experiment,
+    criterion: Criterion,
+    treatment: int,
+    split: Split | None,
+    metrics: int = 1,
+    looks: int = 1,
 ) -> Segments:
     """Pool the segments of each column for one treatment, given by its place among them.
 
-    The `metrics` of a scorecard share one budget of false alarms.
+    A scorecard's `metrics` and its policy's daily `looks` share one budget of false alarms.
     """
     # Bonferroni's correction keeps false alarms as rare as they are in a single test.
     count = sum(len(breakdown.values) for breakdown in data.breakdowns)
@@ -165,7 +171,9 @@ def segments_of(
     findings: list[Finding] = []
     for breakdown in data.breakdowns:
         mismatch = _off_split(breakdown.archive, split, is_stratified(data), MISMATCH_BELOW / count)
-        own = _of_column(data, breakdown, treatment, criterion, level, mismatch)
+        tails = 2 * len(breakdown.values)
+        a_look = tails * tail_at_each_look(level / tails, 1, looks, laxest=level / tails)
+        own = _of_column(data, breakdown, treatment, criterion, a_look, mismatch)
         segments += own
         findings += findings_of((breakdown, own), CHECKS)
     name, metric = data.names[1 + treatment], data.metric.label if data.metric else None
@@ -190,8 +198,8 @@ def _of_column(
         "observed_lift": np.where(pooled.has_data, observed_lift(pairs), np.nan),
         "lift_mean": pooled.mean(pooled.lifts),
         "lift_median": pooled.quantile(pooled.lifts, 0.5),
-        "lift_lower": pooled.quantile(pooled.lifts, TAIL),
-        "lift_upper": pooled.quantile(pooled.lifts, 1 - TAIL),
+        "lift_lower": found.lift_lower,
+        "lift_upper": found.lift_upper,
         "prob_beats_control": np.minimum(pooled.lifts @ is_gain, 1.0),
         "difference_lower": found.lower,
         "difference_upper": found.upper,
