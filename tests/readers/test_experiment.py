@@ -209,7 +209,7 @@ def test_findings(write, text, code):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("arm,n,clicks\nred,9,1\nblue,9,1", {}, "Which arm is the control.*'red', 'blue'"),
+        ("arm,n,clicks\nred,9,1\nblue,9,1", {}, "Which arm is the control: 'red', 'blue'"),
         ("arm,n,clicks\na,9,1\nb,9,1", {"control": "c"}, "No arm is called 'c'"),
         ("arm,n,clicks\na,9,1", {}, "only one"),
         ("arm,n,clicks\na,9,1\nb,9,10", {}, "more conversions"),

@@ -226,12 +226,14 @@ def test_with_no_event_times_a_window_keeps_those_who_completed_it():
     assert dict(read_experiment(daily, window="6d", as_of="2026-03-12")) == expected
 
 
-def test_a_time_of_conversion_beside_users_is_asked_about():
+@pytest.mark.parametrize("outcome", ["converted", "subscribed", "churned"])
+def test_a_time_of_the_outcome_beside_users_is_asked_about(outcome):
     late = CONVERTED.assigned_at + (CONVERTED.user_id % 5) * DAY
     users = CONVERTED.assign(converted_at=late.where(CONVERTED.converted > 0))
-    with pytest.raises(BettestError, match="--event-time converted_at"):
-        read_experiment(users, window="2d")
-    data = read_experiment(users, window="2d", event_time="converted_at")
+    table = users.rename(columns=lambda name: name.replace("converted", outcome))
+    with pytest.raises(BettestError, match=f"--event-time {outcome}_at"):
+        read_experiment(table, metric=outcome, window="2d")
+    data = read_experiment(table, metric=outcome, window="2d", event_time=f"{outcome}_at")
     in_time = (users.converted * (users.user_id % 5 < 2)).to_numpy()
     assert data.archive.arms.total[:, 0].tolist() == totals(users, in_time)
 

@@ -1,6 +1,7 @@
 """Arms as users give and see them: their totals, their limits, and which is the control."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -212,7 +213,8 @@ def control_of_listed(names: Sequence[str], control: object = None) -> str:
 def which_control(names: Sequence[str]) -> BettestError:
     """The question to ask when the names do not say which arm is the control."""
     return BettestError(
-        f"Which arm is the control? Set {option('control')} to one of {_listed(names)}."
+        f"Which arm is the control: {_listed(names)}? Name it, as with --control "
+        f"{shlex.quote(names[0])} (control= in Python)."
     )
 
 

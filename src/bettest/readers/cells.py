@@ -1,5 +1,6 @@
 """What every table is reduced to, and what a reader should be told about it."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,12 +16,14 @@ from bettest.evidence.cohorts import Cohorts
 from bettest.evidence.moments import Moments
 from bettest.evidence.quantiles import Curve
 from bettest.readers.names import listing, words
+from bettest.readers.parsing import text_of
 from bettest.readers.schema import Keys
-from bettest.readers.tables import Frame
+from bettest.readers.tables import Frame, Table
 from bettest.values.distribution import Array, Index, Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.findings import Check
 from bettest.values.metric import Metric
+from bettest.values.words import listed
 
 MAX_SEGMENTS = 500
 ARCHIVE_ADVICE = "analyze each with --by (analyze_many in Python)"
@@ -120,17 +123,18 @@ def number_experiments(by: pd.DataFrame) -> tuple[Index, pd.Series]:
     )
 
 
-def refuse_mixture(subjects: pd.DataFrame, experiment: Index, many: bool) -> None:
+def refuse_mixture(table: Table, subjects: pd.DataFrame, experiment: Index, many: bool) -> None:
     """Refuse a column that shows several experiments or metrics in one."""
     for name, cells in subjects.items():
         values = cells.astype("string[pyarrow]").str.strip().replace("", None)
         if values.groupby(experiment).nunique().max() > 1 or (values == SEVERAL).any():
-            texts = [text for text in values.dropna().unique()[:7] if text != SEVERAL] or ["..."]
+            texts = [text for text in values.dropna().unique()[:7] if text != SEVERAL]
+            texts = texts or list(map(text_of, table.examples(name))) or ["..."]
             advice = f"add it to {option('by')}" if many else ARCHIVE_ADVICE
             raise BettestError(
                 f"The column {name!r} holds several values ({listing(texts, 4)}), which must not "
-                f"be pooled: pick one with --where {name}={texts[0]} (where= in Python), or "
-                f"{advice}."
+                f"be pooled: pick one with --where {shlex.quote(f'{name}={texts[0]}')} "
+                f"(where= in Python), or {advice}."
             )
 
 
@@ -159,12 +163,12 @@ def without_rounding(moments: Moments, rounding: Array) -> Moments:
 
 def describe_roles(shape: str, roles: Mapping[str, Sequence[str | None]]) -> str:
     """The note that says what was read as what."""
-    listed = (
-        f"{' and '.join(map(repr, names))} as the {role.replace('_', ' ')}"
+    parts = (
+        f"{listed([*map(repr, names)], len(names))} as the {role.replace('_', ' ')}"
         for role, names in roles.items()
         if any(names)
     )
-    return f"Read {shape}, with {', '.join(listed)}."
+    return f"Read {shape}, with {', '.join(parts)}."
 
 
 def _counted(name: str, cells: Cells) -> Mapping[str, object] | None:

@@ -1,6 +1,7 @@
 """A metric as variables: for each, its table, its rows and how a unit's rows are combined."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, cast, get_args
@@ -113,8 +114,25 @@ def _usual_metric(tables: Mapping[str, Table], options: ArchiveOptions) -> Metri
     ]
     name = roles.one("conversions") or roles.only("metric", roles.usual("metric"))
     if name is None and len(flags) != 1:
-        raise roles.question("the outcome", "metric")
+        raise _which_outcome(table, roles, are_events=len(tables) > 1)
     return Metric(name or flags[0])
+
+
+def _which_outcome(table: Table, roles: Roles, are_events: bool) -> BettestError:
+    """The question. Events may have no figure at all, and count just by happening."""
+    question = roles.question("the outcome", "metric")
+    if not are_events:
+        return question
+    for name in filter(says.is_kind_of_event, table.plain_names):
+        if table.kind(name) == "text" and (kinds := table.examples(name)):
+            return BettestError(
+                f"Which events are the outcome? Give --metric {shlex.quote(f'{name}={kinds[-1]}')} "
+                f"(metric= in Python) for the users who have one, or another of {listing(kinds)}."
+            )
+    return BettestError(
+        "If each row of the events is an outcome, give --metric row to count them, and add "
+        f"--aggregate any for the users who have one. {question}"
+    )
 
 
 def means_rows(text: str, names: Sequence[str]) -> bool:

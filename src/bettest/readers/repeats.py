@@ -127,8 +127,10 @@ def read_repeats(
     if is_running is None and is_dated:
         by = " ".join(f"--by {shlex.quote(name or '')}" for name in (*keys.by, keys.date))
         reruns = f" If each is another run of the test, give {by}." * bool(keys.by)
+        only_rise = len(frame) > 5 * series.nunique() and not _share_that_fall(repeats, numbers)
+        likely = "Their counts never fall, which suggests --cumulative. " * only_rise
         raise BettestError(
-            f"The rows for each {keys.date!r} may count the same users. {_ANSWERS}{reruns}"
+            f"The rows for each {keys.date!r} may count the same users. {likely}{_ANSWERS}{reruns}"
         )
     if is_running is False:
         is_copy = pd.concat([told_apart, numbers], axis=1).duplicated()
@@ -258,12 +260,17 @@ def _are_running_totals(
             return None
     elif not all(map(says.is_running, figures.counts)):
         return None
-    in_order = numbers.iloc[:, 0][repeats.order.sort_values().index]
-    if (in_order.groupby(repeats.series).diff().dropna() < 0).mean() > _MOST_RESTATED:
+    if _share_that_fall(repeats, numbers.iloc[:, :1]) > _MOST_RESTATED:
         raise BettestError(
             f"The rows are called cumulative, but their counts often fall. {_ANSWERS}"
         )
     return True
+
+
+def _share_that_fall(repeats: Repeats, counts: pd.DataFrame) -> float:
+    """The share of the steps from one row of a series to its next in which any count falls."""
+    steps = counts.loc[repeats.order.sort_values().index].groupby(repeats.series).diff().dropna()
+    return float((steps < 0).any(axis=1).mean())
 
 
 def _repeated(

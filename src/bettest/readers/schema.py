@@ -291,6 +291,8 @@ def _keys(
     # The past has no arms.
     if variant is None and long and options.get("variant") != "":
         hint = " If each file or sheet is an arm, give --variant file or --variant sheet."
+        if says.person_ids(roles.names) and "assignments" not in options:
+            hint = f" If another table has the arms, give it with {option('assignments')}.{hint}"
         raise BettestError(f"{roles.question('the variant', 'variant')}{hint}")
     if variant in (*figures, *segments):
         raise BettestError(f"The column {variant!r} holds the arms, and can play no other part.")

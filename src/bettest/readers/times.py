@@ -89,7 +89,7 @@ class Time(NamedTuple):
         if self.instant is None:
             raise BettestError(
                 f"{beside} has a time zone, and the column {self.name!r} has none. Give the zone "
-                f"of its times with {option('time_zone')}, as UTC or Europe/Paris."
+                "of its times: --time-zone UTC (time_zone= in Python), or one such as Europe/Paris."
             )
         return self.instant
 

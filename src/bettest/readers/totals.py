@@ -297,7 +297,7 @@ def _whose_rows(
                 f"The comparisons differ in {n!r}: {option('where')} picks some." for n in mixed
             ]
             return frame.assign(owner=np.arange(len(frame)), problem=None)
-    refuse_mixture(written[list(keys.subjects)], experiment, many)
+    refuse_mixture(schema.table, written[list(keys.subjects)], experiment, many)
     return frame
 
 

@@ -96,7 +96,8 @@ def _cells(
     notes = [_describe(schema), *_notes(units, found)]
     is_placed = fate <= Fate.UNORDERED
     if keys.subjects:
-        refuse_mixture(labels.loc[is_placed, list(keys.subjects)], experiment[is_placed], many)
+        subjects = labels.loc[is_placed, list(keys.subjects)]
+        refuse_mixture(table, subjects, experiment[is_placed], many)
     windows.about_the_trigger(units, found, many)
     questions.about_the_units(units, found)
     windows.about_the_times(units, found)
@@ -219,10 +220,11 @@ def _notes(units: Units, found: pd.DataFrame) -> list[str]:
                 "--event-time '' to count every event."
             )
         notes += notes_on(units.columns[name], events.where)
+        rows_of = f"Rows of {name!r}" if len(schema.events) > 1 else "Events"
         if unknown and schema.leaves_out_users:
-            notes.append(f"Events of users who were not kept, left out: {unknown:,.0f}.")
+            notes.append(f"{rows_of} of users who were not kept, left out: {unknown:,.0f}.")
         if early:
-            notes.append(f"Events before their user's assignment left out: {early:,.0f}.")
+            notes.append(f"{rows_of} before their user's assignment left out: {early:,.0f}.")
         if events.time is None:
             notes.append(f"All of the {name} count, since they or the assignments have no times.")
     return list(dict.fromkeys(notes + windows.notes(units, found)))

@@ -36,9 +36,13 @@ def about_the_tables(schema: UnitSchema) -> None:
     if schema.events or "event_time" in schema.options or not schema.needs_an_end:
         return
     table = schema.table
+    # Such as "cancel", which ties cancelled_at to an outcome called cancelled.
+    stems = {says.words(one.metric.column)[:5] for one in schema.measures}
+    about_users = (says.is_of_joining, says.is_of_an_account, says.is_unrelated_time)
     for name in table.plain_names:
-        is_of_rows = says.is_of_an_outcome(name) or says.key(name) in says.USUAL["date"]
-        if name != schema.keys.date and is_of_rows and holds_dates(table, name):
+        is_of_users = any(test(name) for test in about_users) and not says.is_of_an_outcome(name)
+        may_date_outcomes = not is_of_users or says.words(name)[:5] in stems
+        if name != schema.keys.date and may_date_outcomes and holds_dates(table, name):
             raise _does_it_date_outcomes(name, "")
 
 

@@ -66,10 +66,11 @@ def test_a_plan_is_sized_to_ship_a_change_that_does_nothing():
 
 
 def test_its_chart_shows_both_chances():
-    plan = bt.plan(baseline=0.1, margin=0.03, visitors=np.arange(1, 10) * 50_000, method="normal")
-    harmless, at_margin = (line.get_ydata() for line in bt.plots.shipping(plan).lines)
-    assert harmless[3] == pytest.approx(textbook_power(0.1, 1e5, 0.03), abs=0.01)
-    assert max(at_margin) < 0.026
+    plan = bt.plan(baseline=0.1, margin=0.03, visitors=np.arange(1, 10) * 50_000)
+    harmless, at_margin = bt.plots.shipping(plan).lines
+    for visitors, chance in harmless.get_xydata():
+        assert chance == pytest.approx(textbook_power(0.1, visitors / 2, 0.03), abs=0.01)
+    assert max(at_margin.get_ydata()) < 0.026
 
 
 def test_a_policy_is_no_worse_than_the_fixed_test_at_either_lift():
