@@ -48,7 +48,7 @@ def report():
         EXAMPLES / "checkout.toml",
         bt.elicit(control_rate=(0.07, 0.14), lift=(-0.1, 0.1)),
         assignments=EXAMPLES / "assignments.csv",
-        where="assigned_at<=2026-03-14",
+        as_of="2026-03-14",
     )
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         path = Path(folder) / "report.html"
