@@ -66,6 +66,21 @@ def test_one_query_gives_the_figures_of_each_scorecard_alone(monkeypatch):
         assert "unknown_units" not in [one["code"] for one in test["findings"]]
 
 
+def test_tests_with_few_metrics_in_common_share_several_queries(tmp_path, monkeypatch):
+    names = [f"over-{least}" for least in range(4)]
+    for least, name in enumerate(names):
+        metric = f'[[metric]]\ncolumn = "user_id>{100 * least}"\nwindow = "7d"\n'
+        (tmp_path / f"{name}.toml").write_text(f'experiment = "upsell"\n{metric}')
+    tables = {"log": LIVE / "events.parquet", "assignments": LIVE / "exposures.parquet"}
+    whole = bt.overview(tmp_path, tables).to_dict()
+    queries, run = [], together.run_query
+    monkeypatch.setattr(together, "run_query", lambda one: queries.append(one) or run(one))
+    monkeypatch.setattr(together, "_MOST_SPARE", 1)
+    assert_alike(bt.overview(tmp_path, tables).to_dict(), whole)
+    assert [len(one.measures) for one in queries] == [2, 2]
+    assert not any(test["error"] for test in whole["experiments"])
+
+
 @pytest.mark.slow
 def test_protocols_may_differ_in_metrics_segments_filters_and_tables(tmp_path):
     shutil.copytree(LIVE, tmp_path, dirs_exist_ok=True)

@@ -1,4 +1,4 @@
-"""Several experiments of the same tables, each with its own metrics and options, in one query.
+"""Several experiments of the same tables, each with its own metrics and options, in few queries.
 
 Each gets what it would get alone. One that fails is read again alone, so that its error is its own.
 """
@@ -23,6 +23,9 @@ from bettest.values.errors import BettestError
 
 # The options that do not change which rows count, or that the schema has taken in already.
 _OWN = ("experiment", "control", "segments", "window", "aggregate")
+# A query sums each of its metrics for all its experiments. With more of them that an experiment
+# does not need, another pass over the tables is the quicker.
+_MOST_SPARE = 6
 
 
 class _Likeness(NamedTuple):
@@ -45,13 +48,28 @@ def read_alike(schemas: Mapping[int, UnitSchema]) -> dict[int, list[Cells]]:
             likeness = _Likeness(options, keys, schema.unit, column, not schema.events)
             groups.setdefault(likeness, []).append(number)
     found = {}
-    for numbers in (numbers for numbers in groups.values() if len(numbers) > 1):
+    batches = (batch for group in groups.values() for batch in _batches(group, schemas))
+    for numbers in (numbers for numbers in batches if len(numbers) > 1):
         query = _SharedQuery([schemas[number] for number in numbers])
         for number in numbers if query.is_sound() else ():
             with suppress(BettestError):
                 schema = replace(schemas[number], events=query.schema.events)
                 found[number] = read_users(schema, many=False, run=query.part_of)
     return found
+
+
+def _batches(numbers: Sequence[int], schemas: Mapping[int, UnitSchema]) -> list[list[int]]:
+    """Split schemas that are alike, if they have too few of their metrics in common."""
+    batches: list[list[int]] = []
+    for number in numbers:
+        for batch in batches:
+            measures = [set(schemas[one].measures) for one in (*batch, number)]
+            if len(set().union(*measures)) <= min(map(len, measures)) + _MOST_SPARE:
+                batch.append(number)
+                break
+        else:
+            batches.append([number])
+    return batches
 
 
 def _but_tables(options: ArchiveOptions) -> list[tuple[str, object]]:
