@@ -67,6 +67,7 @@ class Assigned:
     """The rows of the table of arms that are kept, and what is needed to join events to them.
 
     Attributes:
+        host: The table whose engine runs the query: the first of events, if there is any.
         columns: The typed columns of each table.
         by: The labels that tell a user in one experiment from the same user in another.
         arms: The arms' names. `arm` gives each row's place here plus one.
@@ -81,6 +82,7 @@ class Assigned:
 
     def __init__(self, schema: UnitSchema) -> None:
         self.schema, self._table, options = schema, schema.table, schema.options
+        self.host = next((events.table for events in schema.events.values()), schema.table)
         self._own = Columns(schema.table, options)
         self.columns = {name: Columns(one.table, options) for name, one in schema.events.items()}
         self.columns[ASSIGNMENTS] = self._own
@@ -124,11 +126,10 @@ class Assigned:
         return is_by if kept is None else kept & is_by
 
     def hosted(self, table: Table, rows: Query) -> Query:
-        """A table's rows in the engine of the first events, where they are copied if need be."""
-        host = next((events.table for events in self.schema.events.values()), table)
-        if share_an_engine(table, host):
+        """A table's rows in the engine of the `host`, where they are copied if need be."""
+        if share_an_engine(table, self.host):
             return rows
-        return in_engine_of(host.select([], 0), fetch_arrow(rows))
+        return in_engine_of(self.host.select([], 0), fetch_arrow(rows))
 
     def times_of_joining(self) -> Parts:
         """When a unit was assigned, exactly and as a day. A trigger may start its clock later."""
@@ -191,7 +192,7 @@ class Assigned:
             first = own.as_written(self._table.plain_names[0])
             return ["everyone"], nw.when(first.is_null()).then(1).otherwise(1).cast(nw.Int32)
         cells, examples = own.label(variant), self._table.examples(variant)
-        first_rows = self._table.sample[variant].dropna().tolist()
+        first_rows = self._table.sample[variant].dropna().to_numpy(object).tolist()
         if (picked := self.schema.picked) is not None:
             # The first rows may be of other experiments, with other arms.
             examples, first_rows = own.distinct(cells, _is_picked(own, picked), most=SAMPLE), []
@@ -219,7 +220,7 @@ class Assigned:
         # DuckDB groups by a single byte without hashing it.
         width = nw.Int8 if len(names) < np.iinfo(np.int8).max else nw.Int32
         code = own.parse("arm_code", looked_up(cells, known.items(), still_to_learn).cast(width))
-        own.misfits.append(Misfit(variant, "one of the arms", (code > len(names)).fill_null(False)))
+        own.misfits.append(Misfit(variant, "one of the arms", code > len(names)))
         return names, nw.when(code > 0).then(code) if 0 in known.values() else code
 
     def _has_distinct_ids(self, unit: str) -> bool:

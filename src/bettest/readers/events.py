@@ -38,6 +38,7 @@ class EventJoins:
             for name, events in users.schema.events.items()
         }
         self._idle: dict[str, Query] = {}
+        self._triggers: Query | None = None
 
     def with_trigger(self, units: Query, trigger: Step) -> Query:
         """Set aside the units that never met the trigger."""
@@ -69,18 +70,28 @@ class EventJoins:
         else:
             starts, keys = self._starts(events, self._schema.trigger), [*self._users.by, "unit"]
             for step in dict.fromkeys(one.after for one in variables if one.after):
-                starts = self._with_first(starts, step, self._name_of(step), self._schema.trigger)
+                firsts = self._firsts(step, self._name_of(step), self._schema.trigger)
+                starts = starts.join(firsts, on=keys, how="left")
             rows = rows.join(starts, on=[*shared, "id"], how="left")
             rows = rows.with_columns(unit=nw.when(nw.col("is_known") > 0).then(nw.col("unit")))
         if clock is not None:
-            parts, values = {}, [self._names[variable] for variable in variables]
-            for variable, some in own.items():
-                parts |= self._in_their_window(variable, some, clock)
+            in_window = {variable: self._is_in_window(variable, clock) for variable in variables}
             doubts = _doubts_on_times(own, clock, number)
-            rows = rows.with_columns(**figures_of(doubts), **{x: parts[x][0] for x in values})
-            is_of_use = _is_of_use({self._names[one]: one for one in variables}, number)
-            self._idle[name] = rows.filter(~is_of_use)
-            rows, counts = rows.filter(is_of_use).with_columns(**figures_of(parts)), counts | doubts
+            # Most of a log is of other kinds or ages, and an engine's time goes by what it sums.
+            is_of_use = nw.any_horizontal(
+                nw.col("unit").is_null(),
+                nw.col(f"misfits{number}") > 0,
+                *doubts.values(),
+                *(_adds(one, self._names[one]) & test for one, test in in_window.items()),
+                ignore_nulls=False,
+            )
+            parts = {}
+            for variable, some in own.items():
+                parts |= self._in_their_window(variable, some, in_window[variable], clock)
+            doubted: Parts = {x: (nw.when(test).then(1), "count") for x, test in doubts.items()}
+            self._idle[name] = rows.filter(~is_of_use.fill_null(False))
+            rows = rows.filter(is_of_use).with_columns(**figures_of(parts | doubted))
+            counts |= doubted
         self._users.counts += counts
         self._users.unsummed[name] = rows, keys
         sums = combined(rows, keys, parts | counts)
@@ -111,9 +122,9 @@ class EventJoins:
             figures |= {"event": clock.exact, "event_day": clock.day}
         return self._users.hosted(events.table, columns.select(kept, figures))
 
-    def _in_their_window(self, variable: Variable, parts: Parts, clock: Clock) -> Parts:
-        """A variable's parts from the events of the right ages alone, and those that need ages."""
-        name, age, window = self._names[variable], _since("start", clock), variable.window
+    def _is_in_window(self, variable: Variable, clock: Clock) -> nw.Expr:
+        """Which events are of the right ages for a variable, and follow any earlier step."""
+        age, window = _since("start", clock), variable.window
         if variable.lookback is not None:
             counts = _since("assigned", clock).is_between(-ticks(variable.lookback), 0, "left")
         elif window is not None:
@@ -125,6 +136,13 @@ class EventJoins:
         if variable.after is not None:
             step = self._name_of(variable.after)
             counts &= (nw.col(f"{step}_rows") > 0) & (_since(step, clock) >= 0)
+        return counts
+
+    def _in_their_window(
+        self, variable: Variable, parts: Parts, counts: nw.Expr, clock: Clock
+    ) -> Parts:
+        """A variable's parts from the events that count alone, and those that need ages."""
+        name, age = self._names[variable], _since("start", clock)
         kept: Parts = {x: (nw.when(counts).then(nw.col(x)), how) for x, (_, how) in parts.items()}
         if self._schema.grows(variable):
             return kept | parts_by_age(variable, name, kept, age)
@@ -166,8 +184,8 @@ class EventJoins:
             starts = starts.with_columns(earliest)
         return starts if trigger is None else self._from_trigger(starts, trigger)
 
-    def _with_first(self, units: Query, step: Step, name: str, trigger: Step | None) -> Query:
-        """Add how often each unit took a step since its clock started, and when it first did."""
+    def _firsts(self, step: Step, name: str, trigger: Step | None) -> Query:
+        """How often each unit took a step since its clock started, and when it first did."""
         events, clock = self._schema.events[step.table], self._users.clocks.get(step.table)
         ids, keys = [*map(self._schema.table.alias, events.shared), "id"], [*self._users.by, "unit"]
         rows = self._event_rows(step.table, step).join(self._starts(events, trigger), on=ids)
@@ -175,13 +193,15 @@ class EventJoins:
         if clock is not None:
             rows = rows.filter(_since("assigned", clock) >= 0, _since("start", clock) >= 0)
             first |= {name: nw.col("event").min(), f"{name}_day": nw.col("event_day").min()}
-        return units.join(rows.group_by(keys).agg(**first), on=keys, how="left")
+        return rows.group_by(keys).agg(**first)
 
     def _from_trigger(self, units: Query, trigger: Step) -> Query:
         """Start each unit's clock at its first trigger, where that has a time."""
         if trigger.table == ASSIGNMENTS:
             return units
-        units = self._with_first(units, trigger, "trigger", None)
+        if self._triggers is None:
+            self._triggers = self._users.host.stored(self._firsts(trigger, "trigger", None))
+        units = units.join(self._triggers, on=[*self._users.by, "unit"], how="left")
         if trigger.table not in self._users.clocks:
             return units
         later = {}
@@ -198,26 +218,17 @@ def _since(moment: str, clock: Clock) -> nw.Expr:
     return nw.col("event") - nw.col(moment)
 
 
-def _is_of_use(variables: Mapping[str, Variable], number: int) -> nw.Expr:
-    """Whether an event changes a figure, or is to be reported.
-
-    Most of a log is of other kinds or ages, and an engine's time goes by the rows that it sums.
-    """
-    tests = [nw.col("unit").is_null(), (nw.col(f"misfits{number}") > 0).fill_null(False)]
-    tests += [~nw.col(f"{doubt}{number}").is_null() for doubt in ("early", "undated")]
-    for name, variable in variables.items():
-        needs_zeros = variable.combine not in ("any", "sum")
-        tests.append(~nw.col(name).is_null() if needs_zeros else nw.col(name).fill_null(0) != 0)
-    return nw.any_horizontal(tests, ignore_nulls=False)
+def _adds(variable: Variable, name: str) -> nw.Expr:
+    """Whether an event could change a variable, whose figure in each row is the column `name`."""
+    return nw.col(name) != 0 if variable.combine in ("any", "sum") else ~nw.col(name).is_null()
 
 
-def _doubts_on_times(variables: Mapping[Variable, Parts], clock: Clock, number: int) -> Parts:
+def _doubts_on_times(
+    variables: Mapping[Variable, Parts], clock: Clock, number: int
+) -> dict[str, nw.Expr]:
     """The events that are too early to be of use, and those that lack a time which is needed."""
     lookback = max((ticks(one.lookback or 0) for one in variables), default=0)
     is_early = _since("assigned", clock) < -lookback
-    values = [nw.col(next(iter(parts))).fill_null(0) != 0 for parts in variables.values()]
+    values = [nw.col(next(iter(parts))) != 0 for parts in variables.values()]
     matters = nw.any_horizontal(values or [nw.lit(True)], ignore_nulls=False)
-    return {
-        f"early{number}": (nw.when(is_early).then(1), "count"),
-        f"undated{number}": (nw.when(nw.col("event").is_null() & matters).then(1), "count"),
-    }
+    return {f"early{number}": is_early, f"undated{number}": nw.col("event").is_null() & matters}

@@ -5,6 +5,7 @@ one quantile over all its units, and another in each segment.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import narwhals as nw
 import numpy as np
@@ -127,13 +128,20 @@ class QuantileSums(MetricSums):
         value, kept = nw.col(names[measure.outcome]), list(dict.fromkeys(["code", *more]))
         if measure.denominator is None:
             return units.select(*kept, x=value).drop_nulls("x")
-        counted = nw.col(names[measure.denominator])
         if not self._units.is_combined(measure.outcome):
+            counted = nw.col(names[measure.denominator])
             return units.filter(counted > 0).select(*kept, x=value).drop_nulls("x")
-        # The denominator counts the very values.
-        rows, keys = self._units.unsummed[measure.outcome.table]
-        rows = rows.select(*keys, x=counted).drop_nulls("x")
+        rows, keys = self._unsummed
         return rows.join(units.select(*dict.fromkeys([*keys, *kept])), on=keys)
+
+    @cached_property
+    def _unsummed(self) -> tuple[Query, list[str]]:
+        """The values `x` of the units' several rows, and the columns that say whose they are."""
+        assert self.measure.denominator is not None
+        rows, keys = self._units.unsummed[self.measure.outcome.table]
+        # The denominator counts the very values.
+        rows = rows.select(*keys, x=nw.col(self._units.names[self.measure.denominator]))
+        return self._units.host.stored(rows.drop_nulls("x")), keys
 
     def _sum_below(self, units: Query, curves: dict[int, Curve]) -> Query:
         """For each cell, the sums over its units of their rows below the quantile, and of all."""

@@ -6,6 +6,7 @@ Files and frames in memory are read by an embedded DuckDB. Every query is writte
 import datetime
 import os
 import tempfile
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -144,6 +145,16 @@ class Table:
         texts = [self.alias(name) for name in names if self.kind(name) == "text"]
         return (rows.with_columns(nw.col(texts).cast(nw.String)) if texts else rows).lazy()
 
+    def stored(self, query: Query) -> Query:
+        """The rows of a query in this table's engine, for one that is run several times.
+
+        The embedded DuckDB runs it now and holds them. Nothing is written to any other engine.
+        """
+        if self.connection is None:
+            return query
+        query.to_native().create(name := f"stored_{uuid.uuid4().hex}")
+        return _wrap(self.connection.table(name))
+
     @property
     def files_are_streamed(self) -> bool:
         """Whether the rows are in files, which the embedded DuckDB reads for each query."""
@@ -158,7 +169,7 @@ class Table:
     def examples(self, name: str) -> list[Any]:
         """The values that show how a column is written: those of the first rows, and any added."""
         if name not in self._examples:
-            self._examples[name] = self.sample[name].dropna().unique().tolist()
+            self._examples[name] = self.sample[name].dropna().unique().to_numpy(object).tolist()
         return self._examples[name]
 
 

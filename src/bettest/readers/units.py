@@ -33,6 +33,9 @@ class Units(Assigned):
             units = self.events.with_events(units, name, number)
         self.completed: dict[Measure, str] = {}
         self.query = self._with_follow_up(self._with_values(units))
+        is_run_again = any(one.metric.quantile or one.metric.cap for one in schema.measures)
+        if is_run_again and (self.repeats or schema.events):
+            self.query = self.host.stored(self.query)
 
     def may_be_missing(self, variable: Variable) -> bool:
         """Whether some unit may have no value."""
