@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 import windows
-from timing import duration, report, seconds
+from timing import compare, duration, report, seconds
 
 import bettest as bt
 
@@ -19,7 +19,8 @@ ORDER BY experiment
 """
 
 
-def write_protocols(folder):
+def write_experiments(folder, users):
+    """Their protocols, and the table of their assignments, whose path is given back."""
     metrics = (
         f'[[metric]]\ncolumn = "{one.column}"\nwindow = "{one.window}"\n' for one in windows.METRICS
     )
@@ -27,6 +28,9 @@ def write_protocols(folder):
     for number in range(EXPERIMENTS):
         text = f'extends = "common.toml"\nexperiment = "exp-{number}"\n'
         (folder / f"exp-{number}.toml").write_text(text)
+    exposures = folder / "exposures.parquet"
+    duckdb.sql(_EXPOSURES.format(users=users, count=EXPERIMENTS)).write_parquet(str(exposures))
+    return exposures
 
 
 def run():
@@ -34,32 +38,28 @@ def run():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         users, events = windows.write_tables(folder, USERS)
-        exposures = folder / "exposures.parquet"
-        duckdb.sql(_EXPOSURES.format(users=users, count=EXPERIMENTS)).write_parquet(str(exposures))
-        write_protocols(folder)
-        compare(folder, exposures, events)
+        measure(folder, write_experiments(folder, users), events)
 
 
-def compare(folder, exposures, events):
-    by_hand = windows._BY_HAND.replace("variant", "experiment, variant")
+def measure(folder, exposures, events):
+    by_hand = windows.BY_HAND.replace("variant", "experiment, variant")
 
     def overview():
         return bt.overview(folder, events, assignments=exposures)
 
-    ours, theirs = seconds(
+    def loop():
+        for name in result:
+            _ = bt.scorecard(events, folder / f"{name}.toml", assignments=exposures).verdict
+
+    compare(
+        f"an overview of {EXPERIMENTS} experiments",
         overview,
         lambda: duckdb.sql(by_hand.format(users=exposures, events=events)).fetchall(),
+        "one DuckDB query",
+        target=0.5,
         rounds=3,
     )
-    report(f"an overview of {EXPERIMENTS} experiments", ours, theirs, "one DuckDB query", 0.5)
     result = overview()
-    (loop,) = seconds(
-        lambda: [
-            bt.scorecard(events, folder / f"{name}.toml", assignments=exposures).verdict
-            for name in result
-        ],
-        rounds=1,
-    )
-    report("the same", ours, loop, "a loop of scorecards")
+    report("the same", *seconds(overview, loop, rounds=1), "a loop of scorecards")
     (pages,) = seconds(lambda: bt.write_report(result, folder / "index.html"), rounds=1)
     print(f"their pages: {duration(pages / EXPERIMENTS)} each (target 1 s)")

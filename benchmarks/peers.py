@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import logging
+import shutil
 import subprocess
 import sys
 import time
@@ -12,19 +13,21 @@ from pathlib import Path
 import bettest as bt
 
 FOLDER = Path(__file__).parent / ".peers" / sys.implementation.cache_tag
+TEA_TASTING = "2.0.0" if sys.version_info >= (3, 12) else "1.14.0"  # the newest for each
 NORMAL = bt.CorrelatedPrior(lift=bt.Normal(0, 0.1))
 
 
 def install():
     """Put the peers in a folder of their own, without their old pins, and on the import path."""
-    if not (FOLDER / "tea_tasting").exists():
+    if not (FOLDER / f"tea_tasting-{TEA_TASTING}.dist-info").exists():
+        shutil.rmtree(FOLDER, ignore_errors=True)
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(FOLDER)]
         subprocess.run([*pip, "pydantic", "mpmath"], check=True)
         peers = [
             "bayesian-testing==0.10.0",
             "cprior==0.4.0",
             "gbstats==0.8.0",
-            "tea-tasting==1.14.0",
+            f"tea-tasting=={TEA_TASTING}",
         ]
         subprocess.run([*pip, "--no-deps", *peers], check=True)
     sys.path.append(str(FOLDER))

@@ -60,10 +60,11 @@ random = np.random.default_rng(0)
 sessions = 1 + random.poisson(1, {users})
 orders = random.binomial(sessions, 0.25)
 revenue = orders * random.lognormal(2, 0.5, {users})
+arm = random.integers(0, 2, {users})
 frame = {library}.DataFrame(dict(
-    user=np.arange({users}), variant=random.integers(0, 2, {users}), sessions=sessions,
+    variant={variant}, sessions=sessions,
     orders=orders, converted=orders.clip(0, 1), revenue=revenue,
-    before=revenue / 2 + random.gamma(2, 2, {users}),
+    before=revenue / 2 + random.gamma(2, 2, {users}), {ids}
 ))
 """
 _OUR_METRICS = """
@@ -129,14 +130,21 @@ def _query(text: str, memory: str = "8GB") -> Job:
     return Job(_DUCKDB.format(memory), f"duckdb.sql({text!r}.format(path=path)).fetchall()")
 
 
-def scorecard(users: int = 10_000_000) -> None:
+def scorecard(users: int = 5_000_000) -> None:
     """Five metrics, two of them ratios and one with a covariate, from a frame in memory."""
-    for library in ("pandas", "polars"):
-        data = _USERS_IN_MEMORY.format(library=library, users=users)
+    named = "np.array(['control', 'treatment'])[arm]"
+    for library, kind, variant, ids in (
+        ("pandas", "with ids", "arm", "user=np.arange(len(arm))"),
+        ("polars", "with ids", "arm", "user=np.arange(len(arm))"),
+        ("polars", "no ids", "arm", ""),
+        ("polars", "no ids, named arms", named, ""),
+    ):
+        data = _USERS_IN_MEMORY.format(library=library, users=users, variant=variant, ids=ids)
         ours = Job(data + _OUR_METRICS, "scorecard(frame, metrics).to_dict()")
         setup = data + _THEIR_METRICS.format(folder=str(peers.FOLDER))
         theirs = Job(setup, "experiment.analyze(frame)")
-        _compare(f"5 metrics, {users:,} users in {library}", ours, "tea-tasting", theirs, "", 5)
+        label = f"5 metrics, {users:,} users in {library}, {kind}"
+        _compare(label, ours, "tea-tasting", theirs, "", 7)
 
 
 def events(folder: Path, rows: int = 100_000_000) -> None:
@@ -191,10 +199,10 @@ def archive(folder: Path, experiments: int = 1_000_000) -> None:
     print(f"CSV archive, {experiments:,} experiments: {seconds:.2f} s and {memory:.0f} MB")
 
 
-def run(scale: float = 1.0) -> None:
-    """Run them all, at a share `scale` of their full size."""
+def run(scale: float = 0.1) -> None:
+    """Run them all, with the files at a share `scale` of their full size."""
     large, usual = round(100_000_000 * scale), round(10_000_000 * scale)
-    scorecard(usual)
+    scorecard()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         events(folder, large)

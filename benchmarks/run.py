@@ -14,6 +14,7 @@ NAMES = [
     "models",
     "segments",
     "learning",
+    "impact",
     "reading",
     "windows",
     "quantiles",

@@ -1,13 +1,16 @@
-"""Every other feature at its usual size and at ten times that, in Python and as a command."""
+"""Each feature at its usual size and ten times that: CPU time in Python and as a command."""
 
+import itertools
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import overview
 import pandas as pd
+import windows
 from analysis import BETTEST, experiments
-from timing import duration, process, seconds
+from timing import cpu, duration, process, seconds
 
 import bettest as bt
 
@@ -139,13 +142,134 @@ def jobs(folder, scale):
     }
 
 
-def run():
+_PROTOCOL = """
+[[metric]]
+column = "event=purchase"
+window = "14d"
+
+[[metric]]
+column = "revenue"
+window = "14d"
+role = "guardrail"
+margin = 0.05
+
+[[metric]]
+column = "event=open"
+window = "7d..8d"
+role = "guardrail"
+margin = 0.05
+"""
+_FUNNEL = """
+window = "7d"
+metric = [
+    {column = "event=open"},
+    {column = "event=cart", after = "event=open"},
+    {column = "event=purchase", after = "event=cart"},
+]
+"""
+
+
+def jobs_on_events(folder, scale):
+    """The same for 100,000 users with four events each, times `scale`."""
+    folder = Path(folder) / f"events-{scale}"
+    (live := folder / "live").mkdir(parents=True)
+    assigned, events = windows.write_tables(folder, 100_000 * scale)
+    exposures = overview.write_experiments(live, assigned)
+    (protocol := folder / "protocol.toml").write_text(_PROTOCOL)
+    (funnel := folder / "funnel.toml").write_text(_FUNNEL)
+    tables, report = f"{events} --assignments {assigned}", folder / "report.html"
+
+    def analyze(metric, **options):
+        data = bt.read_experiment(events, assignments=assigned, metric=metric, **options)
+        return bt.analyze(data)
+
+    def card(protocol):
+        return bt.scorecard(events, protocol, assignments=assigned)
+
+    bought = bt.Metric("event=purchase", window="14d")
+    buying = f"analyze {tables} --metric event=purchase --window 14d"
+    return {
+        "a window": (lambda: analyze(bought).to_dict(), buying),
+        "a window, as of an earlier day": (
+            lambda: analyze(bought, as_of="2026-03-22").to_dict(),
+            f"{buying} --as-of 2026-03-22",
+        ),
+        "a window and a trigger": (
+            lambda: analyze(bought, trigger="event=open").to_dict(),
+            f"{buying} --trigger event=open",
+        ),
+        "a window and a lookback": (
+            lambda: analyze(bt.Metric("revenue", window="14d", lookback="28d")).to_dict(),
+            f"analyze {tables} --metric revenue --window 14d --lookback 28d",
+        ),
+        "a funnel of 3 steps": (
+            lambda: card(funnel).to_dict(),
+            f"analyze {tables} --protocol {funnel}",
+        ),
+        "a quantile over rows": (
+            lambda: analyze(bt.Metric("latency", per="row", quantile=0.95, window="7d")).to_dict(),
+            f"analyze {tables} --metric latency --per row --quantile 95% --window 7d",
+        ),
+        "a quantile over users": (
+            lambda: analyze(bt.Metric("revenue", quantile=0.95, window="7d")).to_dict(),
+            f"analyze {tables} --metric revenue --quantile 95% --window 7d",
+        ),
+        "report of 3 windowed metrics": (
+            lambda: bt.write_report(card(protocol), report),
+            f"analyze {tables} --protocol {protocol} --report {report}",
+        ),
+        "plan of them from the past": (
+            lambda: bt.plan(protocol=protocol, past=events, assignments=assigned).to_dict(),
+            f"plan --protocol {protocol} --past {tables}",
+        ),
+        "sequential plan of them from the past": (
+            lambda: bt.plan(
+                protocol=protocol, past=events, assignments=assigned, days=28, sequential=True
+            ).to_dict(),
+            f"plan --protocol {protocol} --past {tables} --days 28 --sequential",
+        ),
+        "overview of 30 experiments": (
+            lambda: bt.overview(live, events, assignments=exposures).to_dict(),
+            f"overview {live} {events} --assignments {exposures}",
+        ),
+    }
+
+
+def policies(_, scale):
+    """The same for plans of 28 days, times `scale`, or of four arms, times it."""
+
+    def job(**options):
+        options = {"baseline": 0.1, "per_day": 2000, "days": 28} | options
+        flags = (
+            f"--{name.replace('_', '-')}" + f" {value}" * (value is not True)
+            for name, value in options.items()
+        )
+        return lambda: bt.plan(**options).to_dict(), f"plan {' '.join(flags)}"
+
+    longer = {"days": 28 * scale, "sequential": True}
+    return {
+        "plan, 4 arms": job(arms=4 * scale),
+        "plan with a margin, 28 days": job(margin=0.03, days=28 * scale),
+        "sequential plan, 4 arms": job(arms=4 * scale, sequential=True),
+        "sequential plan of 4 arms, 28 days": job(arms=4, **longer),
+        "sequential plan with a margin, 28 days": job(margin=0.03, **longer),
+        "sequential plan with a window, 28 days": job(window="14d", **longer),
+    }
+
+
+def table(*kinds):
     times = {}
     with tempfile.TemporaryDirectory() as folder:
-        for scale in (1, 10):
-            for label, (call, command) in jobs(folder, scale).items():
-                found = seconds(call, process(BETTEST, *command.split()), rounds=2)
+        for scale, kind in itertools.product((1, 10), kinds):
+            for label, (call, command) in kind(folder, scale).items():
+                # Only the first call of each kind has anything to import.
+                works, rounds = (call, process(BETTEST, *command.split())), 2 if scale == 1 else 1
+                found = seconds(*works, rounds=rounds, clock=cpu)
                 times.setdefault(label, []).extend(found)
     print(f"{'':<48}{'Python':>10}{'10 times':>10}{'command':>10}{'10 times':>10}")
     for label, found in times.items():
         print(f"{label:<48}" + "".join(f"{duration(found[index]):>10}" for index in (0, 2, 1, 3)))
+
+
+def run():
+    table(jobs, policies, jobs_on_events)

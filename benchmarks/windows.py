@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import duckdb
-from timing import report, seconds
+from timing import compare
 
 import bettest as bt
 
@@ -16,12 +16,13 @@ FROM range({users})
 _EVENTS = """
 SELECT user_id, assigned_at + to_seconds((hash(range, 2) % (16 * 86400))::BIGINT) AS timestamp,
     CASE hash(range, 3) % 20 WHEN 0 THEN 'purchase' WHEN 1 THEN 'cart' ELSE 'open' END AS event,
-    (event = 'purchase')::INTEGER * (hash(range, 4) % 20000) / 100 AS revenue
+    (event = 'purchase')::INTEGER * (hash(range, 4) % 20000) / 100 AS revenue,
+    exp(4 + (hash(range, 6) % 100000 + hash(user_id, 6) % 100000) / 1e5) AS latency
 FROM range({events}) JOIN '{users}' ON user_id = hash(range, 5) % {count}
 WHERE timestamp < '2026-03-30' ORDER BY timestamp
 """
 # It takes every window as closed, and checks nothing.
-_BY_HAND = """
+BY_HAND = """
 SELECT variant, day, count(*), sum(bought), sum(revenue), sum(revenue * revenue), sum(retained)
 FROM (
     SELECT users.user_id, variant, assigned_at::DATE AS day,
@@ -53,15 +54,13 @@ def write_tables(folder, count):
 
 def run():
     duckdb.sql("SET enable_progress_bar = false")
-    for count in (100_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as folder:
-            compare(count, *write_tables(folder, count))
-
-
-def compare(count, users, events):
-    ours, theirs = seconds(
-        lambda: bt.scorecard(events, METRICS, assignments=users).verdict,
-        lambda: duckdb.sql(_BY_HAND.format(users=users, events=events)).fetchall(),
-        rounds=4,
-    )
-    report(f"three windowed metrics, {count:,} users", ours, theirs, "one DuckDB query")
+    with tempfile.TemporaryDirectory() as folder:
+        users, events = write_tables(folder, 1_000_000)
+        compare(
+            "three windowed metrics, a million users",
+            lambda: bt.scorecard(events, METRICS, assignments=users).verdict,
+            lambda: duckdb.sql(BY_HAND.format(users=users, events=events)).fetchall(),
+            "one DuckDB query",
+            target=0.5,
+            rounds=4,
+        )
