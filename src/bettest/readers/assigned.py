@@ -210,8 +210,7 @@ class Assigned:
         }
         names = sorted(set(labels.values()) - footers - {""})
         if not names:
-            empty = "The table has a header but no rows of data."
-            raise BettestError(f"No row has a {variant!r}." if len(self._table.sample) else empty)
+            raise BettestError(f"No row has a {variant!r}.")
         if len(names) > (_ARM_CODES - 2 if self.schema.keys.by else 2 * MAX_ARMS):
             check_arm_count(len(names), names)
         codes = {name: place for place, name in enumerate(names, 1)}

@@ -119,11 +119,7 @@ def about_the_units(units: Units, found: pd.DataFrame) -> None:
     """Ask if the unit or the way to combine rows is in doubt."""
     schema, fate = units.schema, found["fate"]
     if not (fate <= Fate.UNORDERED).any():
-        raise BettestError(
-            f"No row has both a {schema.keys.variant!r} and an id."
-            if len(found)
-            else "The table has a header but no rows of data."
-        )
+        raise BettestError(f"No row has both a {schema.keys.variant!r} and an id.")
     placed = found[fate <= Fate.UNORDERED]
     moved, stayed = (placed["units"][is_moved].sum() for is_moved in (fate > 0, fate == 0))
     anonymous = (found.get("rows_with_arms", 0) * (fate == Fate.NO_ID)).sum()

@@ -63,6 +63,8 @@ def schema_in(
     """The schema, or an error that also says which columns some of the files lack."""
     if options.get("first_is_control") and "control" in options:
         raise BettestError(f"Give {option('control')} or --first-is-control, not both.")
+    if len(tables.get(ASSIGNMENTS, next(iter(tables.values()))).sample) == 0:
+        raise BettestError("The table has a header but no rows of data.")
     try:
         return schema_of(tables, metrics, options, many=many, carry=carry)
     except BettestError as error:

@@ -122,7 +122,6 @@ def _fetch(schema: TotalsSchema) -> Fetched:
         )
     if rows.empty:
         refuse_if_none_is_kept(columns, schema.where)
-        raise BettestError("The table has a header but no rows of data.")
     if rows["unjudged", ""].any():
         raise BettestError(columns.complaint())
     return Fetched(
