@@ -50,6 +50,9 @@ def test_an_even_loss_blames_no_day_and_a_ramp_is_told_its_option():
     assert "No segment by platform stands out" in even
     ramp = text(bt.analyze(by_day_and_platform(lambda day, platform: 890 * (day < 4))))
     assert "as in a ramp, --split any" in ramp
+    outage = text(bt.analyze(by_day_and_platform(lambda day, platform: 890 * (day in (4, 8)))))
+    assert "on 2026-03-04 and on 2026-03-08" in outage
+    assert "--split any" not in outage
 
 
 def at_chance(chance, **options):
@@ -84,6 +87,29 @@ def test_a_prior_never_seems_to_meet_a_belief_that_it_misses():
     belief = bt.Belief(sure_of_sign=round(found.prob_positive, 3))
     shown = re.findall(r"([\d.]+)% sure", text(bt.check(prior, belief=belief)))
     assert shown == ["84.13"] * 2
+
+
+@pytest.mark.parametrize(
+    ("centre", "scale", "fault", "advice"),
+    [
+        (0.05, 0.02, "sure, before any data", "move its centre, +5.0%, towards zero."),
+        (0.12, 0.005, "centred too far from zero", "move its centre, +12.0%, towards zero."),
+        (0, 0.3, "too wide", "narrow it until over half of lifts are within ±10%."),
+    ],
+)
+def test_a_failing_prior_is_told_what_to_change(centre, scale, fault, advice):
+    said = text(bt.check(bt.CorrelatedPrior(bt.Beta(15, 600), bt.Normal(centre, scale))))
+    assert fault in said
+    assert f"To pass, {advice}" in said
+
+
+def test_an_undecided_test_has_a_next_step():
+    arms = {"a": (200, 9000), "b": (210, 9000)}
+    assert "Next: do not ship yet. Let the test run" in text(bt.analyze(arms))
+    assert "Next: do not ship yet. It may pay" in text(bt.analyze(arms, per_day=5000))
+    alike = {"a": (2_000_000, 10**7), "b": (2_000_100, 10**7)}
+    assert "Next: stop the test" in text(bt.analyze(alike, rule="rope:0.01"))
+    assert "Next: you can stop here" in text(bt.analyze(alike, per_day=5000))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from bettest.decision.criterion import Criterion
 from bettest.inference.draws import Draws
 from bettest.values import words
-from bettest.values.distribution import Array, Distribution
+from bettest.values.distribution import Array, Distribution, Shifted
 from bettest.values.errors import BettestError, finite, fraction, option, positive
 from bettest.values.priors import CorrelatedPrior, Prior
 
@@ -133,6 +133,25 @@ def slack(lift: Distribution, belief: Belief) -> dict[Misfit, float]:
     return spare | {"too sure of the sign": belief.sure_of_sign - min(max(_sign_chances(lift)), 1)}
 
 
+def is_off_centre(lift: Distribution, belief: Belief) -> bool:
+    """Whether lifts are too large only because of their centre, and not of the spread around it."""
+    centred = Shifted(lift, -float(lift.median()))
+    return slack(lift, belief)["too wide"] < 0 <= slack(centred, belief)["too wide"]
+
+
+def remedy(lift: Distribution, belief: Belief, test: BetTest) -> str:
+    """What to change, and which way, in a prior that fails."""
+    leans, is_far = "too sure of the sign" in test.faults, is_off_centre(lift, belief)
+    changes = [f"move its centre, {words.lift(float(lift.median()))}, towards zero"] * (
+        leans or is_far
+    )
+    if "much too narrow" in test.faults or ("too wide" in test.faults and not is_far):
+        how = "narrow" if "too wide" in test.faults else "widen"
+        share = words.stated(belief.mass) if belief.mass else "over half"
+        changes.append(f"{how} it until {share} of lifts are within ±{words.stated(belief.within)}")
+    return f"To pass, {', and '.join(changes)}."
+
+
 def bet_test(lift: Distribution, belief: Belief, prior: Prior | None = None) -> BetTest:
     """Hold a prior's lift to a belief about its size and its sign.
 
@@ -148,6 +167,8 @@ def bet_test(lift: Distribution, belief: Belief, prior: Prior | None = None) -> 
     leans = "too sure of the sign" in faults
     size_faults = faults[:-1] if leans else faults
     outcome = f"it is {faults[0]}" if size_faults else "its size fits" if leans else "it fits"
+    if "too wide" in faults and is_off_centre(lift, belief):
+        outcome = "it is centred too far from zero"
     limits = [belief.within * multiple for multiple in (1, _WIDEST, _NARROWEST)]
     reason = (
         f"The test is against the belief that {belief}. The prior puts "

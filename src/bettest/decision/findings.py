@@ -38,7 +38,7 @@ from bettest.values.priors import DEFAULT_PRIOR, UNIFORM, CorrelatedPrior, FlatP
 # Far beyond chance: a covariate that fails this costs a sound experiment its verdict.
 _IMBALANCE_BELOW = 1e-4
 _TREND_ERRORS = special.ndtri(0.975)
-# A ramp, at 60/40 or beyond, leaves an arm short by more than this share on some days.
+# A ramp, at 60/40 or beyond, leaves an arm short by over this share, on the first or last days.
 _LEAST_RAMP = 0.3
 
 Effect = Literal["stands", "withholds", "delays"]
@@ -263,7 +263,8 @@ def _days_of_fault(data: Experiment, shortfall: Shortfall) -> Fields:
             "ramp": "",
         }
     off = daily.stands_out
-    may_be_ramp = daily.missing[off].sum() > _LEAST_RAMP * daily.due[off].sum()
+    is_large = daily.missing[off].sum() > _LEAST_RAMP * daily.due[off].sum()
+    may_be_ramp = is_large and len(daily.periods) == 2
     return {
         "start": f"look at what was different {days}, when the gap is widest",
         "ramp": _IF_RAMPED * bool(may_be_ramp),

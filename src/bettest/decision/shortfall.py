@@ -14,14 +14,14 @@ from scipy import special
 from bettest.evidence.experiment import Experiment
 from bettest.evidence.moments import TINY
 from bettest.values import words
-from bettest.values.distribution import Array, Mask
+from bettest.values.distribution import Array, Index, Mask
 
 _FALSE_LEADS = 0.01  # how often an even loss is put down to some days or segments
 _MOST_RUNS = 20
 _MOST_NAMED = 4
-# A day within a run is left out of it if it is within the first number of standard errors of the
-# other days, and beyond the second from the run.
-_ORDINARY, _UNLIKE_THE_RUN = 2.5, 3.5
+_MOST_EDGES = 200  # the days on which a run may start or end, spread over a longer test
+# A day is left out of a run that it is unlike, if it is within so many standard errors of the rest.
+_ORDINARY = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Shortfall:
     def stands_out(self) -> Mask:
         """The rows that lack more than the others beyond chance. The worst run is taken in turn."""
         rows, counts = len(self.visitors), self.visitors[:, [self.short, self.full]]
-        first, last = np.triu_indices(rows) if self.in_order else (np.arange(rows),) * 2
+        first, last = _runs(rows) if self.in_order else (np.arange(rows),) * 2
         bound = -special.ndtri(_FALSE_LEADS / len(first))
         planned = self.split[self.short] / self.split[self.full]
         found = np.zeros(rows, dtype=bool)
@@ -90,7 +90,7 @@ class Shortfall:
                 break
             span = np.s_[first[worst] : last[worst] + 1]
             is_ordinary = _deficit(counts[span], rests[worst]) < _ORDINARY
-            is_ordinary &= _deficit(counts[span], runs[worst]) < -_UNLIKE_THE_RUN
+            is_ordinary &= _deficit(counts[span], runs[worst]) < -bound
             found[span] |= ~is_ordinary
         return found
 
@@ -114,6 +114,13 @@ def period_in_words(data: Experiment, run: slice) -> str:
     """A run of an experiment's days, by its ends."""
     ends = dict.fromkeys([data.days[run][0], data.days[run][-1]])
     return " to ".join(words.day(data.day_named(day)) for day in ends)
+
+
+def _runs(days: int) -> tuple[Index, Index]:
+    """The first and the last day of each run that is tried."""
+    edges = np.unique(np.linspace(0, days - 1, _MOST_EDGES).round().astype(np.intp))
+    first, last = (np.r_[np.arange(days), edges[end]] for end in np.triu_indices(len(edges), 1))
+    return first, last
 
 
 def _deficit(counts: Array, others: Array) -> Array:

@@ -5,7 +5,6 @@ so no formula is written twice.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bettest.decision.bets import Belief, as_belief
+from bettest.decision.bets import Belief, as_belief, is_off_centre
 from bettest.tasks.check.elicitation import (
     control_prior,
     lift_around,
@@ -164,23 +163,14 @@ def _reason(checked: PriorCheck) -> str:
     share = words.chance(test.probability, [belief.mass or 0.5])
     held = f"{share} of lifts are within ±{words.stated(belief.within)}"
     wanted = f"about {words.stated(belief.mass)}" if belief.mass else "over half"
+    wide = "Too far from zero" if is_off_centre(checked.lift, belief) else "Too wide"
     faults = {
-        "too wide": f"{'Too far from zero' if _is_off_centre(checked) else 'Too wide'}: only "
-        f"{held}, and {wanted} should be.",
+        "too wide": f"{wide}: only {held}, and {wanted} should be.",
         "much too narrow": f"Much too narrow: {held}, and {wanted} should be.",
         "too sure of the sign": f"Too sure: it gives the next change a {sure} chance to {sign}, "
         f"and the limit is {words.stated(belief.sure_of_sign)}.",
     }
     return " ".join(faults[fault] for fault in test.faults) or f"It says that {held}."
-
-
-def _is_off_centre(checked: PriorCheck) -> bool:
-    """Whether lifts are too large only because of the centre, and not of the spread around it."""
-    prior = checked.prior
-    if "too wide" not in checked.bet_test.faults or not isinstance(prior, CorrelatedPrior):
-        return False
-    centred = replace(prior, lift=replace(prior.lift, mu=0.0))
-    return "too wide" not in check(centred, belief=checked.belief).bet_test.faults
 
 
 def _key(checked: PriorCheck) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bettest import plots
-from bettest.decision.bets import Bet, BetTest
+from bettest.decision.bets import Bet, BetTest, remedy
 from bettest.inference.draws import Draws
 from bettest.tasks.check.calibration import Calibration
 from bettest.tasks.check.elicitation import Elicitation
 from bettest.tasks.check.prior_check import THRESHOLDS, Predictive, PriorCheck, PriorComparison
 from bettest.values import words
 from bettest.values.distribution import Distribution
+from bettest.values.priors import CorrelatedPrior
 from bettest.views.describe import description
 from bettest.views.document import (
     Block,
@@ -36,7 +37,7 @@ def _check(check: PriorCheck) -> Document:
     advice = "If you would refuse one, change the prior: elicit one from your beliefs."
     if check.prior is None:
         advice = "If you would refuse one, change the model's prior: calibrate finds its scale."
-    lead: list[Block] = [check.bet_test.reason, *_high_baseline_notice(check)]
+    lead: list[Block] = [check.bet_test.reason, *_remedy(check), *_high_baseline_notice(check)]
     if check.close_call:
         lead.append(Notice("That is within Monte Carlo error of changing: take more draws."))
     lead.append(Facts([Fact("Prior", _subject(check)), *_setting_facts(check)]))
@@ -126,7 +127,9 @@ def _elicitation(made: Elicitation) -> Document:
         headline=f"Your prior is: {made.prior}."
         + ("" if check.passed else " It fails the Bet Test."),
         lead=[Facts(facts), *notices, *charts],
-        sections=[Section("The Bet Test", prior_blocks(check.bets, check.bet_test))],
+        sections=[
+            Section("The Bet Test", prior_blocks(check.bets, check.bet_test) + _remedy(check))
+        ],
     )
 
 
@@ -137,6 +140,17 @@ def prior_blocks(bets: Sequence[Bet], test: BetTest) -> list[Block]:
         Bullets([bet.statement for bet in bets]),
         f"It {'passes' if test.passed else 'fails'} the Bet Test. {test.reason}",
     ]
+
+
+def _remedy(check: PriorCheck) -> list[Block]:
+    """How to make a failing prior pass, unless a rate near 100% is what makes it lean."""
+    prior = check.prior
+    is_centred = isinstance(prior, CorrelatedPrior) and prior.lift.mu == 0
+    if check.passed or (is_centred and "too sure of the sign" in check.bet_test.faults):
+        return []
+    if prior is not None and not isinstance(prior, CorrelatedPrior):
+        return ["To pass, put the prior on the lift: use the default, or make one with elicit."]
+    return [remedy(check.exact.lift, check.belief, check.bet_test)]
 
 
 def _high_baseline_notice(check: PriorCheck) -> list[Block]:
@@ -192,7 +206,8 @@ def _driver_blocks(check: PriorCheck) -> list[Block]:
 
 def _lift_blocks(check: PriorCheck) -> list[Block]:
     """The lift's density, and the share of tests beyond each size."""
-    columns = {"Share of tests": [words.chance(share) for share in check.share(THRESHOLDS)]}
+    limit = [1 - (check.belief.mass or 0.5)]
+    columns = {"Share of tests": [words.chance(share, limit) for share in check.share(THRESHOLDS)]}
     if check.method == "pymc":
         errors = check.share_error(THRESHOLDS)
         columns["Monte Carlo error"] = [f"±{words.percent(error)}" for error in errors]

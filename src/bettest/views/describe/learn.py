@@ -27,6 +27,7 @@ from bettest.views.document import (
 )
 
 _PARAMETERS = {"mu": "Centre (mu)", "sigma": "Scale (sigma)", "nu": "Tails (nu)"}
+_TO_USE_IT = "Next: save it with --output, and give it to plan and analyze with --prior."
 _FAMILIES = {"student_t": "Student-t", "normal": "Normal"}
 
 
@@ -94,7 +95,7 @@ def _sections(learnt: LearntPrior) -> list[Section]:
         bets.append("That belief is only a common one: these experiments speak against it.")
     return [
         Section("The prior as bets", bets),
-        Section("The prior file", [Code(learnt.prior.to_toml().rstrip())]),
+        Section("The prior file", [Code(learnt.prior.to_toml().rstrip()), _TO_USE_IT]),
         *_reading(learnt.notes),
     ]
 
