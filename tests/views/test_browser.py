@@ -22,6 +22,7 @@ COMMANDS = {
     "no conversions": "analyze 0/1000 0/1000",
     "many arms": f"analyze {FOURTEEN}",
     "names": f"analyze <script>=5+-20/9000 对照=6+-20/9000 {'W' * 90}=4+-20/9000 --lower-is-better",
+    "large means": "analyze 1234567+-900000/9000 1254567+-900000/9000",
     "scorecard": f"analyze {CHECKOUT} --protocol checkout.toml",
     "segments": f"analyze {CHECKOUT} --metric spent --segment platform",
     "check": "check flat --visitors 20000",

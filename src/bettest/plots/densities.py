@@ -59,7 +59,7 @@ def _label_axis(axis: Axis, result: PriorCheck | Analysis) -> None:
     if _noun(result) == "rate":
         style.percent_axis(axis)
     else:
-        axis.set_major_formatter(lambda value, _: f"{value:,.8g}")
+        style.amount_axis(axis)
 
 
 @style.literal_text

@@ -94,12 +94,22 @@ class _Uncrowded(ticker.MaxNLocator):
         return ticks
 
 
+def _round_ticks(axis: Axis) -> None:
+    is_narrow = isinstance(axis.figure, PageFigure) and axis is axis.axes.xaxis
+    locator = _Uncrowded if is_narrow else ticker.MaxNLocator
+    axis.set_major_locator(locator(6, steps=[1, 2, 2.5, 5, 10]))
+
+
+def amount_axis(axis: Axis) -> None:
+    """Label an axis in a metric's own units."""
+    _round_ticks(axis)
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+
+
 def percent_axis(axis: Axis, *, signed: bool = False) -> None:
     """Label an axis in percent. Call it after setting the scale."""
     if axis.get_scale() == "linear":
-        is_narrow = isinstance(axis.figure, PageFigure) and axis is axis.axes.xaxis
-        locator = _Uncrowded if is_narrow else ticker.MaxNLocator
-        axis.set_major_locator(locator(6, steps=[1, 2, 2.5, 5, 10]))
+        _round_ticks(axis)
     axis.set_major_formatter(lambda value, _: words.stated(round(value, 12), signed=signed))
     axis.set_minor_formatter(ticker.NullFormatter())
 

@@ -51,5 +51,6 @@ def tails(result: Analysis, *, ax: Axes | None = None) -> Axes:
     ax.set_yscale("log")
     ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     style.percent_axis(ax.yaxis)
+    style.amount_axis(ax.xaxis)
     style.legend(ax)
     return ax
