@@ -178,7 +178,7 @@ class Experiment(Mapping[str, Arm]):
         day = day_of_first_verdict(cohorts, len(self))
         assert self.likelihood.open_windows is not None
         waiting = self.likelihood.open_windows.waiting
-        wait = max(np.ceil(day + 1 - cohorts.as_of), 1.0) * (waiting[0] or waiting[1:].all())
+        wait = max(day + 1 - np.ceil(cohorts.as_of), 1.0) * (waiting[0] or waiting[1:].all())
         done, rest = (tuple(units.astype(int).tolist()) for units in (closed, still_open))
         return FollowUp(window, self.as_of, done, rest, self.day_named(day), float(wait))
 

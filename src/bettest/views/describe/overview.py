@@ -24,6 +24,11 @@ _SHOWN: dict[Action | None, tuple[str, Tone, str]] = {
     "error": ("error", "warning", "broken"),
     None: ("running", "neutral", ""),
 }
+# An overview is read every day, and a test with no policy has the budget for one look.
+_ONE_LOOK = (
+    "It has no stopping policy, so this holds only if today is its planned end: with daily looks, "
+    "luck gives such a verdict more often."
+)
 _TONES: dict[Status, Tone] = {
     "wins": "good",
     "holds": "good",
@@ -95,7 +100,8 @@ def _text(test: Entry, card: Scorecard) -> str:
         for arm, line in test.breaches
         if arm != card.candidate
     ]
-    return " ".join([headline(card), *others])
+    has_ended = test.action in ("ship", "stop")  # a breach has its own word on daily looks
+    return " ".join([headline(card), *others, *[_ONE_LOOK] * (has_ended and not card.sequential)])
 
 
 def _page(test: Entry, card: Scorecard) -> Document:

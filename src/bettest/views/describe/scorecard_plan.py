@@ -129,7 +129,7 @@ def _figures(plan: ScorecardPlan) -> Section:
         "SD": lambda row: words.amount(row.sd) if row.sd else "",
         "Variance removed": lambda row: _chance(row.variance_reduction or None),
         "Window": lambda row: row.window or "",
-        "Delay": lambda row: "" if row.delay_days is None else f"{row.delay_days:.3g} days",
+        "Delay": lambda row: "" if row.delay_days is None else _time(row.delay_days),
         "Correlation": lambda row: "" if row.correlation is None else f"{row.correlation:z.2f}",
         "Source": lambda row: row.source or "",
     }
@@ -161,3 +161,7 @@ def _chance(chance: float | None) -> str:
 
 def _days(days: float | None) -> str:
     return words.counted(round(days or 0), "day")
+
+
+def _time(days: float) -> str:
+    return f"{days:.1f} days" if days >= 1 else f"{24 * days:.1f} hours"
