@@ -141,7 +141,8 @@ def _with_metrics(reading: dict[str, Any], guardrails: Sequence[str]) -> dict[st
 
 
 def _click_option(name: str, option: Option) -> Decorator:
-    repeatable = option.kind == "texts" or name in ("where", *_FOR_ONE_OR_ALL, "past")
+    is_by_metric = name in _FOR_ONE_OR_ALL and option is _READING[name]  # a plan has one window
+    repeatable = option.kind == "texts" or name in ("where", "past") or is_by_metric
     text = option.help.partition(" In Python")[0]
     by_kind: dict[str, dict[str, Any]] = {
         "switch": {"is_flag": True},

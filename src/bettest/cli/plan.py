@@ -65,7 +65,7 @@ def plan(output: Output, saved: str | None, **arguments: Any) -> None:
       bettest plan --protocol checkout.toml --past events.csv --assignments users.csv
       bettest plan --mean 31 --sd 80 --population 500000 --rule mean
     """
-    given = _given(arguments)
+    given = options.given(arguments)
     if "past" in given:
         warehouse = Warehouse()
         given["past"] = _tables(given["past"], warehouse)
@@ -84,14 +84,6 @@ def plan(output: Output, saved: str | None, **arguments: Any) -> None:
     output.guard(inputs, also=saved)
     result.save(saved, goal=goal)
     output.emit(result, saved=saved)
-
-
-def _given(arguments: dict[str, Any]) -> dict[str, Any]:
-    """An analysis takes a window for each metric, and a plan only one."""
-    given = options.given(arguments)
-    if len(windows := given.pop("window", ())) > 1:
-        raise BettestError("A plan takes one --window. For several metrics, plan a protocol.")
-    return given | {"window": windows[0]} if windows else given
 
 
 def _tables(texts: tuple[str, ...], warehouse: Warehouse) -> object:
@@ -120,4 +112,4 @@ def power(output: Output, **arguments: Any) -> None:
       bettest power --baseline 2.4% --visitors 1e6 --arms 4
       bettest power --baseline 10% --visitors 200000 --margin 3%
     """
-    output.emit(bettest.power(**_given(arguments)))
+    output.emit(bettest.power(**options.given(arguments)))

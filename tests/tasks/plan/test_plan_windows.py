@@ -85,7 +85,7 @@ def test_a_plan_adds_the_wait_and_saves_the_window(cli, tmp_path):
 def test_the_command_takes_one_window(cli):
     arguments = ["power", "--baseline", "10%", "--per-day", 2000, "--days", 28, "--window", "14d"]
     assert "(28 days to join, 42 in all)" in cli(*arguments).text
-    assert "one --window" in cli(*arguments, "--window", "7d").error
+    assert "--window is given more than once" in cli(*arguments, "--window", "7d").error
 
 
 def test_open_windows_leave_fewer_daily_looks_to_luck():
