@@ -155,13 +155,13 @@ def events(folder: Path, rows: int = 100_000_000) -> None:
     _write(query, folder / "events.parquet.users.parquet")
     user, times = f"(hash(range) % {users})::BIGINT", f"{_TIME.format(days=21)} AS timestamp"
     _write(f"SELECT {user} AS user_id, {times}, {_OUTCOMES} FROM range({rows})", path)
-    ours = _read("assignments=path + '.users.parquet'")
+    ours = _read("assignments=path + '.users.parquet', window='open'")
     label = f"Parquet, {rows:,} events of {users:,} users"
     _compare(label, ours, "DuckDB", _query(_JOINED, "2GB"), path, 1)
     tables = "duckdb.read_parquet(path), assignments=duckdb.read_parquet(path + '.users.parquet')"
     limited = Job(
         f"import bettest; {_DUCKDB.format('2GB')}",
-        f"bettest.read_experiment({tables}, metric='revenue')",
+        f"bettest.read_experiment({tables}, metric='revenue', window='open')",
     )
     _compare("  the same in DuckDB under 2 GB", limited, "DuckDB", _query(_JOINED, "2GB"), path, 1)
 

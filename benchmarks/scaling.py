@@ -48,6 +48,7 @@ def checkout(folder, scale):
     buyers = rng.choice(count, count // 7)
     spent, refunded = rng.lognormal(3, 0.5, len(buyers)).round(2), rng.integers(2, size=len(buyers))
     orders = pd.DataFrame({"user_id": buyers, "spent": spent, "refunded": refunded})
+    orders["ordered_at"] = assigned["assigned_at"].to_numpy()[buyers] + pd.Timedelta(hours=1)
     paths = f"{folder}/orders-{scale}.csv", f"{folder}/assigned-{scale}.csv"
     for table, path in zip((orders, assigned), paths, strict=True):
         table.to_csv(path, index=False)
@@ -74,7 +75,7 @@ def jobs(folder, scale):
     joined, page = f"analyze {orders} --assignments {assigned}", Path(folder) / "elicit.html"
     protocol = Path(shutil.copy(EXAMPLES / "checkout.toml", f"{folder}/protocol-{scale}.toml"))
     policy = {"baseline": 0.13, "per_day": 4000 * scale, "days": 28, "sequential": True}
-    bt.plan(**policy).save(protocol)
+    bt.plan(**policy, window="24h").save(protocol)
 
     def analyze(path, **options):
         return bt.analyze(bt.read_experiment(path, **options))
