@@ -6,12 +6,13 @@ found in the same pass as the sums.
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from bettest.evidence.moments import Moments
 from bettest.readers.assigned import Fate
@@ -30,7 +31,7 @@ _OUTLIER_SHARE, _OUTLIER_SDS = 0.04, 6
 _FAR_FROM_ZERO = 1000
 _IS_COUNTED = nw.col("fate") <= Fate.MOVED.value
 
-Figures = TypeVar("Figures", nw.Expr, Array)
+Figures = TypeVar("Figures", nw.Expr, NDArray[Any])
 
 
 class MetricSums:

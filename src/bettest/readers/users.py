@@ -124,7 +124,8 @@ def _cells(
 
 def _has_misfits(found: pd.DataFrame) -> Mask:
     """The cells of an arm in which something could not be read."""
-    return (_total(found, r"misfits\d*") > 0) & (found["fate"].to_numpy() <= Fate.UNORDERED)
+    is_placed: Mask = found["fate"].to_numpy() <= Fate.UNORDERED
+    return is_placed & (_total(found, r"misfits\d*") > 0)
 
 
 def _total(found: pd.DataFrame, pattern: str) -> Array:
