@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import overview
 import pandas as pd
@@ -259,6 +260,7 @@ def policies(_, scale):
 
 
 def table(*kinds):
+    duckdb.sql("SET enable_progress_bar = false")
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         for scale, kind in itertools.product((1, 10), kinds):

@@ -256,7 +256,8 @@ def _matrix(cells: pd.DataFrame, names: Sequence[str]) -> Array:
 def _is_outlier(deviation: Figures, squares: Figures, count: Figures) -> Figures:
     own = deviation * deviation
     is_far = own * (count - 1) > _OUTLIER_SDS**2 * squares
-    return is_far & (own > _OUTLIER_SHARE * squares) & (squares > 0)
+    is_outlier: Figures = is_far & (own > _OUTLIER_SHARE * squares) & (squares > 0)
+    return is_outlier
 
 
 def _over(total: nw.Expr, by: Sequence[str]) -> nw.Expr:
