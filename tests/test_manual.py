@@ -77,7 +77,10 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(path, marks=[pytest.mark.study] * ("pymc" in path.name)) for path in NOTEBOOKS],
+    [
+        pytest.param(path, marks=[pytest.mark.study] * (path.stem not in ("checkout", "trial")))
+        for path in NOTEBOOKS
+    ],
     ids=lambda path: path.name,
 )
 def test_the_notebook_runs_and_was_committed_with_its_figures(path, tmp_path):

@@ -12,10 +12,10 @@ from bettest.decision.scorecards import Outcome
 from bettest.decision.verdicts import KEEP_CONTROL, SHIP, UNDECIDED, WITHHELD
 from bettest.evidence.experiment import Experiment, recent_traffic
 from bettest.evidence.pairs import CountPairs, Pairs, rows_of
+from bettest.evidence.snapshots import Snapshots
 from bettest.lookahead.dropping import Advice, advise
 from bettest.lookahead.looks import chance_to_beat
 from bettest.lookahead.progress import (
-    Snapshots,
     effective_visitors,
     planned_shares,
 )

@@ -4,14 +4,10 @@ Information is the inverse variance of the lift. It is counted in *effective vis
 would give that variance in the test as it was planned, with no arm dropped and no window open.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
-
 import numpy as np
 
-from bettest.evidence.experiment import Day, Experiment
-from bettest.evidence.likelihood import Likelihood, likelihood_of
-from bettest.evidence.pairs import CountPairs, Pairs, as_means, rows_of
+from bettest.evidence.pairs import CountPairs, as_means, rows_of
+from bettest.evidence.snapshots import Snapshots
 from bettest.lookahead.thresholds import scale_of
 from bettest.values.distribution import Array, Mask
 from bettest.values.policy import StoppingPolicy
@@ -22,48 +18,6 @@ _AS_PLANNED = 1.05
 # A visitor counts for at most this many planned ones, and at least one over that. So freak data
 # cannot jump to the last look, and a test with no conversions still gets there.
 _MOST_WORTH = 10.0
-
-
-class Snapshots(NamedTuple):
-    """One metric of a test at some moments, a row each. The last is today."""
-
-    days: Sequence[Day | None]
-    visitors: Array  # a column an arm
-    pairs: Pairs  # a column a treatment
-    informative: Mask  # where those say anything
-
-    @classmethod
-    def today(cls, data: Experiment) -> Self:
-        """All of the data."""
-        return cls._of([data.day_named(data.days[-1]) if data.days else None], [data.likelihood])
-
-    @classmethod
-    def last_week(cls, data: Experiment) -> Self:
-        """The users who joined in the last seven days of data that have dates."""
-        joined = data.archive.between(data.days[-1] - 6, np.inf)
-        return cls._of(cls.today(data).days, [likelihood_of(joined)])
-
-    @classmethod
-    def daily(cls, data: Experiment, most: int = 400) -> Self:
-        """The users who had joined by each day, thinned to `most` days, and then all the data."""
-        days = data.days[: -1 : len(data.days) // most + 1]
-        earlier = map(likelihood_of, data.archive.by_day(np.array(days)))
-        named = [*map(data.day_named, days), *cls.today(data).days]
-        return cls._of(named, [*earlier, data.likelihood])
-
-    @classmethod
-    def _of(cls, days: Sequence[Day | None], likelihoods: Sequence[Likelihood]) -> Self:
-        """Each of the likelihoods' experiments is a day."""
-        shape = len(days), -1
-        columns = np.concatenate([one.pairs for one in likelihoods], axis=1)
-        pairs = type(likelihoods[0].pairs)(*(column.reshape(shape) for column in columns))
-        informative = np.concatenate([one.informative for one in likelihoods]).reshape(shape)
-        if isinstance(pairs, CountPairs):
-            # Restated running totals can leave a day with fewer than no conversions, or too many.
-            x0, n0, x1, n1 = pairs
-            informative &= (x0 >= 0) & (x0 <= n0) & (x1 >= 0) & (x1 <= n1)
-        visitors = np.concatenate([one.archive.arms.count for one in likelihoods]).reshape(shape)
-        return cls(days, visitors, pairs, informative)
 
 
 def planned_shares(policy: StoppingPolicy, arms: int) -> Array:

@@ -8,8 +8,8 @@ import numpy as np
 from bettest.decision.verdicts import VERDICT_WORDS
 from bettest.evidence.experiment import Day, Experiment
 from bettest.evidence.pairs import as_means
+from bettest.evidence.snapshots import Snapshots
 from bettest.lookahead.progress import (
-    Snapshots,
     baseline_ratio,
     planned_shares,
 )

@@ -7,9 +7,10 @@ import numpy as np
 from bettest.decision.case import Case
 from bettest.decision.checks import MISMATCH_BELOW, split_p_value
 from bettest.evidence.experiment import Experiment
+from bettest.evidence.snapshots import Snapshots
 from bettest.lookahead.dropping import Advice, advise
 from bettest.lookahead.looks import probit
-from bettest.lookahead.progress import Snapshots, effective_visitors, planned_shares
+from bettest.lookahead.progress import effective_visitors, planned_shares
 from bettest.lookahead.thresholds import thresholds_at
 from bettest.values.distribution import Array, Mask
 from bettest.values.policy import StoppingPolicy

@@ -2,29 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from bettest.decision import checks
 from bettest.evidence.arms import LiftEstimate
 from bettest.evidence.experiment import Day, Experiment, pairs_of, recent_traffic
-from bettest.evidence.likelihood import likelihood_of
-from bettest.evidence.pairs import CountPairs, Pairs, rows_of, single_pairs
+from bettest.evidence.pairs import rows_of
+from bettest.evidence.snapshots import Snapshots
 from bettest.evidence.strata import day_of_split_change
 from bettest.inference import exact
 from bettest.tasks.analyze.decision import Decision
 from bettest.tasks.result import Result
-from bettest.values.distribution import Array, Mask
 from bettest.values.errors import BettestError, option
 from bettest.values.frozen import FrozenMapping
 from bettest.values.split import Split
 
 if TYPE_CHECKING:
     from bettest.lookahead.more_data import Horizon
-
-# Each day is analyzed on all the days before it, so a longer course is thinned to this many.
-_MOST_DAYS = 400
 
 
 class DayFigures(NamedTuple):
@@ -72,63 +68,27 @@ class Course(Result):
         }
 
 
-class DailyLikelihoods(NamedTuple):
-    """One comparison's likelihood at the end of each day."""
-
-    days: list[Day]
-    visitors: Array  # in all arms
-    pairs: Pairs
-    sound: Mask  # whether the data so far could have been analyzed
-
-
-def daily_likelihoods(data: Experiment, treatment: int) -> DailyLikelihoods:
-    """Each day is adjusted as an analysis on that day would have been."""
-    places = np.unique(np.linspace(0, len(data.days) - 1, _MOST_DAYS).round().astype(int))
-    days = [data.days[place] for place in places]
-    visitors, pairs, sound = [], [], []
-    for archive in data.archive.by_day(np.array(days)):
-        so_far, rows = likelihood_of(archive), np.s_[treatment :: len(data) - 1]
-        visitors += archive.arms.count.reshape(len(archive), -1).sum(axis=1).tolist()
-        own = single_pairs(rows_of(so_far.pairs, rows))
-        pairs += own
-        sound += [
-            _is_possible(pair) and day not in so_far.faults and informative
-            for day, (pair, informative) in enumerate(
-                zip(own, so_far.informative[rows], strict=True)
-            )
-        ]
-    batch = type(data.likelihood.pairs)(*np.array(pairs).T)
-    return DailyLikelihoods(
-        [*map(data.day_named, days)], np.array(visitors), batch, np.array(sound)
-    )
-
-
-def _is_possible(pair: Pairs) -> bool:
-    """Restated running totals can leave a day with fewer than no conversions, or too many."""
-    if not isinstance(pair, CountPairs):
-        return True
-    x0, n0, x1, n1 = pair
-    return bool(0 <= x0 <= n0 and 0 <= x1 <= n1)
-
-
 def course_of(data: Experiment, decision: Decision, split: Split | None) -> Course:
     """The course of the candidate, in data that have at least two days."""
-    history, criterion = daily_likelihoods(data, decision.candidate), decision.criterion
+    history, criterion = Snapshots.daily(data, with_undated=False), decision.criterion
+    sound = history.informative[:, decision.candidate] & ~history.refused
     figures: list[Mapping[str, float]] = [FrozenMapping()] * len(history.days)
-    if history.sound.any():
-        lift = exact.posterior(criterion.prior, rows_of(history.pairs, history.sound)).lift
+    if sound.any():
+        pairs = rows_of(history.pairs, np.s_[sound, decision.candidate])
+        lift = exact.posterior(criterion.prior, pairs).lift
         columns = criterion.figures(lift)
-        for row, place in enumerate(history.sound.nonzero()[0]):
+        for row, place in enumerate(sound.nonzero()[0]):
             figures[place] = FrozenMapping(
                 {name: float(column[row]) for name, column in columns.items()}
             )
-    days = tuple(map(DayFigures, history.days, map(int, history.visitors), figures))
+    named = cast(list[Day], history.days)
+    days = tuple(map(DayFigures, named, map(int, history.visitors.sum(axis=1)), figures))
 
     failed_on, visitors = None, data.archive.arms.count
     if data.archive.days is not None and np.any(data.likelihood.stratified):
         failed_on = data.day_named(day_of_split_change(data.archive.days, len(data)))
     elif split is not None and checks.split_p_value(visitors, split) < checks.MISMATCH_BELOW:
-        failed_on = history.days[0]
+        failed_on = named[0]
     return Course(decision.name, days, failed_on, len(data) > 2, data.has_history)
 
 
