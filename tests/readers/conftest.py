@@ -82,7 +82,9 @@ def clickhouse():
 def converter(kind, request, folder):
     """A function from a PyArrow table to the same rows in an engine or a format."""
     if kind == "duckdb":
-        return duckdb.connect().execute("SET TimeZone = 'UTC'").from_arrow
+        # In DuckDB 1.4, a relation does not keep its connection open.
+        request.addfinalizer((connection := duckdb.connect()).close)
+        return connection.execute("SET TimeZone = 'UTC'").from_arrow
     if kind == "spark":
         session = request.getfixturevalue("spark")
         typed = pytest.importorskip("pyspark.sql.pandas.types").from_arrow_schema

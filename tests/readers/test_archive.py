@@ -16,13 +16,18 @@ from bettest.readers.archive import read_archive
 EXAMPLE = Path(__file__).parents[2] / "examples" / "archive.csv"
 FIGURES = st.sampled_from([np.nan, np.inf, -1, 0, 1, 2, 2.5, 50, 1000, 1000, 1e11])
 FORMS = {
-    CountPairs._fields: lambda row: {"control": row[:2], "treatment": row[2:]},
+    CountPairs._fields: lambda row: {"control": counts(*row[:2]), "treatment": counts(*row[2:])},
     ("n_c", "mean_c", "sd_c", "n_t", "mean_t", "sd_t"): lambda row: {
         "control": Measurements(*row[:3]),
         "treatment": Measurements(*row[3:]),
     },
     ("lift", "standard_error"): lambda row: LiftEstimate(*row),
 }
+
+
+def counts(conversions, visitors):
+    """In a table, a blank beside no visitors is zero."""
+    return (0, 0) if visitors == 0 and np.isnan(conversions) else (conversions, visitors)
 
 
 def pairs(table):

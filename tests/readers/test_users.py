@@ -107,7 +107,7 @@ def test_times_are_compared_in_any_two_notations(write, of_events, of_users):
 def test_what_assignments_cannot_give_is_refused():
     events, users, _ = events_and_users()
     for changed, options, message in [
-        (users.astype({"user_id": str}), {}, "ids are of different types"),
+        (users.astype({"user_id": "string"}), {}, "ids are of different types"),
         (users.assign(user_id=users.user_id + 1000), {}, "No event is of an assigned user"),
         (
             users,
