@@ -316,6 +316,14 @@ BLANK = LOG.timestamp.mask(LOG.index < 50)
             {"source": LOG.rename(columns={"timestamp": "cancelled_at"})},
             "--event-time cancelled_at",
         ),
+        (
+            {"source": LOG.rename(columns={"timestamp": "churned_at"}), "window": None},
+            "--event-time churned_at",
+        ),
+        (
+            {"source": LOG.rename(columns={"timestamp": "loaded_at"})},
+            "--event-time loaded_at",
+        ),
         (NO_TIMES | {"as_of": "2026-03-09", "window": None}, "cannot be wound back"),
         (NO_TIMES | {"metric": Metric("price", lookback="7d")}, "needs the times of events"),
         (NO_TIMES | {"metric": Metric("price", after="event=cart")}, "needs the times of events"),

@@ -194,7 +194,7 @@ is_unrelated_time = _says(
     r"birth\w*|dob|(export|extract|load|sync|ingest|insert|updat|modif|churn|cancel)\w*"
     r"|last|latest|recent|max|until|exit|end|ended"
 )
-is_of_an_outcome = _says(r"(order|purchas|convers|convert|click)\w*|paid")
+is_of_an_outcome = _says(r"(order|purchas|convers|convert|click|churn|cancel)\w*|paid")
 is_of_an_account = _says(r"(sign|regist|install|cohort)\w*|(user|account) creat\w*")
 
 

@@ -241,8 +241,8 @@ def _with_times(schema: UnitSchema) -> UnitSchema:
                 f"and of assignment: name them with {option('event_time')} and {option('date')}."
             )
         is_untimed = variable.table != ASSIGNMENTS and not schema.is_timed(variable)
-        if is_untimed and variable.window and not variable.window.is_open:
-            _ask_for_the_time(schema, variable.table)
+        if is_untimed and schema.keys.date and not (variable.window and variable.window.is_open):
+            _ask_for_the_time(schema, variable)
         if is_untimed and "as_of" in options and not variable.window:
             raise BettestError(
                 f"The {variable.table} have no times, so they cannot be wound back: name them "
@@ -251,18 +251,19 @@ def _with_times(schema: UnitSchema) -> UnitSchema:
     return schema
 
 
-def _ask_for_the_time(schema: UnitSchema, name: str) -> None:
-    """Ask about dates such as `cancelled_at`, without which a window would count every event."""
-    table = schema.events[name].table
+def _ask_for_the_time(schema: UnitSchema, variable: Variable) -> None:
+    """Ask about dates such as `cancelled_at`, without which late events count like any other."""
+    table = schema.events[variable.table].table
     if schema.options.get("event_time") == "":
         return
     for column in table.plain_names:
         is_of_users = says.is_of_joining(column) or says.is_of_an_account(column)
-        if not is_of_users and holds_dates(table, column):
+        matters = variable.window or says.is_of_an_outcome(column)
+        if matters and not is_of_users and holds_dates(table, column):
             raise BettestError(
-                f"A window needs the times of the {name}. If {column!r} says when each happened, "
-                f"give --event-time {shlex.quote(column)} (event_time= in Python or a protocol). "
-                "If they are all within the window already, give --event-time ''."
+                f"When did each of the {variable.table} happen? If {column!r} says so, give "
+                f"--event-time {shlex.quote(column)} (event_time= in Python or a protocol). To "
+                "count them all, however late, give --event-time ''."
             )
 
 
