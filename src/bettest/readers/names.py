@@ -198,6 +198,11 @@ is_of_an_outcome = _says(r"(order|purchas|convers|convert|click|churn|cancel)\w*
 is_of_an_account = _says(r"(sign|regist|install|cohort)\w*|(user|account) creat\w*")
 
 
+def is_of_the_user(name: str) -> bool:
+    """Whether a column of times dates the user or their record, by its name."""
+    return is_of_joining(name) or is_of_an_account(name) or is_unrelated_time(name)
+
+
 def listing(values: Sequence[object], most: int = 12) -> str:
     """Some values for a message."""
     return ", ".join(map(repr, values[:most])) + (", ..." if len(values) > most else "")

@@ -511,8 +511,7 @@ def _time_of_events(
         return roles.one("date")
     if usual:
         return usual[0]
-    about_users = (says.is_of_joining, says.is_of_an_account, says.is_unrelated_time)
-    others = [name for name in table.plain_names if not any(test(name) for test in about_users)]
+    others = [name for name in table.plain_names if not says.is_of_the_user(name)]
     return roles.only("event_time", [n for n in others if n not in used and holds_dates(table, n)])
 
 

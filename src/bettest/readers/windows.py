@@ -38,9 +38,8 @@ def about_the_tables(schema: UnitSchema) -> None:
     table = schema.table
     # Such as "cancel", which ties cancelled_at to an outcome called cancelled.
     stems = {says.words(one.metric.column)[:5] for one in schema.measures}
-    about_users = (says.is_of_joining, says.is_of_an_account, says.is_unrelated_time)
     for name in table.plain_names:
-        is_of_users = any(test(name) for test in about_users) and not says.is_of_an_outcome(name)
+        is_of_users = says.is_of_the_user(name) and not says.is_of_an_outcome(name)
         may_date_outcomes = not is_of_users or says.words(name)[:5] in stems
         if name != schema.keys.date and may_date_outcomes and holds_dates(table, name):
             raise _does_it_date_outcomes(name, "")
